@@ -1,0 +1,35 @@
+"""Finds the scenarios and fault plans that ship with npusim."""
+
+from pathlib import Path
+
+from npusim.support.bad_input import BadInput, fold, nearest
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries the folders inside the package; a checkout has them beside it.
+_ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+
+
+def bundled(folder: str, suffix: str) -> dict[str, Path]:
+    """The files of `scenarios` or `faults`, by the name that users type."""
+    paths = (_ROOT / folder).rglob(f"[!_]*{suffix}")
+    return dict(sorted((path.stem.replace("_", "-"), path) for path in paths))
+
+
+def locate(what: str, name: str, folder: str, suffix: str) -> Path:
+    """The file at `name`, else the bundled one of that name."""
+    path = Path(name)
+    try:
+        exists, is_folder = path.exists(), path.is_dir()
+        neighbours = [] if exists else sorted(path.parent.glob(f"*{suffix}"))
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{name[:200]}: {getattr(error, 'strerror', None) or error}") from None
+    if exists and not is_folder:
+        return path
+    known = bundled(folder, suffix)
+    for known_name, known_path in known.items():
+        if fold(known_name) == fold(name):
+            return known_path
+    problem = "is a folder, not a file" if is_folder else "no such file"
+    guess = nearest(name, [*map(str, neighbours), *known])
+    hint = f"did you mean {guess!r}?" if guess else "`npusim list` shows the built-in ones"
+    raise BadInput(f"{name}: {problem}, and no built-in {what} has that name; {hint}")

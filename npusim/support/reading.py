@@ -1,0 +1,86 @@
+"""Reads users' files as people really save them, within stated limits."""
+
+import codecs
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from npusim.support.bad_input import BadInput, fold, one_of, quoted
+
+MAX_FILE_BYTES = 1 << 20
+MAX_NESTING = 16
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*""")
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    if len(data) > limit:
+        raise BadInput(f"{path}: larger than the limit of {limit:,} bytes")
+    return data
+
+
+def decode(data: bytes) -> str:
+    """Text with plain line ends, from UTF-8, or what Windows editors write."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    text = decode(read_bytes(path)).replace("\N{NO-BREAK SPACE}", " ")
+    _refuse_deep_nesting(path, text)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not valid TOML: {error}") from None
+
+
+def _refuse_deep_nesting(path: object, text: str) -> None:
+    # The parser recurses on brackets and is quadratic in the parts of a dotted key.
+    depth = 0
+    for number, line in enumerate(_STRING_OR_COMMENT.sub("", text).split("\n"), 1):
+        deepest = line.count(".")
+        if "{" in line:  # inline tables may hold many numbers on a line
+            deepest = max(part.count(".") for part in line.split(","))
+        for bracket in re.findall(r"[][{}]", line):
+            depth += 1 if bracket in "[{" else -1
+            deepest = max(deepest, depth)
+        if deepest > MAX_NESTING:
+            raise BadInput(f"{path}: line {number} nests deeper than the limit of {MAX_NESTING}")
+
+
+def known_keys(table: Mapping[str, Any], valid: Iterable[str]) -> dict[str, Any]:
+    """`table` with its keys spelled as in `valid`."""
+    names = list(valid)
+    clean: dict[str, Any] = {}
+    for key, value in table.items():
+        name = one_of("key", key, names)
+        if name in clean:
+            raise BadInput(f"key {fold(key)!r} is given twice")
+        clean[name] = value
+    return clean
+
+
+def check_version(version: object, newest: int) -> None:
+    if str(version).strip() not in {
+        f"{n}{end}" for n in range(1, newest + 1) for end in ("", ".0")
+    }:
+        raise BadInput(
+            f"version {quoted(version)} is unknown: this npusim reads up to version {newest}"
+        )
