@@ -1,0 +1,44 @@
+"""Who is due when: a heap in which an actor has at most one live entry."""
+
+from __future__ import annotations
+
+from heapq import heapify, heappop
+from typing import Generic, Protocol, TypeVar
+
+OFF = 0
+
+
+class Actor(Protocol):
+    key: str
+    """Its name in a schedule."""
+    ticket: int
+    """The number of its live entry, or OFF. Changing it cancels that entry."""
+
+
+A = TypeVar("A", bound=Actor)
+
+
+class Agenda(Generic[A]):
+    """The scheduler pushes to and pops from `heap` itself, since that is its hottest path."""
+
+    def __init__(self) -> None:
+        self.heap: list[tuple[int, int, A]] = []
+        self._cancelled = 0
+
+    def first_due(self) -> int | None:
+        heap = self.heap
+        while heap and heap[0][1] != heap[0][2].ticket:
+            heappop(heap)
+        return heap[0][0] if heap else None
+
+    def actors(self) -> list[A]:
+        return [actor for _, ticket, actor in self.heap if ticket == actor.ticket]
+
+    def cancel(self, actor: A) -> None:
+        actor.ticket = OFF
+        self._cancelled += 1
+        # Far-off timeouts that never fire would otherwise pile up.
+        if self._cancelled > 64 + len(self.heap) // 2:
+            self.heap[:] = [entry for entry in self.heap if entry[1] == entry[2].ticket]
+            heapify(self.heap)
+            self._cancelled = 0

@@ -1,0 +1,56 @@
+"""The ways in which a run can end."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import attrs
+
+from npusim.engine.thread import Thread
+
+
+class RunOver(BaseException):
+    """Unwinds a thread whose run has ended. Not an `Exception`, so programs let it pass."""
+
+
+@attrs.frozen
+class Finished:
+    """Every thread but the daemons has returned."""
+
+
+@attrs.frozen
+class Crashed:
+    error: BaseException
+    thread: Thread | None
+    """None when the code ran on no thread."""
+
+
+@attrs.frozen
+class Stuck:
+    """Nothing can progress. `polling` threads still run, and have spent their budget."""
+
+    polling: tuple[Thread, ...] = ()
+    holds_turn: bool = False
+    """The one polling thread never waits, so no other gets a turn."""
+
+
+@attrs.frozen
+class Foreign:
+    """A thread used another library's concurrency, which runs in real time."""
+
+    what: str
+    file: str
+    line: int
+
+
+@attrs.frozen
+class Halted:
+    """A higher layer ended the run, and has reported why."""
+
+
+@attrs.frozen
+class Interrupted:
+    """Ctrl-C, or the caller cancelled the run."""
+
+
+Ending: TypeAlias = Finished | Crashed | Stuck | Foreign | Halted | Interrupted

@@ -1,0 +1,232 @@
+"""The virtual clock, and the decision of who runs: one thread at a time, machines in between.
+
+Machines (streams, timers) are stepped inline by whichever thread has the turn. Threads are only
+named here; a driver passes the turn to them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from typing import NoReturn, Protocol
+
+from npusim.engine import polling
+from npusim.engine.agenda import OFF, Actor, Agenda
+from npusim.engine.choices import Chooser
+from npusim.engine.endings import Ending, Finished, RunOver, Stuck
+from npusim.engine.thread import Blocking, Thread, Wait
+
+
+class Machine(Actor, Protocol):
+    def step(self) -> None: ...
+
+
+class Driver(Protocol):
+    blocks_anywhere: bool
+    """Its threads can `stall`; a coroutine can be suspended only at an `await`."""
+
+    def start(self, thread: Thread, body: Blocking[None]) -> None:
+        """Make ready to run `body` when the thread first has the turn."""
+
+    def stall(self, wait: Wait) -> None:
+        """Block the current thread from plain code."""
+
+
+class Scheduler:
+    driver: Driver
+
+    def __init__(self, chooser: Chooser, poll_budget: int = polling.DEFAULT_BUDGET) -> None:
+        self.chooser = chooser
+        self.now = 0
+        self.current: Thread | None = None
+        self.ending: Ending | None = None
+        self.threads: dict[int, Thread] = {}
+        """The living ones."""
+        self.changes = 0
+        """Raised by whatever a polling thread might be waiting to see."""
+        self.last_resorts: list[Callable[[], None]] = []
+        """Tried before the run is called stuck; each may wake somebody."""
+        self.on_stuck: Callable[[Stuck], None] | None = None
+        """Told before the threads are unwound, while they can still be looked at."""
+        self.poll_budget = poll_budget
+        self._patience = polling.patience(poll_budget)
+        self._machines: Agenda[Machine] = Agenda()
+        self._machine_heap = self._machines.heap
+        self._ready: Agenda[Thread] = Agenda()
+        self._tickets = OFF
+        self._threads_made = 0
+        self._keeping_alive = 0
+
+    # Machines
+
+    def schedule(self, machine: Machine, delay: int) -> None:
+        """Step the machine after `delay`, in place of any step that it had coming."""
+        if machine.ticket:
+            self._machines.cancel(machine)
+        machine.ticket = self._tickets = ticket = self._tickets + 1
+        heappush(self._machine_heap, (self.now + delay, ticket, machine))
+
+    def unschedule(self, machine: Machine) -> None:
+        self._machines.cancel(machine)
+
+    def next_machine(self) -> Machine | None:
+        return None if self._machines.first_due() is None else self._machine_heap[0][2]
+
+    def step_machine(self) -> bool:
+        """Step the machine that is due first, if there is one."""
+        if self._machines.first_due() is None:
+            return False
+        due, _, machine = heappop(self._machine_heap)
+        if due > self.now:
+            self.now = due
+        machine.ticket = OFF
+        machine.step()
+        return True
+
+    def spend(self, cost: int) -> None:
+        """The current thread takes `cost` nanoseconds over a call; machines run meanwhile."""
+        thread = self.current
+        if thread is None or self.ending is not None:
+            raise RunOver
+        if thread.seen_changes != self.changes:
+            thread.seen_changes = self.changes
+            thread.idle_since = self.now
+            thread.polls = thread.polls_at_last_wait = 0
+            thread.rested = False
+        else:
+            thread.polls += 1
+            if thread.polls - thread.polls_at_last_wait > self._patience:
+                cost += self._spin(thread)
+        if cost and self.chooser.varies:
+            cost += self.chooser.lateness(thread.key)
+        until = self.now + cost
+        heap = self._machine_heap
+        while heap and heap[0][0] <= until:
+            due, ticket, machine = heappop(heap)
+            if ticket == machine.ticket:
+                self.now = due
+                machine.ticket = OFF
+                machine.step()
+        self.now = until
+
+    def _spin(self, thread: Thread) -> int:
+        """The thread keeps calling, and never waits."""
+        spins = thread.polls - thread.polls_at_last_wait
+        if spins > self.poll_budget and self._machines.first_due() is None:
+            self.halt(Stuck((thread,), holds_turn=True))
+        return polling.stretch(thread, self.now, self.poll_budget) if spins > 1 else 0
+
+    # Threads
+
+    def new_thread(self, name: str, daemon: bool) -> Thread:
+        self._threads_made = number = self._threads_made + 1
+        return Thread(number, name, daemon, f"thread {number}", self._wake)
+
+    def start(self, thread: Thread, body: Blocking[None]) -> None:
+        self.threads[thread.id] = thread
+        self._keeping_alive += not thread.daemon
+        self.changes += 1
+        self.driver.start(thread, body)
+        self._make_due(thread, self.now)
+
+    def retire(self, thread: Thread) -> None:
+        del self.threads[thread.id]
+        self._keeping_alive -= not thread.daemon
+        self.changes += 1
+        if not self._keeping_alive:
+            self.end(Finished())
+
+    def block(self, thread: Thread, wait: Wait) -> None:
+        thread.wait = wait
+        thread.woken = False
+        thread.polls_at_last_wait = thread.polls
+        if wait.on is not None:
+            wait.on[thread] = None
+        if (due := wait.deadline) is None:
+            return
+        if due > self.now:
+            thread.rested = True
+        if thread.polls > self._patience and thread.seen_changes == self.changes:
+            due += polling.stretch(thread, self.now, self.poll_budget)
+        self._make_due(thread, max(due, self.now))
+
+    def _wake(self, thread: Thread) -> None:
+        wait = thread.wait
+        if wait is None or thread.woken:
+            return
+        if wait.deadline is not None and wait.deadline < self.now:
+            # Its time ran out while another thread had the turn. Pass the news on.
+            if wait.on is not None:
+                wait.on.pop(thread, None)
+                wait.on.wake_first()
+            return
+        thread.woken = True
+        self._make_due(thread, self.now)
+
+    def _make_due(self, thread: Thread, due: int) -> None:
+        if thread.ticket:
+            self._ready.cancel(thread)
+        if self.chooser.varies:
+            due += self.chooser.lateness(thread.key)
+        thread.ticket = self._tickets = self._tickets + 1
+        heappush(self._ready.heap, (due, thread.ticket, thread))
+
+    def next_thread(self) -> Thread | None:
+        """Step machines until a thread is due, and make it current. None: the run has ended."""
+        last, self.current = self.current, None
+        if last is not None and last.polls > self.poll_budget:
+            self._end_if_all_poll()
+        while self.ending is None:
+            thread_due, machine_due = self._ready.first_due(), self._machines.first_due()
+            if machine_due is not None and (thread_due is None or machine_due <= thread_due):
+                self.step_machine()
+            elif thread_due is not None:
+                return self._resume(heappop(self._ready.heap)[2], thread_due)
+            elif not self._try_last_resorts():
+                self.end(Stuck())
+        return None
+
+    def _resume(self, thread: Thread, due: int) -> Thread:
+        self.now = max(self.now, due)
+        if thread.wait is not None and thread.wait.on is not None:
+            thread.wait.on.pop(thread, None)
+        thread.ticket = OFF
+        thread.wait = None
+        self.current = thread
+        return thread
+
+    def _end_if_all_poll(self) -> None:
+        if self._machines.first_due() is not None:
+            return
+        due = sorted(self._ready.actors(), key=lambda thread: thread.id)
+        spent = all(t.polls > self.poll_budget and t.seen_changes == self.changes for t in due)
+        if spent and not self._try_last_resorts():
+            self.end(Stuck(tuple(due)))
+
+    def _try_last_resorts(self) -> bool:
+        resorts, self.last_resorts = self.last_resorts, []
+        for resort in resorts:
+            resort()
+        return bool(resorts)
+
+    # The end
+
+    def end(self, ending: Ending) -> None:
+        """The first ending stands, except that machines may still fail after the last thread."""
+        if self.ending is None or isinstance(self.ending, Finished):
+            self.ending = ending
+            if isinstance(ending, Stuck) and self.on_stuck is not None:
+                self.on_stuck(ending)
+
+    def halt(self, ending: Ending) -> NoReturn:
+        self.end(ending)
+        raise RunOver
+
+    def drain(self) -> None:
+        """Let machines finish what they can after the last thread."""
+        self.current = None
+        try:
+            while isinstance(self.ending, Finished) and self.step_machine():
+                pass
+        except RunOver:
+            pass

@@ -1,0 +1,81 @@
+"""A host thread as the engine sees it, and the two things that its code can ask of a driver.
+
+Code that blocks is a generator: it yields a `Wait` or an `Invoke`, and a driver carries that out
+with a trio task or a real thread. That is why nothing below the front ends needs `async`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import attrs
+
+from npusim.engine.agenda import OFF
+
+T = TypeVar("T")
+
+
+class Waiter(Protocol):
+    def wake(self) -> None: ...
+
+
+class Waiters(dict[Waiter, None]):
+    """Those who wait for one thing to change, in the order in which they came."""
+
+    __slots__ = ()
+
+    def wake_all(self) -> None:
+        for waiter in list(self):
+            waiter.wake()
+        self.clear()
+
+    def wake_first(self) -> None:
+        if self:
+            first = next(iter(self))
+            del self[first]
+            first.wake()
+
+
+@attrs.define(eq=False)
+class Wait:
+    """Give up the turn until woken through `on` (answers True) or until `deadline` (False)."""
+
+    deadline: int | None
+    on: Waiters | None = None
+
+
+@attrs.define(eq=False)
+class Invoke:
+    """Run the user's function on this thread, and answer with its result."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    fatal: bool = True
+    """Its exception ends the run, rather than being raised in the generator."""
+
+
+Blocking: TypeAlias = Generator[Wait | Invoke, Any, T]
+
+
+@attrs.define(eq=False)
+class Thread:
+    id: int
+    name: str
+    daemon: bool
+    key: str
+    _on_wake: Callable[[Thread], None]
+    owner: Any = None
+    """The state that a higher layer keeps for this thread."""
+    ticket: int = OFF
+    wait: Wait | None = None
+    woken: bool = False
+    # Counted by `polling`: calls made since the last change in the run that this thread saw.
+    seen_changes: int = -1
+    idle_since: int = 0
+    polls: int = 0
+    polls_at_last_wait: int = 0
+    rested: bool = False
+
+    def wake(self) -> None:
+        self._on_wake(self)

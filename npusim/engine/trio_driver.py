@@ -1,0 +1,135 @@
+"""Runs each thread as a trio task. Exactly one has the turn, so trio's own order never shows."""
+
+from __future__ import annotations
+
+import trio
+
+from npusim.engine.endings import Crashed, Foreign, Interrupted, RunOver
+from npusim.engine.fiber import DONE, Fiber
+from npusim.engine.scheduler import Scheduler
+from npusim.engine.thread import Blocking, Thread, Wait
+
+PAUSE = Wait(None)
+"""Yielded by a thread to make `run` return; the next `run` goes on from there."""
+
+_TURNS_BETWEEN_CHECKPOINTS = 1_000
+_LIBRARIES = ("trio", "asyncio", "anyio")
+
+
+class TrioDriver:
+    blocks_anywhere = False
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._fibers: dict[int, Fiber] = {}
+        self._lots: dict[int, trio.lowlevel.ParkingLot] = {}
+        self._nursery: trio.Nursery | None = None
+        self._turns = 0
+        scheduler.driver = self
+
+    def start(self, thread: Thread, body: Blocking[None]) -> None:
+        self._fibers[thread.id] = Fiber(thread, body)
+
+    def stall(self, wait: Wait) -> None:
+        raise NotImplementedError("a coroutine can be suspended only at an `await`")
+
+    async def run(self) -> None:
+        """Run until the run ends or a thread pauses it."""
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self._hand_to(self._scheduler.current or self._scheduler.next_thread())
+        except BaseException as error:
+            self._scheduler.end(Interrupted())
+            if isinstance(error, BaseExceptionGroup) and error.subgroup(KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            raise
+        finally:
+            self._lots.clear()
+            if self._scheduler.ending is not None:
+                self.drop_threads()
+
+    def drop_threads(self) -> None:
+        for fiber in list(self._fibers.values()):
+            for _ in fiber.unwind():
+                pass
+        self._fibers.clear()
+
+    def _hand_to(self, thread: Thread | None) -> None:
+        assert self._nursery is not None
+        if thread is None:
+            self._nursery.cancel_scope.cancel()
+        elif thread.id in self._lots:
+            self._lots[thread.id].unpark()
+        else:
+            self._lots[thread.id] = trio.lowlevel.ParkingLot()
+            self._nursery.start_soon(self._live, self._fibers[thread.id], name=thread.name)
+
+    async def _live(self, fiber: Fiber) -> None:
+        scheduler, thread = self._scheduler, fiber.thread
+        task = trio.lowlevel.current_task()
+        # Shielded, so that a deadline in sight can only be one that the program has set.
+        while True:
+            following = None
+            with trio.CancelScope(shield=True) as shield:
+                try:
+                    following = await self._keep_turn(fiber, task, shield)
+                except RunOver:
+                    pass
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:
+                    scheduler.end(Crashed(error, thread))
+            if following is thread:
+                await trio.lowlevel.checkpoint()
+                continue
+            self._hand_to(following)
+            if following is None or thread.id not in self._fibers:
+                self._lots.pop(thread.id)
+                return
+            await self._lots[thread.id].park()
+
+    async def _keep_turn(
+        self, fiber: Fiber, task: trio.lowlevel.Task, shield: trio.CancelScope
+    ) -> Thread | None:
+        """Run the thread for as long as it is the next to run, and say who follows."""
+        scheduler, thread = self._scheduler, fiber.thread
+        while scheduler.ending is None:
+            request = fiber.advance()
+            if request is DONE:
+                del self._fibers[thread.id]
+                scheduler.retire(thread)
+            elif type(request) is not Wait or _in_trio_block(task):
+                scheduler.end(_foreign(fiber, request, task))
+                shield.cancel()
+                await fiber.unwind(request)
+            elif request is PAUSE:
+                break
+            else:
+                scheduler.block(thread, request)
+            following = scheduler.next_thread()
+            self._turns += 1
+            # Now and then the caller's other tasks, and its cancellation, get a look in.
+            if following is not thread or not self._turns % _TURNS_BETWEEN_CHECKPOINTS:
+                return following
+        return None
+
+
+def _in_trio_block(task: trio.lowlevel.Task) -> bool:
+    return bool(task.child_nurseries) or trio.current_effective_deadline() != float("inf")
+
+
+def _foreign(fiber: Fiber, request: object, task: trio.lowlevel.Task) -> Foreign:
+    what = "another library's awaitable"
+    file, line = "", 0
+    for frame in fiber.position():
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in _LIBRARIES:
+            what = f"{package}.{frame.f_code.co_qualname}"
+            break
+        if package != "npusim":
+            file, line = frame.f_code.co_filename, frame.f_lineno
+    if task.child_nurseries:
+        what = "a trio nursery"
+    elif type(request) is Wait:
+        what = "a trio timeout"
+    return Foreign(what, file, line)
