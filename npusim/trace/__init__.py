@@ -1,0 +1,1 @@
+"""What a run leaves behind: records, findings, and their form in a log."""

@@ -1,0 +1,74 @@
+"""A finding is one sentence, the user's lines, and a fix."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from typing import Literal, NamedTuple, TypeAlias
+
+import attrs
+
+Severity: TypeAlias = Literal["error", "warning"]
+
+Line: TypeAlias = tuple[str, int]
+"""A file and a line number in the user's program."""
+
+_SOURCE_WIDTH = 60
+
+
+@attrs.frozen
+class Site:
+    file: str
+    line: int
+    what: str
+
+
+@attrs.frozen
+class Finding:
+    kind: str
+    severity: Severity
+    message: str
+    sites: tuple[Site, ...]
+    fix: str
+    replay: str = ""
+    """The token that repeats the run."""
+    traceback: str = ""
+    """For an exception: the program's own frames."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.severity}[{self.kind}]: {self.message}"]
+        lines += [f"  {row.place}  {row.source}  {row.what}".rstrip() for row in site_rows(self)]
+        lines += [f"  {line}" for line in self.traceback.splitlines()]
+        lines.append(f"  fix: {self.fix}")
+        return "\n".join(printable(line) for line in lines)
+
+
+class SiteRow(NamedTuple):
+    place: str
+    source: str
+    what: str
+
+
+def site_rows(finding: Finding) -> list[SiteRow]:
+    """The finding's sites with their source text, padded into columns."""
+    places = [place((site.file, site.line)) for site in finding.sites]
+    sources = [linecache.getline(site.file, site.line).strip() for site in finding.sites]
+    sources = [s if len(s) <= _SOURCE_WIDTH else s[: _SOURCE_WIDTH - 3] + "..." for s in sources]
+    place_width = max(map(len, places), default=0)
+    source_width = max(map(len, sources), default=0)
+    return [
+        SiteRow(where.ljust(place_width), source.ljust(source_width), site.what)
+        for where, source, site in zip(places, sources, finding.sites, strict=True)
+    ]
+
+
+def place(line: Line) -> str:
+    """A line as it is named in prose. Sites and records keep the whole path."""
+    return f"{os.path.basename(line[0])}:{line[1]}"
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters escaped, so that it can't drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,42 @@
+"""Numbers a run's records, streams them to subscribers, and gathers its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from npusim.trace.checksum import Checksum
+from npusim.trace.findings import Finding
+from npusim.trace.records import FindingRecord, Record
+
+Subscriber: TypeAlias = Callable[[Record], None]
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.subscribers: list[Subscriber] = []
+        self.count = 0
+        self.total_time = 0
+        self.checksum = Checksum()
+        self._findings: dict[tuple[object, ...], Finding] = {}
+
+    def emit(self, record: Record) -> None:
+        record.seq = self.count = seq = self.count + 1
+        self.total_time += record.time_ns
+        if seq == self.checksum.next_seq:
+            self.checksum.mark(record, self.total_time)
+        for subscriber in self.subscribers:
+            subscriber(record)
+
+    def report(self, finding: Finding) -> None:
+        """Keep a finding, unless the same lines have already given one of its kind."""
+        lines = tuple((site.file, site.line) for site in finding.sites)
+        self._findings.setdefault((finding.kind, lines or finding.message), finding)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
+
+    def emit_finding(self, finding: Finding, now: int) -> None:
+        file, line = (finding.sites[0].file, finding.sites[0].line) if finding.sites else ("", 0)
+        self.emit(FindingRecord(finding.kind, now, None, None, None, None, file, line, finding))

@@ -1,0 +1,159 @@
+"""One record for each thing that happens in a run. All times are modelled.
+
+Records are made by the million, so they are slotted, not frozen, and built by position.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import attrs
+
+from npusim.support.units import SECOND
+from npusim.trace.codes import Code
+from npusim.trace.findings import Finding
+
+TaskState: TypeAlias = Literal[
+    "queued", "waiting", "running", "done", "failed", "skipped", "aborted"
+]
+AccessMode: TypeAlias = Literal["read", "write", "update", "watch"]
+
+
+@attrs.frozen
+class Access:
+    """A strided region of emulated memory. "watch" is the read of one who waits for a value."""
+
+    mode: AccessMode
+    buffer: int
+    """The number of the allocation that the program meant."""
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+
+@attrs.frozen
+class Origin:
+    """The task or call in which an error began."""
+
+    seq: int
+    name: str
+    device: int | None
+    stream: int | None
+    task: int | None
+    file: str
+    line: int
+
+
+@attrs.define(weakref_slot=False)
+class Record:
+    event: ClassVar[str]
+
+    name: str
+    time_ns: int
+    thread: int | None
+    device: int | None
+    stream: int | None
+    task: int | None
+    file: str
+    line: int
+    seq: int = attrs.field(default=0, init=False)
+    """Its place in the log, from 1. Records refer to each other by it."""
+
+    @property
+    def time(self) -> float:
+        return self.time_ns / SECOND
+
+
+@attrs.define(weakref_slot=False)
+class CallRecord(Record):
+    """A call of the runtime, under its C name, made when it returns."""
+
+    event: ClassVar[str] = "call"
+
+    start_ns: int
+    code: Code | None = None
+    """None if the run ended first."""
+    detail: dict[str, Any] | None = None
+    origin: Origin | None = None
+    """Where the error that it returns or shows began, if not in this call."""
+    after: tuple[int, ...] = ()
+    """Records of other threads and streams that it is ordered after."""
+    accesses: tuple[Access, ...] = ()
+
+
+@attrs.define(weakref_slot=False)
+class QueryRecord(CallRecord):
+    """A call that asks about errors. `detail["result"]` is the answer."""
+
+    event: ClassVar[str] = "query"
+
+
+@attrs.define(weakref_slot=False)
+class HostRecord(CallRecord):
+    """What a thread does outside the runtime: start, join, sleep, lock, read host memory."""
+
+    event: ClassVar[str] = "host"
+
+
+@attrs.define(weakref_slot=False)
+class TaskRecord(Record):
+    """A task, made when it leaves its stream. Its thread and line are those that queued it."""
+
+    event: ClassVar[str] = "task"
+
+    kind: str
+    state: TaskState
+    call: int
+    """The record of the call that queued it."""
+    start_ns: int
+    after: tuple[int, ...]
+    accesses: tuple[Access, ...]
+    """What it touched; or, unless it is done, what it was to touch."""
+    code: Code | None = None
+    reason: str | None = None
+    origin: Origin | None = None
+    """For a skipped task, the failure that stopped it."""
+
+
+@attrs.define(weakref_slot=False)
+class CallbackRecord(Record):
+    """A user's function begins or has returned, on the thread that runs it."""
+
+    event: ClassVar[str] = "callback"
+
+    kind: str
+    phase: Literal["begin", "end"]
+    after: tuple[int, ...] = ()
+
+
+@attrs.define(weakref_slot=False)
+class FaultRecord(Record):
+    """A fault fired. `name` is its kind."""
+
+    event: ClassVar[str] = "fault"
+
+    target: str
+    """The kernel or call that it struck."""
+    fault: dict[str, Any]
+
+    @property
+    def kind(self) -> str:
+        return self.name
+
+
+@attrs.define(weakref_slot=False)
+class FindingRecord(Record):
+    event: ClassVar[str] = "finding"
+
+    finding: Finding
+
+
+@attrs.define(weakref_slot=False)
+class EndRecord(Record):
+    """The last record. `name` says how the run ended."""
+
+    event: ClassVar[str] = "end"
+
+    ok: bool
+    replay: str

@@ -1,0 +1,86 @@
+"""Records as structlog events: for a JSON lines file, or an application's own logger."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from typing import Any, TextIO, cast
+
+import attrs
+import structlog
+
+from npusim.trace.codes import Code
+from npusim.trace.recorder import Subscriber
+from npusim.trace.records import FaultRecord, FindingRecord, QueryRecord, Record
+
+LOG_FORMAT = "npusim-log"
+LOG_VERSION = 1
+
+_ALWAYS = ("seq", "time", "name", "thread", "device", "stream", "task", "file", "line")
+
+
+@functools.cache
+def _optional_fields(cls: Any) -> list[str]:
+    return [field.name for field in attrs.fields(cls) if field.name not in (*_ALWAYS, "time_ns")]
+
+
+def event_fields(record: Record) -> dict[str, Any]:
+    """The record as plain data. Times are seconds; empty optional fields are left out."""
+    fields = {name: getattr(record, name) for name in _ALWAYS}
+    for name in _optional_fields(cast(Any, type(record))):
+        value = getattr(record, name)
+        if name == "start_ns":
+            fields["start"] = value / 1e9
+        elif value is not None and value != ():
+            fields[name] = _plain(value)
+    return fields
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (int, str):
+        return value
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if attrs.has(type(value)):
+        return _plain(attrs.asdict(value, recurse=False))
+    return value
+
+
+def level(record: Record) -> str:
+    if isinstance(record, FindingRecord):
+        return record.finding.severity
+    if isinstance(record, FaultRecord) or getattr(record, "code", None) not in _ROUTINE:
+        return "warning"
+    return "info" if isinstance(record, QueryRecord) else "debug"
+
+
+# A report thread gets the last two in the ordinary course of polling.
+_ROUTINE = (None, Code.SUCCESS, Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
+
+
+def to_logger(logger: Any) -> Subscriber:
+    def log(record: Record) -> None:
+        getattr(logger, level(record))(record.event, **event_fields(record))
+
+    return log
+
+
+def application_logger() -> Any:
+    """The `npusim` logger of the application's structlog configuration, if it has made one."""
+    return structlog.get_logger("npusim").bind() if structlog.is_configured() else None
+
+
+def to_json_lines(file: TextIO) -> Subscriber:
+    """Write the format's header to `file` now, and a line for each record as it comes."""
+    render = structlog.processors.JSONRenderer(separators=(",", ":"))
+
+    def write(fields: dict[str, Any]) -> None:
+        # One write a line, so that Ctrl-C can't leave half of one.
+        file.write(f"{render(None, '', fields)!s}\n")
+
+    write({"event": "header", "format": LOG_FORMAT, "version": LOG_VERSION, "clock": "modelled"})
+    return lambda record: write({"event": record.event, **event_fields(record)})
