@@ -1,0 +1,175 @@
+"""Address spaces and their allocations: real bytes, made only when touched (M1)."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import hashlib
+import mmap
+import sys
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.engine.thread import Waiters
+from npusim.runtime.handle import Death, Handle
+from npusim.trace.findings import Line
+
+if TYPE_CHECKING:
+    from npusim.runtime.device import Device
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+ALIGNMENT = 64
+_SPACE_BYTES = 1 << 44
+_CHUNK = 1 << 16
+_PATTERN_BYTES = 4_099  # a prime, so that it lines up with no shape
+_MAP_NORESERVE = 0x4000
+
+
+def _round_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def charged(size: int) -> int:
+    """The bytes that an allocation of `size` takes from the device (M1)."""
+    return _round_up(size, 32) + 32
+
+
+@functools.lru_cache(maxsize=8)
+def _pattern(seed: int) -> Bytes:
+    block = hashlib.shake_128(str(seed).encode()).digest(_PATTERN_BYTES)
+    return np.frombuffer(block * (_CHUNK // _PATTERN_BYTES + 2), np.uint8)
+
+
+def _untouched_pages(size: int) -> Bytes:
+    if sys.platform == "linux" and size >= 1 << 28:
+        # Without this flag Linux refuses more than the machine has, even if it is never used.
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+        return np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
+    return np.empty(size, np.uint8)
+
+
+class Allocation(Handle):
+    noun = "buffer"
+
+    def __init__(
+        self, space: AddressSpace, id: int, name: str | None, made: Line, address: int, size: int
+    ) -> None:
+        super().__init__(id, name, made)
+        self.space = space
+        self.address = address
+        self.size = size
+        self.end = address + _round_up(charged(size), ALIGNMENT)
+        """Where its neighbour may begin."""
+        self.watchers = Waiters()
+        self._bytes: Bytes | None = None
+        self._unfilled = bytearray()
+        self._unfilled_count = 0
+
+    def bytes(self, low: int, high: int, overwriting: bool = False) -> Bytes:
+        """All its bytes, of which those at the addresses `low` to `high` are fit to use."""
+        if self._bytes is None:
+            self._bytes = _untouched_pages(self.end - self.address)
+            self._unfilled_count = -(-len(self._bytes) // _CHUNK)
+            self._unfilled = bytearray(b"\1") * self._unfilled_count
+        if self._unfilled_count:
+            self._fill(self._bytes, low - self.address, high - self.address, overwriting)
+        return self._bytes
+
+    def _fill(self, data: Bytes, low: int, high: int, overwriting: bool) -> None:
+        stop = -(-high // _CHUNK)
+        chunk = self._unfilled.find(1, low // _CHUNK, stop)
+        while chunk >= 0:
+            start = chunk * _CHUNK
+            part = data[start : start + _CHUNK]
+            if not (overwriting and low <= start and start + len(part) <= high):
+                phase = (self.address + start) % _PATTERN_BYTES
+                part[:] = _pattern(self.space.pattern_seed)[phase : phase + len(part)]
+            self._unfilled[chunk] = 0
+            self._unfilled_count -= 1
+            chunk = self._unfilled.find(1, chunk, stop)
+
+    def release(self, death: Death) -> None:
+        self.death = death
+        self._bytes = None
+        self.watchers.wake_all()
+
+
+class AddressSpace:
+    """A device's memory, or the host's pinned memory. Freed addresses are soon used again."""
+
+    def __init__(self, device: Device | None, pattern_seed: int) -> None:
+        self.device = device
+        self.pattern_seed = pattern_seed
+        self.used = 0
+        self.live: dict[int, Allocation] = {}
+        self._starts: list[int] = []
+        self._top = _SPACE_BYTES * (1 if device is None else 2 + device.id)
+        self._holes: list[tuple[int, int]] = []  # (size, start), sorted for best fit
+        self._hole_ends: dict[int, int] = {}
+        self._hole_starts: dict[int, int] = {}
+
+    def allocate(self, id: int, name: str | None, made: Line, size: int) -> Allocation:
+        footprint = _round_up(charged(size), ALIGNMENT)
+        best = bisect.bisect_left(self._holes, (footprint, 0))
+        if best < len(self._holes):
+            address = self._holes[best][1]
+            self._add_hole(address + footprint, self._take_hole(address))
+        else:
+            address, self._top = self._top, self._top + footprint
+        self.live[address] = allocation = Allocation(self, id, name, made, address, size)
+        bisect.insort(self._starts, address)
+        self.used += charged(size)
+        return allocation
+
+    def free(self, allocation: Allocation, death: Death) -> None:
+        start, end = allocation.address, allocation.end
+        del self.live[start], self._starts[bisect.bisect_left(self._starts, start)]
+        self.used -= charged(allocation.size)
+        allocation.release(death)
+        if end in self._hole_ends:
+            end = self._take_hole(end)
+        if start in self._hole_starts:
+            start = self._hole_starts[start]
+            self._take_hole(start)
+        if end == self._top:
+            self._top = start
+        else:
+            self._add_hole(start, end)
+
+    def release_all(self, death: Death) -> list[Allocation]:
+        """L12. These addresses are never used again, so that stale ones can be told apart."""
+        released = list(self.live.values())
+        for allocation in released:
+            allocation.release(death)
+        for table in (self.live, self._starts, self._holes, self._hole_ends, self._hole_starts):
+            table.clear()
+        self.used = 0
+        return released
+
+    def covering(self, low: int, high: int) -> list[Allocation] | None:
+        """The live allocations that hold every address from `low` to `high`, if they do."""
+        index = bisect.bisect_right(self._starts, low) - 1
+        found = self.live[self._starts[index]] if index >= 0 else None
+        allocations = []
+        while found is not None and low < found.end:
+            allocations.append(found)
+            if high <= found.end:
+                return allocations
+            found = self.live.get(found.end)
+        return None
+
+    def _add_hole(self, start: int, end: int) -> None:
+        if start < end:
+            bisect.insort(self._holes, (end - start, start))
+            self._hole_ends[start], self._hole_starts[end] = end, start
+
+    def _take_hole(self, start: int) -> int:
+        end = self._hole_ends.pop(start)
+        del (
+            self._hole_starts[end],
+            self._holes[bisect.bisect_left(self._holes, (end - start, start))],
+        )
+        return end

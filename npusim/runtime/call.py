@@ -1,0 +1,121 @@
+"""What every call does: take time, offer a fault point, keep its error (E1), leave a record."""
+
+from __future__ import annotations
+
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from npusim.runtime.errors import AclError, Failure, remember
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line, Severity
+from npusim.trace.records import CallRecord, HostRecord
+
+if TYPE_CHECKING:
+    from npusim.runtime.host import HostThread
+    from npusim.runtime.stream import Stream
+
+_SUCCESS = Code.SUCCESS
+_UNSAFE_IN_CALLBACKS = (  # C9
+    "aclrtMalloc",
+    "aclrtFree",
+    "aclrtSynchronize",
+    "aclrtLaunch",
+    "aclrtStreamAbort",
+    "aclrtDeviceTaskAbort",
+)
+
+
+class Call:
+    """One call in progress: `with Call(host, "aclrtMalloc") as call:`."""
+
+    __slots__ = ("changes", "host", "record", "stream")
+
+    def __init__(
+        self,
+        host: HostThread,
+        name: str,
+        stream: Stream | None = None,
+        *,
+        device: int | None = None,
+        changes: bool = True,
+        form: type[CallRecord] = CallRecord,
+        cost: int | None = None,
+    ) -> None:
+        """`changes` is False for a call that a thread could repeat for ever to no effect."""
+        process, scheduler = host.process, host.scheduler
+        file, line = host.line
+        start = scheduler.now
+        scheduler.spend(process.call_time if cost is None else cost)
+        if process.recorder.count >= process.limits.max_records:
+            process.stop_at_limit("records", process.limits.max_records, host.line)
+        self.host = host
+        self.stream = stream
+        self.changes = changes
+        stream_id = None
+        if stream is not None:
+            device, stream_id = stream.device.id, stream.id
+        elif device is None and host.context is not None and form is not HostRecord:
+            device = host.context.device.id
+        self.record = form(name, start, host.id, device, stream_id, None, file, line, start)
+
+    def __enter__(self) -> Call:
+        record, host = self.record, self.host
+        if type(record) is HostRecord:
+            return self
+        process = host.process
+        process.calls_made[record.name] = None
+        if host.in_callback and record.name.startswith(_UNSAFE_IN_CALLBACKS):
+            self.report(
+                "illegal_in_callback",
+                "warning",
+                f"it is called inside {host.in_callback}, where it may fail or deadlock",
+                "have the callback hand the work to another thread, through a queue",
+            )
+        if process.faults is not None:
+            try:
+                process.faults.call_begins(self)
+            except AclError as error:
+                self.__exit__(AclError, error, None)
+                raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        record, host = self.record, self.host
+        scheduler = host.scheduler
+        record.time_ns = scheduler.now
+        if error is None:
+            record.code = _SUCCESS
+            scheduler.changes += self.changes
+        elif isinstance(error, AclError):
+            record.code = error.code
+            self.detail(error=error.reason)
+        host.process.recorder.emit(record)
+        if error is not None and isinstance(error, AclError):
+            remember(host, record, error)
+
+    @property
+    def line(self) -> Line:
+        return self.record.file, self.record.line
+
+    def detail(self, **values: Any) -> None:
+        self.record.detail = (self.record.detail or {}) | values
+
+    def error(self, code: Code, reason: str) -> AclError:
+        return AclError(code, self.record.name, reason)
+
+    def error_from(self, failure: Failure) -> AclError:
+        """The error by which this call hands an earlier failure to the program."""
+        self.record.origin = failure.origin
+        error = self.error(failure.code, failure.summary)
+        error.failure = failure
+        return error
+
+    def report(
+        self, kind: str, severity: Severity, why: str, fix: str, *others: tuple[Line, str]
+    ) -> None:
+        """A finding about this call."""
+        name = self.record.name
+        site = (self.line, f"calls {name}")
+        self.host.process.report(kind, severity, f"{name}: {why}", fix, site, *others)

@@ -1,0 +1,190 @@
+"""Copies and fills: those that act at once (M3), and those that are tasks (M5, M6)."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import numpy as np
+
+from npusim.engine.thread import Blocking, Wait
+from npusim.runtime.call import Call
+from npusim.runtime.context import current_context
+from npusim.runtime.device import Device
+from npusim.runtime.handle import used_after_death
+from npusim.runtime.host import HostThread
+from npusim.runtime.profile import Profile
+from npusim.runtime.region import Array, BadAddress, Region
+from npusim.runtime.stream import Stream
+from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.synchronize import synchronize
+from npusim.runtime.task import Task, TaskError
+from npusim.support.units import SECOND
+from npusim.trace.codes import Code
+from npusim.trace.records import Access
+
+Memory: TypeAlias = Region | Array
+"""An array is ordinary host memory."""
+
+
+class Copy(Task):
+    kind = name = "memcpy"
+
+    def __init__(self, dst: Region, src: Region) -> None:
+        self.dst = dst
+        self.src = src
+        self.accesses = _accesses(dst, src)
+
+    def duration(self) -> int:
+        process = self.stream.process
+        return process.task_latency + _transfer_time(process.profile, self.dst, self.src)
+
+    def run(self) -> None:
+        try:
+            _move(self.dst, self.src)
+        except BadAddress as error:
+            raise TaskError(Code.RT_SYS_DMA, str(error)) from None
+
+
+class Fill(Task):
+    kind = name = "memset"
+
+    def __init__(self, dst: Region, byte: int) -> None:
+        self.dst = dst
+        self.byte = byte
+        self.accesses = (dst.access("write"),)
+
+    def duration(self) -> int:
+        process = self.stream.process
+        return process.task_latency + _transfer_time(process.profile, self.dst, self.dst)
+
+    def run(self) -> None:
+        item = np.full(self.dst.dtype.itemsize, self.byte & 0xFF, np.uint8)
+        try:
+            self.dst.write(item.view(self.dst.dtype).reshape(()))
+        except BadAddress as error:
+            raise TaskError(Code.RT_SYS_DMA, str(error)) from None
+
+
+def memcpy(host: HostThread, dst: Memory, src: Memory) -> Blocking[None]:
+    yield host.turn()
+    with Call(host, "aclrtMemcpy", changes=isinstance(dst, Region)) as call:
+        current_context(call)
+        _check(call, dst, src)
+        _move_now(call, dst, src)
+    # Its record stands where it took effect; the time that it takes comes after.
+    yield Wait(host.deadline(_transfer_time(host.process.profile, dst, src)))
+
+
+def memcpy_async(host: HostThread, stream: Stream, dst: Region, src: Region) -> Task:
+    with Call(host, "aclrtMemcpyAsync", stream) as call:
+        _admit_copy(call, stream, dst, src)
+        return enqueue(call, stream, Copy(dst, src))
+
+
+def memcpy_pageable(host: HostThread, stream: Stream, dst: Memory, src: Memory) -> Blocking[None]:
+    """M5: with ordinary host memory, the asynchronous copy is a synchronize and then a copy."""
+    yield host.turn()
+    with Call(host, "aclrtMemcpyAsync", stream, changes=isinstance(dst, Region)) as call:
+        _admit_copy(call, stream, dst, src)
+        if src.nbytes:
+            yield from synchronize(call, stream.context, [stream])
+            _move_now(call, dst, src)
+    yield Wait(host.deadline(_transfer_time(host.process.profile, dst, src)))
+
+
+def memset_async(host: HostThread, stream: Stream, dst: Region, byte: int) -> Task:
+    with Call(host, "aclrtMemsetAsync", stream) as call:
+        call.detail(bytes=dst.nbytes, value=byte)
+        admit(call, stream)
+        return enqueue(call, stream, Fill(dst, byte))
+
+
+def _admit_copy(call: Call, stream: Stream, dst: Memory, src: Memory) -> None:
+    admit(call, stream)
+    _check(call, dst, src)
+    if _device(dst) is None and _device(src) is None:
+        why = "a stream can't copy from host memory to host memory"
+        raise call.error(Code.RT_FEATURE_NOT_SUPPORT, why)
+
+
+def _check(call: Call, dst: Memory, src: Memory) -> None:
+    source, target = _device(src), _device(dst)
+    call.record.detail = {"bytes": src.nbytes, "from": _where(source), "to": _where(target)}
+    if src.nbytes > dst.nbytes:
+        why = (
+            f"the source has {src.nbytes:,} bytes ({src.dtype}), "
+            f"and the destination only {dst.nbytes:,} ({dst.dtype})"
+        )
+        raise call.error(Code.RT_PARAM_INVALID, why)
+    if 0 < src.nbytes < dst.nbytes and not _is_contiguous(dst):
+        why = "a strided destination must be as large as the source"
+        raise call.error(Code.RT_PARAM_INVALID, why)
+    if source and target and source is not target and target not in source.peers:  # L9
+        why = (
+            f"device {source.id} has no peer access to device {target.id}: "
+            f"with device {source.id} current, call `enable_peer_access({target.id})`"
+        )
+        raise call.error(Code.RT_PARAM_INVALID, why)
+
+
+def _move_now(call: Call, dst: Memory, src: Memory) -> None:
+    for side in (dst, src):
+        if isinstance(side, Region) and side.allocation.death and side.allocation.death.by_reset:
+            raise used_after_death(call, side.allocation, Code.RT_DRV_INTERNAL_ERROR)
+    call.record.accesses = _accesses(dst, src)
+    try:
+        _move(dst, src)
+    except BadAddress as error:
+        raise call.error(Code.RT_PARAM_INVALID, str(error)) from None
+
+
+def _move(dst: Memory, src: Memory) -> None:
+    """Bytes, not values: the source's, in C order, to the start of the destination."""
+    if not src.nbytes:
+        return
+    values = src.read() if isinstance(src, Region) else src
+    dst = _front(dst, src.nbytes)
+    if values.dtype != dst.dtype or values.shape != dst.shape:
+        values = np.ascontiguousarray(values).reshape(-1).view(np.uint8).view(dst.dtype)
+        values = values.reshape(dst.shape)
+    if isinstance(dst, Region):
+        dst.write(values)
+    else:
+        dst[...] = values
+
+
+def _front(dst: Memory, nbytes: int) -> Memory:
+    if dst.nbytes == nbytes:
+        return dst
+    if isinstance(dst, Region):
+        return dst.view(np.dtype(np.uint8), (nbytes,))
+    return dst.reshape(-1).view(np.uint8)[:nbytes]
+
+
+def _accesses(dst: Memory, src: Memory) -> tuple[Access, ...]:
+    if not src.nbytes:
+        return ()
+    written = _front(dst, src.nbytes)
+    reads = (src.access("read"),) if isinstance(src, Region) else ()
+    return (*reads, written.access("write")) if isinstance(written, Region) else reads
+
+
+def _transfer_time(profile: Profile, dst: Memory, src: Memory) -> int:
+    source, target = _device(src), _device(dst)
+    if source is None or target is None:
+        bandwidth = profile.host_bandwidth
+    else:
+        bandwidth = profile.device_bandwidth if source is target else profile.peer_bandwidth
+    return src.nbytes * SECOND // bandwidth
+
+
+def _device(memory: Memory) -> Device | None:
+    return memory.device if isinstance(memory, Region) else None
+
+
+def _where(device: Device | None) -> str:
+    return "host" if device is None else f"device {device.id}"
+
+
+def _is_contiguous(memory: Memory) -> bool:
+    return memory.is_contiguous if isinstance(memory, Region) else memory.flags.c_contiguous

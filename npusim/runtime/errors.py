@@ -1,0 +1,70 @@
+"""Errors as a program meets them: the exception, and what each thread keeps of it (E1, E3, E4)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import attrs
+
+from npusim.trace.codes import Code
+from npusim.trace.records import CallRecord, Origin
+
+if TYPE_CHECKING:
+    from npusim.runtime.host import HostThread
+
+MAX_MESSAGES = 1_000
+
+# E1: the outer layer refuses these before the last-error slot is reached.
+_MESSAGE_ONLY = (Code.INVALID_PARAM, Code.RT_FEATURE_NOT_SUPPORT)
+
+
+class AclError(Exception):
+    """A call of the runtime returned `code`. `call` is its C name."""
+
+    __module__ = "npusim"
+
+    def __init__(self, code: Code, call: str, reason: str = "") -> None:
+        super().__init__(code, call, reason)
+        self.code = code
+        self.call = call
+        self.reason = reason
+        self.failure: Failure | None = None
+
+    def __str__(self) -> str:
+        return f"{self.call} failed with {self.code}" + (f": {self.reason}" if self.reason else "")
+
+
+@attrs.define(eq=False)
+class Failure:
+    """A failure on the device, on its way to the host."""
+
+    code: Code
+    origin: Origin
+    summary: str
+    messages: tuple[str, ...]
+    noticed_at: int | None = None
+    """When the host learns of it (F4). None: when it asks."""
+
+    def is_noticed(self, now: int) -> bool:
+        return self.noticed_at is not None and self.noticed_at <= now
+
+    def notice(self) -> None:
+        self.noticed_at = 0
+
+
+def remember(host: HostThread, record: CallRecord, error: AclError) -> None:
+    outer = error.code in _MESSAGE_ONLY
+    if not outer:
+        host.last_error = error.code
+        host.last_error_origin = record.origin or Origin(
+            record.seq, record.name, record.device, record.stream, None, record.file, record.line
+        )
+    if error.failure is not None:
+        lines = [*error.failure.messages, f"EH9999: {error.call} failed with {error.code}"]
+    else:
+        where = [f"{key}_id={getattr(record, key)}" for key in ("device", "stream")]
+        known = "".join(f", {part}" for part in where if not part.endswith("None"))
+        lines = [f"{'EH9999' if outer else 'EE9999'}: {error}{known}"]
+    # A report thread would otherwise bury everything under one message.
+    if not host.messages or lines != [host.messages[-1]]:
+        host.messages.extend(lines)

@@ -1,0 +1,118 @@
+"""The three sorts of event, and the tasks that record, await and reset them (V)."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from npusim.engine.thread import Waiters
+from npusim.runtime.context import Context
+from npusim.runtime.handle import Handle
+from npusim.runtime.host import Awaited
+from npusim.runtime.task import Task
+from npusim.trace.findings import Line, place
+
+EventKind: TypeAlias = Literal["plain", "sync", "ex"]
+
+
+class Event(Handle):
+    noun = "event"
+
+    def __init__(self, context: Context, kind: EventKind, name: str | None, made: Line) -> None:
+        super().__init__(context.device.process.number("event"), name, made)
+        self.context = context
+        self.kind = kind
+        self.detail = {"event": self.id}
+        self.latest: RecordEvent | None = None
+        """The record last queued: calls refer to it (V1)."""
+        self.pending_waits: dict[Task, None] = {}
+        """Waits for a record that was queued before them. Not kept for "ex" events."""
+        # A "sync" event is a flag.
+        self.set_by: RecordEvent | None = None
+        self.reset_by: ResetEvent | None = None
+        self.reset_is_queued = False
+        self.flag_waiters = Waiters()
+
+    @property
+    def is_complete(self) -> bool:
+        if self.latest is None:
+            return self.kind == "ex"
+        return self.latest.state == "done" and (self.kind != "sync" or self.set_by is not None)
+
+
+class RecordEvent(Task):
+    kind = name = "record_event"
+    timestamp = 0
+
+    def __init__(self, event: Event) -> None:
+        self.event = event
+
+    def run(self) -> None:
+        self.timestamp = self.stream.scheduler.now
+        if self.event.kind == "sync":
+            self.event.set_by = self
+            self.event.flag_waiters.wake_all()
+
+
+class ResetEvent(Task):
+    kind = name = "reset_event"
+
+    def __init__(self, event: Event) -> None:
+        self.event = event
+
+    def run(self) -> None:
+        self.event.set_by, self.event.reset_by = None, self
+
+
+class WaitEvent(Task):
+    kind = name = "wait_event"
+    waits = True
+
+    def __init__(self, event: Event, timeout: int | None) -> None:
+        self.event = event
+        self.record = event.latest
+        self.timeout = timeout
+
+    def ready(self) -> bool:
+        event = self.event
+        if event.kind == "sync":
+            record = event.set_by
+            if record is None:
+                event.flag_waiters[self.stream] = None
+                return False
+        else:
+            record = self.record
+            if record is None:  # V2: an "ex" event that was never recorded
+                return True
+            if record.state != "done":
+                record.settled()[self.stream] = None
+                return False
+        self.after = (record.seq,)
+        return True
+
+    def run(self) -> None:
+        self.event.pending_waits.pop(self, None)
+
+    dropped = run
+
+    def awaited(self) -> Awaited:
+        event = self.event
+        return awaited_record(event, event.latest if event.kind == "sync" else self.record)
+
+
+def awaited_record(event: Event, record: RecordEvent | None) -> Awaited:
+    if record is None:
+        fix = f"record {event.label} on a stream that isn't itself waiting for it"
+        return Awaited(f"{event.label}, which is never recorded", fix=fix)
+    where = f"{record.stream.label} at {place((record.call.file, record.call.line))}"
+    if not record.seq:
+        return Awaited(f"{event.label}, whose record is queued on {where}", (record.stream,))
+    if record.state == "done" and event.reset_by is not None:
+        reset = event.reset_by.call
+        return Awaited(
+            f"{event.label}, which was reset at {place((reset.file, reset.line))}",
+            fix='reset an event only after every wait for it has passed, or use an "ex" event',
+        )
+    return Awaited(
+        f"{event.label}, whose record on {where} was {record.state}",
+        fix="abort the streams that wait for a record which was dropped",
+    )

@@ -1,0 +1,179 @@
+"""The calls on events (V)."""
+
+from __future__ import annotations
+
+from npusim.engine.thread import Blocking
+from npusim.runtime.call import Call
+from npusim.runtime.context import Context, current_context
+from npusim.runtime.event import (
+    Event,
+    EventKind,
+    RecordEvent,
+    ResetEvent,
+    WaitEvent,
+    awaited_record,
+)
+from npusim.runtime.handle import Death, living
+from npusim.runtime.host import HostThread
+from npusim.runtime.stream import Stream
+from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.synchronize import (
+    deadline_of,
+    raise_if_aborted,
+    raise_if_stopped,
+    settle,
+    still_running,
+)
+from npusim.runtime.task import Task
+from npusim.trace.codes import Code
+
+CREATED_BY: dict[EventKind, str] = {
+    "plain": "aclrtCreateEvent",
+    "sync": "aclrtCreateEventWithFlag",
+    "ex": "aclrtCreateEventExWithFlag",
+}
+
+
+def create_event(host: HostThread, kind: EventKind, name: str | None) -> Event:
+    with Call(host, CREATED_BY[kind]) as call:
+        context = current_context(call)
+        device, limit = context.device, host.process.profile.max_events
+        if device.events >= limit:
+            why = f"device {device.id} already has {limit:,} events, its limit"
+            raise call.error(Code.RT_NO_EVENT_RESOURCE, why)
+        device.events += 1
+        event = Event(context, kind, name, call.line)
+        device.signals[event] = host.process.alive[event] = None
+        call.detail(event=event.id, name=name)
+        return event
+
+
+def destroy_event(host: HostThread, event: Event) -> None:
+    with Call(host, "aclrtDestroyEvent") as call:
+        _use(call, event).death = Death(call.line)
+        event.context.device.events -= 1
+        del event.context.device.signals[event], host.process.alive[event]
+
+
+def record_event(host: HostThread, stream: Stream, handle: object) -> Task:
+    with Call(host, "aclrtRecordEvent", stream) as call:
+        admit(call, stream)
+        event = _use(call, handle)
+        if event.pending_waits and not event.reset_is_queued:
+            _warn_of_pending_wait(call, event, next(iter(event.pending_waits)), "recorded again")
+        record = RecordEvent(event)
+        enqueue(call, stream, record)
+        event.latest, event.reset_is_queued = record, False
+        return record
+
+
+def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | None) -> Task:
+    name = "aclrtStreamWaitEvent" if timeout is None else "aclrtStreamWaitEventWithTimeout"
+    with Call(host, name, stream) as call:
+        admit(call, stream)
+        event = _use(call, handle)
+        if event.kind == "plain" and event.latest is None:
+            why = f'{event.label} has not been recorded; only a "sync" event can be awaited first'
+            raise call.error(Code.RT_PARAM_INVALID, why)
+        wait = WaitEvent(event, wait_timeout(call, timeout))
+        if event.kind != "ex" and event.latest is not None and not event.reset_is_queued:
+            event.pending_waits[wait] = None
+        return enqueue(call, stream, wait)
+
+
+def wait_timeout(call: Call, timeout: int | None) -> int | None:
+    """V8, S11: the wait's own timeout, where 0 is for ever, else the process's."""
+    if timeout is None:
+        return call.host.process.wait_timeout
+    if timeout < 0:
+        raise call.error(Code.RT_PARAM_INVALID, "the timeout is negative")
+    return timeout or None
+
+
+def reset_event(host: HostThread, stream: Stream, handle: object) -> Task:
+    with Call(host, "aclrtResetEvent", stream) as call:
+        admit(call, stream)
+        event = _use(call, handle)
+        if event.kind == "ex":
+            why = 'an "ex" event needs no reset: just record it again'
+            raise call.error(Code.RT_FEATURE_NOT_SUPPORT, why)
+        if event.kind == "plain":
+            call.report(
+                "undefined_reset",
+                "warning",
+                f"resetting the plain {event.label} is undefined; here it does nothing",
+                'drop the reset, or create the event as "sync"',
+                (event.made, "makes the event"),
+            )
+        # A wait on the same stream is over by the time that the reset runs.
+        elsewhere = next((w for w in event.pending_waits if w.stream is not stream), None)
+        if elsewhere is not None:
+            _warn_of_pending_wait(call, event, elsewhere, "reset")
+        event.reset_is_queued = event.kind == "sync"
+        return enqueue(call, stream, ResetEvent(event))
+
+
+def query_event(host: HostThread, event: Event) -> Blocking[bool]:
+    yield host.turn()
+    with Call(host, "aclrtQueryEventStatus", changes=False) as call:
+        raise_if_stopped(call, _context_of(_use(call, event)))
+        call.detail(complete=event.is_complete)
+        if not event.is_complete:
+            host.awaits(awaited_record(event, event.latest))
+        elif event.latest is not None:
+            call.record.after = (event.latest.seq,)
+        return event.is_complete
+
+
+def synchronize_event(host: HostThread, event: Event, timeout: int | None) -> Blocking[None]:
+    yield host.turn()
+    name = "aclrtSynchronizeEvent" if timeout is None else "aclrtSynchronizeEventWithTimeout"
+    with Call(host, name, changes=False) as call:
+        record, context = _use(call, event).latest, _context_of(event)
+        deadline = deadline_of(call, timeout)
+        if record is not None:
+            if not (yield from settle(call, record, f"the record of {event.label}", deadline)):
+                raise call.error(Code.RT_EVENT_SYNC_TIMEOUT, still_running([record], timeout))
+            if not record.seq:
+                raise call.error(Code.RT_INTERNAL_ERROR, f"{record.stream.label} was stopped")
+            call.record.after = (record.seq,)
+            raise_if_aborted(call, record)
+        yield from host.process.exception_callbacks.finish(call, context)
+        raise_if_stopped(call, context)
+
+
+def elapsed_time(host: HostThread, start_handle: object, end_handle: object) -> int:
+    """Nanoseconds, in the whole microseconds that timestamps have (V6)."""
+    with Call(host, "aclrtEventElapsedTime", changes=False) as call:
+        start, end = living(call, start_handle, Event), living(call, end_handle, Event)
+        if start.latest is None or end.latest is None:
+            unrecorded = start if start.latest is None else end
+            raise call.error(Code.RT_INTERNAL_ERROR, f"{unrecorded.label} was never recorded")
+        for event, record in ((start, start.latest), (end, end.latest)):
+            if record.state != "done":
+                why = f"the record of {event.label} has not completed; synchronize it first"
+                raise call.error(Code.RT_EVENT_TIMESTAMP_INVALID, why)
+        elapsed = (end.latest.timestamp // 1_000 - start.latest.timestamp // 1_000) * 1_000
+        call.detail(elapsed_ns=elapsed)
+        call.record.after = (start.latest.seq, end.latest.seq)
+        return elapsed
+
+
+def _use(call: Call, handle: object) -> Event:
+    event = living(call, handle, Event)
+    call.record.detail = event.detail
+    return event
+
+
+def _context_of(event: Event) -> Context:
+    return event.context if event.latest is None else event.latest.stream.context
+
+
+def _warn_of_pending_wait(call: Call, event: Event, wait: Task, verb: str) -> None:
+    call.report(
+        "event_reused",
+        "warning",
+        f"{event.label} is {verb} while {wait.stream.label} has yet to pass its wait for it",
+        'create the event as "ex", whose waits keep the record that they saw',
+        ((wait.call.file, wait.call.line), "waits for it"),
+    )

@@ -1,0 +1,116 @@
+"""Exception callbacks: process-wide, once a failed task, on a thread of the runtime (E5, E6)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from npusim.engine.thread import Blocking, Waiters
+from npusim.runtime.call import Call
+from npusim.runtime.errors import Failure
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.mailbox import Delivery, function_name
+from npusim.runtime.threads import start_server
+from npusim.trace.codes import Code
+
+if TYPE_CHECKING:
+    from npusim.runtime.context import Context
+    from npusim.runtime.process import Process
+    from npusim.runtime.task import Task
+
+
+@attrs.frozen
+class ExceptionInfo:
+    task_id: int
+    stream_id: int
+    thread_id: int
+    """The thread that queued the task."""
+    device_id: int
+    code: Code
+    kernel: str | None
+    """The kernel's name; None for any other task."""
+    args: tuple[Any, ...]
+
+
+class ExceptionCallbacks:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self.functions: list[Callable[[ExceptionInfo], Any]] = []
+        self._thread: HostThread | None = None
+        self._held: list[tuple[Task, Failure]] = []
+        self._unfinished: dict[Delivery, Context] = {}
+        self._finished = Waiters()
+        self._last_seq = 0
+
+    def task_failed(self, task: Task, failure: Failure, hold: bool) -> None:
+        """`hold` keeps the news until the host asks, or can do nothing else."""
+        if not self.functions:
+            return
+        if hold:
+            self._held.append((task, failure))
+            self._process.scheduler.last_resorts.append(self.release)
+        else:
+            self._post(task, failure)
+
+    def release(self, context: Context | None = None) -> None:
+        held, self._held = self._held, []
+        for task, failure in held:
+            if context in (None, task.stream.context):
+                self._post(task, failure)
+            else:
+                self._held.append((task, failure))
+
+    def finish(self, call: Call, context: Context) -> Blocking[None]:
+        """E6: a synchronize returns only after the callbacks for its context's failures."""
+        self.release(context)
+        if not self._unfinished or call.host is self._thread:
+            return
+        ours = [delivery for delivery, of in self._unfinished.items() if of is context]
+        if ours:
+            awaited = Awaited("an exception callback to return", fix="don't block in that callback")
+            yield from call.host.until(
+                lambda: ours[-1] not in self._unfinished, self._finished, awaited
+            )
+            call.record.after += (self._last_seq,)
+
+    def _post(self, task: Task, failure: Failure) -> None:
+        stream, call = task.stream, task.call
+        kernel = task.name if task.kind == "kernel" else None
+        assert call.thread is not None
+        info = ExceptionInfo(
+            task.id, stream.id, call.thread, stream.device.id, failure.code, kernel, task.args
+        )
+        line = call.file, call.line
+        if self._thread is None:
+            self._thread = start_server(self._process, "exception callbacks", line)
+        for function in self.functions:
+            delivery = Delivery("exception_callback", function, (info,), task, line, (task.seq,))
+            delivery.on_begin = failure.notice
+            delivery.on_return = self._returned
+            self._unfinished[delivery] = stream.context
+            self._thread.mailbox.post(delivery)
+
+    def _returned(self, seq: int) -> None:
+        del self._unfinished[next(iter(self._unfinished))]
+        self._last_seq = seq
+        self._finished.wake_all()
+
+
+def register(host: HostThread, function: Callable[[ExceptionInfo], Any] | None) -> None:
+    with Call(host, "aclrtExceptionInfoCallbackRegister") as call:
+        if function is None:
+            raise call.error(Code.RT_PARAM_INVALID, "the callback is null")
+        call.detail(function=function_name(function))
+        functions = host.process.exception_callbacks.functions
+        if function not in functions:
+            functions.append(function)
+
+
+def unregister(host: HostThread, function: Callable[[ExceptionInfo], Any]) -> None:
+    with Call(host, "aclrtExceptionInfoCallbackUnregister") as call:
+        call.detail(function=function_name(function))
+        functions = host.process.exception_callbacks.functions
+        if function in functions:
+            functions.remove(function)

@@ -1,0 +1,63 @@
+"""What contexts, streams, events, notifies and allocations share: birth and death (L10, L12)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+import attrs
+
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line, place
+
+if TYPE_CHECKING:
+    from npusim.runtime.call import Call
+    from npusim.runtime.errors import AclError
+
+
+@attrs.frozen
+class Death:
+    line: Line
+    by_reset: bool = False
+
+
+class Handle:
+    noun: ClassVar[str]
+
+    def __init__(self, id: int, name: str | None, made: Line) -> None:
+        self.id = id
+        self.name = name
+        self.made = made
+        self.death: Death | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.noun} {self.id}" if self.name is None else f"{self.noun} `{self.name}`"
+
+
+H = TypeVar("H", bound=Handle)
+
+
+def living(call: Call, handle: object, kind: type[H]) -> H:
+    """`handle`, if it is a `kind` that has not been destroyed."""
+    if not isinstance(handle, kind):
+        given = handle.label if isinstance(handle, Handle) else f"a {type(handle).__name__}"
+        why = f"{given} is no {kind.noun} of this run"
+        call.report("invalid_handle", "error", why, f"pass a {kind.noun} that this run made")
+        raise call.error(Code.RT_INVALID_HANDLE, why)
+    if handle.death is not None:
+        raise used_after_death(call, handle, Code.RT_INVALID_HANDLE)
+    return handle
+
+
+def used_after_death(call: Call, handle: Handle, code: Code) -> AclError:
+    death = handle.death
+    assert death is not None
+    if death.by_reset:
+        kind, how = "use_after_reset", "died with its device's reset"
+        fix = "release memory, events and streams before the reset, and make them anew after it"
+    else:
+        kind, how = "invalid_handle", "was destroyed"
+        fix = f"destroy {handle.label} only after its last use"
+    why = f"{handle.label} {how} at {place(death.line)}"
+    call.report(kind, "error", why, fix, (death.line, "ends it"), (handle.made, "made it"))
+    return call.error(code, why)

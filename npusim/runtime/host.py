@@ -1,0 +1,98 @@
+"""A host thread as the runtime sees it: its context (L2), its errors (E1, E3), what it awaits."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from npusim.engine.thread import Blocking, Wait, Waiters
+from npusim.runtime.errors import MAX_MESSAGES
+from npusim.runtime.mailbox import Mailbox
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line
+from npusim.trace.records import HostRecord, Origin
+
+if TYPE_CHECKING:
+    from npusim.runtime.context import Context
+    from npusim.runtime.process import Process
+    from npusim.runtime.stream import Stream
+
+
+@attrs.frozen
+class Awaited:
+    """What a thread waits or polls for, kept in case the run gets stuck."""
+
+    what: str
+    streams: tuple[Stream, ...] = ()
+    """Streams that have to move on first."""
+    fix: str | None = None
+    is_idle: bool = False
+    """A server waiting for work, which is seldom the cause."""
+
+
+class HostThread:
+    def __init__(self, process: Process, name: str, daemon: bool, made: Line) -> None:
+        self.process = process
+        self.scheduler = process.scheduler
+        self.thread = process.scheduler.new_thread(name, daemon)
+        self.thread.owner = self
+        self.id = self.thread.id
+        self.made = made
+        self.line = made
+        """The user's line of the call in progress, or of the last one. Front ends set it."""
+        self.context: Context | None = None
+        self.last_error = Code.SUCCESS
+        self.last_error_origin: Origin | None = None
+        self.messages: deque[str] = deque(maxlen=MAX_MESSAGES)
+        self.last_task_id = 0
+        self.mailbox = Mailbox()
+        self.subscriptions: dict[Stream, None] = {}
+        self.in_callback: str | None = None
+        self.is_runtimes = False
+        """Made by the runtime, to run host functions or exception callbacks."""
+        self.awaited: tuple[Line, Awaited] | None = None
+        self.awaited_at_change = -1
+        self.value: Any = None
+        self.exit_seq = 0
+        """The record of its end, once it has ended."""
+        self.joiners = Waiters()
+
+    @property
+    def label(self) -> str:
+        return f"thread `{self.thread.name}`"
+
+    def turn(self) -> Wait:
+        """Yielded first by every call that blocks or polls: other threads may run."""
+        return Wait(self.scheduler.now)
+
+    def deadline(self, timeout: int | None) -> int | None:
+        return None if timeout is None else self.scheduler.now + timeout
+
+    def awaits(self, awaited: Awaited) -> None:
+        self.awaited = self.line, awaited
+        self.awaited_at_change = self.scheduler.changes
+
+    def until(
+        self,
+        ready: Callable[[], object],
+        on: Waiters,
+        awaited: Awaited,
+        deadline: int | None = None,
+    ) -> Blocking[bool]:
+        """Wait until `ready()`. False if the deadline came first."""
+        while not ready():
+            self.awaits(awaited)
+            if not (yield Wait(deadline, on)):
+                return False
+        return True
+
+    def note(self, name: str, after: tuple[int, ...] = (), /, **detail: Any) -> int:
+        """Record something that takes no time and cannot fail; gives the record's number."""
+        now = self.scheduler.now
+        record = HostRecord(name, now, self.id, None, None, None, *self.line, now, Code.SUCCESS)
+        record.after, record.detail = after, detail or None
+        self.process.recorder.emit(record)
+        return record.seq

@@ -1,0 +1,155 @@
+"""Launching a kernel, and running it on real bytes (F1, S9, M7)."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from npusim.engine.endings import Crashed
+from npusim.runtime.call import Call
+from npusim.runtime.device_fault import CoreError
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.kernel import Kernel, Trap
+from npusim.runtime.region import BadAddress, Region
+from npusim.runtime.stream import Stream
+from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.task import Task, TaskError
+from npusim.support.units import nanoseconds, show_time
+from npusim.trace.findings import place
+from npusim.trace.records import AccessMode
+
+Buffers: TypeAlias = tuple[tuple[int, Region, AccessMode], ...]
+"""The arguments that are buffers: their positions, regions and declared modes."""
+
+
+class Launch(Task):
+    kind = "kernel"
+    wait_state = "running"
+
+    def __init__(
+        self, kernel: Kernel, args: tuple[Any, ...], buffers: Buffers, timeout: int
+    ) -> None:
+        self.kernel = kernel
+        self.name = kernel.name
+        self.args = args
+        self.buffers = buffers
+        self.timeout = timeout
+        if buffers:
+            self.accesses = tuple([region.access(mode) for _, region, mode in buffers])
+        if kernel.spin_until is not None:
+            self.waits = True
+
+    @property
+    def label(self) -> str:
+        return f"kernel `{self.name}`"
+
+    def exception(self, reason: str) -> TaskError:
+        core = self.kernel.core
+        return TaskError(core.exception, reason, core.fault, CoreError.SOFTWARE)
+
+    def timed_out(self) -> TaskError:
+        core, limit = self.kernel.core, show_time(self.timeout or 0)
+        reason = f"it ran past the operator timeout of {limit} (modelled)"
+        if self.waits:
+            reason += f", spinning on {self.awaited().what}"
+        return TaskError(core.timeout, reason, core.fault, CoreError.UNKNOWN)
+
+    def ready(self) -> bool:
+        assert self.kernel.spin_until is not None
+        try:
+            if self._call(self.kernel.spin_until, writing=False, convert=bool):
+                self.waits = False
+                return True
+        except TaskError as error:
+            self.doom = error
+            return True
+        for _, region, _ in self.buffers:
+            region.watch(self.stream)
+        return False
+
+    def awaited(self) -> Awaited:
+        labels = [region.allocation.label for _, region, mode in self.buffers if mode != "write"]
+        return Awaited(
+            " and ".join(dict.fromkeys(labels)) or "a condition that no buffer can change"
+        )
+
+    def duration(self) -> int:
+        kernel = self.kernel
+        if kernel.duration_of is None:
+            return kernel.duration
+        try:
+            duration: int = self._call(kernel.duration_of, writing=False, convert=_duration)
+        except TaskError as error:
+            self.doom = error
+            return self.stream.process.task_latency
+        return duration
+
+    def run(self) -> None:
+        self._call(self.kernel.function, writing=True)
+
+    def _call(
+        self,
+        function: Callable[..., Any],
+        writing: bool,
+        convert: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        process = self.stream.process
+        process.in_kernel = True
+        try:
+            result = self._on_arrays(function, writing) if self.buffers else function(*self.args)
+            return result if convert is None else convert(result)
+        except BadAddress as error:
+            raise self.exception(str(error)) from None
+        except (Trap, IndexError) as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            what = "trap" if isinstance(error, Trap) else "index out of range"
+            said = f": {error}" if str(error) else ""
+            where = place((frame.filename, frame.lineno or 0))
+            raise self.exception(f"{what} at {where}{said}") from None
+        except Exception as error:
+            # The user's own bug: it must not surface in whichever call the host is making.
+            error.add_note(
+                f"in {self.label}, launched at {place((self.call.file, self.call.line))}"
+            )
+            process.scheduler.halt(Crashed(error, None))
+        finally:
+            process.in_kernel = False
+
+    def _on_arrays(self, function: Callable[..., Any], writing: bool) -> Any:
+        device, args, stores = self.stream.device, list(self.args), []
+        for position, region, mode in self.buffers:
+            home = region.allocation.space.device
+            if home is not device and home not in device.peers:
+                where = (
+                    "host memory" if home is None else f"on device {home.id}, no peer of this one"
+                )
+                raise BadAddress(f"{region.allocation.label} is {where}")
+            if writing and mode != "read":
+                args[position], store = region.open()
+                stores.append(store)
+            else:
+                args[position] = region.read()
+        try:
+            # A core computes on junk, and overflows, without a word.
+            with np.errstate(all="ignore"):
+                return function(*args)
+        finally:
+            for store in stores:
+                store()
+
+
+def _duration(seconds: object) -> int:
+    return nanoseconds("a kernel's duration", seconds)
+
+
+def launch(
+    host: HostThread, stream: Stream, kernel: Kernel, args: tuple[Any, ...], buffers: Buffers
+) -> Task:
+    with Call(host, "aclrtLaunchKernel", stream) as call:
+        call.record.detail = kernel.detail
+        admit(call, stream)
+        host.process.kernels_run[kernel.name] = None
+        return enqueue(call, stream, Launch(kernel, args, buffers, host.process.op_timeout))

@@ -1,0 +1,94 @@
+"""Allocating and freeing (M1, M2), and the host's own use of pinned memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npusim.runtime.allocator import Allocation, charged
+from npusim.runtime.call import Call
+from npusim.runtime.context import current_context
+from npusim.runtime.handle import Death, used_after_death
+from npusim.runtime.host import HostThread
+from npusim.runtime.region import Array, Region
+from npusim.trace.codes import Code
+from npusim.trace.findings import place
+from npusim.trace.records import HostRecord
+
+_HOST_CAPACITY = 1 << 40
+
+
+def malloc(
+    host: HostThread, dtype: np.dtype[Any], shape: tuple[int, ...], name: str | None, pinned: bool
+) -> Region:
+    size = math.prod(shape) * dtype.itemsize
+    with Call(host, "aclrtMallocHost" if pinned else "aclrtMalloc") as call:
+        call.detail(name=name, bytes=size)
+        if size == 0:
+            raise call.error(Code.INVALID_PARAM, "the size is 0")
+        device = current_context(call).device
+        space = host.process.host_memory if pinned else device.memory
+        free = (_HOST_CAPACITY if pinned else device.capacity) - space.used
+        if charged(size) > free:
+            where = "the host" if pinned else f"device {device.id}"
+            why = f"{size:,} bytes were asked for, and {where} has {max(0, free):,} free"
+            raise call.error(Code.RT_MEMORY_ALLOCATION, why)
+        allocation = space.allocate(host.process.number("buffer"), name, call.line, size)
+        host.process.alive[allocation] = None
+        call.detail(buffer=allocation.id, address=allocation.address)
+        return Region(allocation, allocation.address, dtype, shape)
+
+
+def free(host: HostThread, region: Region | None) -> None:
+    """M2: at once, whatever tasks may still use it."""
+    pinned = region is not None and region.device is None
+    with Call(host, "aclrtFreeHost" if pinned else "aclrtFree") as call:
+        if region is None:
+            raise call.error(Code.INVALID_PARAM, "the pointer is null")
+        meant = region.allocation
+        if meant.death is not None and meant.death.by_reset:
+            raise used_after_death(call, meant, Code.RT_DRV_INTERNAL_ERROR)
+        why = f"the address is inside {meant.label}, not at its start"
+        if meant.death is not None:
+            why = f"{meant.label} was already freed at {place(meant.death.line)}"
+            site = meant.death.line, "frees it first"
+            call.report("double_free", "error", why, "free each buffer once", site)
+        # A second free releases whatever has been given that address since.
+        allocation = meant.space.live.get(region.address)
+        if allocation is None:
+            raise call.error(Code.RT_PARAM_INVALID, why)
+        call.detail(buffer=allocation.id)
+        _release(host, allocation)
+
+
+def discard(host: HostThread, region: Region) -> None:
+    """Take back a buffer that the program never got, because filling it failed."""
+    if region.allocation.death is None:
+        _release(host, region.allocation)
+
+
+def _release(host: HostThread, allocation: Allocation) -> None:
+    allocation.space.free(allocation, Death(host.line))
+    del host.process.alive[allocation]
+
+
+def mem_info(host: HostThread) -> tuple[int, int]:
+    with Call(host, "aclrtGetMemInfo", changes=False) as call:
+        device = current_context(call).device
+        free = max(0, device.capacity - device.memory.used)
+        call.detail(free=free, total=device.capacity)
+        return free, device.capacity
+
+
+def read_pinned(host: HostThread, region: Region) -> Array:
+    with Call(host, "read", changes=False, form=HostRecord) as call:
+        call.record.accesses = (region.access("read"),)
+        return region.read().copy()
+
+
+def write_pinned(host: HostThread, region: Region, values: Array) -> None:
+    with Call(host, "write", form=HostRecord) as call:
+        call.record.accesses = (region.access("write"),)
+        region.write(values)

@@ -1,0 +1,95 @@
+"""Notifies: one-to-one signals between streams (S11)."""
+
+from __future__ import annotations
+
+from npusim.engine.thread import Waiters
+from npusim.runtime.call import Call
+from npusim.runtime.context import current_context
+from npusim.runtime.device import Device
+from npusim.runtime.event_calls import wait_timeout
+from npusim.runtime.handle import Death, Handle, living
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.stream import Stream
+from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.task import Task
+from npusim.trace.findings import Line
+
+
+class Notify(Handle):
+    noun = "notify"
+
+    def __init__(self, device: Device, name: str | None, made: Line) -> None:
+        super().__init__(device.process.number("notify"), name, made)
+        self.device = device
+        self.set_by: tuple[Task, ...] = ()
+        """The last record from each stream since it was cleared."""
+        self.last_record: Task | None = None
+        self.waiters = Waiters()
+
+
+class RecordNotify(Task):
+    kind = name = "record_notify"
+
+    def __init__(self, notify: Notify) -> None:
+        self.notify = notify
+
+    def run(self) -> None:
+        others = (task for task in self.notify.set_by if task.stream is not self.stream)
+        self.notify.set_by = (*others, self)
+        self.notify.waiters.wake_all()
+
+
+class WaitNotify(Task):
+    kind = name = "wait_notify"
+    waits = True
+
+    def __init__(self, notify: Notify, timeout: int | None) -> None:
+        self.notify = notify
+        self.timeout = timeout
+
+    def ready(self) -> bool:
+        notify = self.notify
+        if not notify.set_by:
+            notify.waiters[self.stream] = None
+            return False
+        self.after, notify.set_by = tuple(task.seq for task in notify.set_by), ()
+        return True
+
+    def awaited(self) -> Awaited:
+        label, record = self.notify.label, self.notify.last_record
+        if record is not None and not record.seq:
+            what = f"{label}, whose record is queued on {record.stream.label}"
+            return Awaited(what, (record.stream,))
+        fix = f"record {label} once for each wait: a wait clears it, and records don't add up"
+        return Awaited(f"{label}, which no queued task will set", fix=fix)
+
+
+def create_notify(host: HostThread, name: str | None) -> Notify:
+    with Call(host, "aclrtCreateNotify") as call:
+        notify = Notify(current_context(call).device, name, call.line)
+        notify.device.signals[notify] = host.process.alive[notify] = None
+        call.detail(notify=notify.id, name=name)
+        return notify
+
+
+def destroy_notify(host: HostThread, notify: Notify) -> None:
+    with Call(host, "aclrtDestroyNotify") as call:
+        call.detail(notify=notify.id)
+        living(call, notify, Notify).death = Death(call.line)
+        del notify.device.signals[notify], host.process.alive[notify]
+
+
+def record_notify(host: HostThread, stream: Stream, notify: Notify) -> Task:
+    with Call(host, "aclrtRecordNotify", stream) as call:
+        call.detail(notify=notify.id)
+        admit(call, stream)
+        notify.last_record = enqueue(call, stream, RecordNotify(living(call, notify, Notify)))
+        return notify.last_record
+
+
+def wait_notify(host: HostThread, stream: Stream, notify: Notify, timeout: int | None) -> Task:
+    with Call(host, "aclrtWaitAndResetNotify", stream) as call:
+        call.detail(notify=notify.id)
+        admit(call, stream)
+        wait = WaitNotify(living(call, notify, Notify), wait_timeout(call, timeout))
+        return enqueue(call, stream, wait)

@@ -1,0 +1,87 @@
+"""The state that all threads of the emulated process share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import attrs
+
+from npusim.engine import polling
+from npusim.engine.endings import Halted
+from npusim.engine.scheduler import Scheduler
+from npusim.runtime.allocator import AddressSpace
+from npusim.runtime.device import Device
+from npusim.runtime.exception_callbacks import ExceptionCallbacks
+from npusim.runtime.points import FaultHooks
+from npusim.runtime.profile import Profile
+from npusim.support.units import SECOND
+from npusim.trace.findings import Finding, Line, Severity, Site
+from npusim.trace.recorder import Recorder
+
+if TYPE_CHECKING:
+    from npusim.runtime.handle import Handle
+    from npusim.runtime.host import HostThread
+
+
+@attrs.frozen
+class Limits:
+    """Where a run that doesn't end by itself is stopped."""
+
+    max_tasks: int = 1_000_000
+    max_records: int = 5_000_000
+    max_polls: int = polling.DEFAULT_BUDGET
+
+
+class Process:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        recorder: Recorder,
+        profile: Profile,
+        physical_devices: Sequence[int],
+        limits: Limits,
+    ) -> None:
+        self.scheduler = scheduler
+        self.recorder = recorder
+        self.profile = profile
+        self.limits = limits
+        self.call_time = round(profile.call_time * SECOND)
+        self.task_latency = round(profile.task_latency * SECOND)
+        self.op_timeout = round(profile.op_timeout * SECOND)
+        self.wait_timeout: int | None = None
+        self.host_memory = AddressSpace(None, scheduler.chooser.seed or 0)
+        self.devices = [Device(self, *ids) for ids in enumerate(physical_devices)]
+        self.hosts: dict[int, HostThread] = {}
+        """The living threads."""
+        self.report_threads = 0
+        self.alive: dict[Handle, None] = {}
+        self.exception_callbacks = ExceptionCallbacks(self)
+        self.faults: FaultHooks | None = None
+        self.tasks_queued = 0
+        # For the report on a fault that never fired.
+        self.calls_made: dict[str, None] = {}
+        self.kernels_run: dict[str, None] = {}
+        self.in_kernel = False
+        self._numbers: dict[str, int] = {}
+
+    def number(self, noun: str) -> int:
+        """Counts events, buffers and the like from 1, for their ids."""
+        self._numbers[noun] = number = self._numbers.get(noun, 0) + 1
+        return number
+
+    def report(
+        self, kind: str, severity: Severity, message: str, fix: str, *sites: tuple[Line, str]
+    ) -> None:
+        placed = tuple(Site(*line, what) for line, what in sites if line[0])
+        self.recorder.report(Finding(kind, severity, message, placed, fix))
+
+    def stop_at_limit(self, noun: str, limit: int, line: Line) -> NoReturn:
+        self.report(
+            "limit",
+            "error",
+            f"the run was stopped at its limit of {limit:,} {noun}",
+            f"if the program is meant to run this long, raise --max-{noun} (`max_{noun}=`)",
+            (line, "was running"),
+        )
+        self.scheduler.halt(Halted())

@@ -1,0 +1,86 @@
+"""What differs between chips: limits, the figures of the time model, and R1's error types."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import attrs
+
+from npusim.support.bad_input import BadInput, fold, one_of, real_number, unknown, whole_number
+from npusim.support.reading import check_version, known_keys, read_toml
+from npusim.support.units import parse_size, parse_time
+
+PROFILE_VERSION = 1
+_GB = 1 << 30
+
+
+@attrs.frozen
+class Profile:
+    """Times are seconds and bandwidths bytes a second. They are a model, not measurements."""
+
+    name: str = "a2"
+    memory: int = 64 * _GB
+    max_streams: int = 1_984
+    max_events: int = 65_536
+    max_report_threads: int = 1_024
+    stream_depth: int = 1_792
+    op_timeout: float = 1_091.0
+    call_time: float = 2e-6
+    task_latency: float = 1e-6
+    host_bandwidth: int = 24 * _GB
+    device_bandwidth: int = 800 * _GB
+    peer_bandwidth: int = 48 * _GB
+    every_error_type: bool = False
+
+
+PROFILES = {
+    "a2": Profile(),
+    "950": Profile(
+        name="950",
+        memory=128 * _GB,
+        host_bandwidth=48 * _GB,
+        device_bandwidth=1_000 * _GB,
+        peer_bandwidth=200 * _GB,
+        every_error_type=True,
+    ),
+}
+
+_KEYS = [field.name for field in attrs.fields(Profile) if field.name != "name"]
+
+
+def load_profile(source: str | os.PathLike[str]) -> Profile:
+    """A built-in profile by name, or a TOML file."""
+    if fold(str(source)) in PROFILES:
+        return PROFILES[fold(str(source))]
+    if not os.path.exists(source):
+        raise BadInput(unknown("profile", str(source), PROFILES) + ", and no file has that name")
+    table = read_toml(source)
+    try:
+        return profile_from_table(table)
+    except BadInput as error:
+        raise BadInput(f"{source}: {error}") from None
+
+
+def profile_from_table(table: dict[str, Any]) -> Profile:
+    table = known_keys(table, ["version", "base", *_KEYS])
+    check_version(table.pop("version", 1), PROFILE_VERSION)
+    base = PROFILES[one_of("base", str(table.pop("base", "a2")), PROFILES)]
+    return attrs.evolve(base, **{key: _parse(key, value) for key, value in table.items()})
+
+
+def profile_to_table(profile: Profile) -> dict[str, Any]:
+    base = PROFILES[profile.name]
+    changed = {key: getattr(profile, key) for key in _KEYS}
+    return {"base": base.name} | {k: v for k, v in changed.items() if v != getattr(base, k)}
+
+
+def _parse(key: str, value: object) -> Any:
+    nominal = getattr(PROFILES["a2"], key)
+    if isinstance(nominal, bool):
+        return one_of(key, str(value), ["true", "false"]) == "true"
+    if isinstance(nominal, float):
+        return real_number(key, parse_time(key, value), 1e-9, 1e9)
+    if key == "memory" or key.endswith("bandwidth"):
+        return parse_size(key, value)
+    return whole_number(key, value, 1)

@@ -1,0 +1,141 @@
+"""A typed, strided stretch of addresses. Like a pointer, it means whatever lives there now (M7)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.engine.thread import Waiter
+from npusim.runtime.allocator import Allocation
+from npusim.trace.findings import place
+from npusim.trace.records import Access, AccessMode
+
+if TYPE_CHECKING:
+    from npusim.runtime.device import Device
+
+Array: TypeAlias = NDArray[Any]
+
+
+class BadAddress(Exception):
+    """A region reaches outside every live allocation."""
+
+
+def _dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class Region:
+    def __init__(
+        self,
+        allocation: Allocation,
+        address: int,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = None,
+    ) -> None:
+        dense = _dense_strides(shape, dtype.itemsize)
+        self.allocation = allocation
+        self.address = address
+        self.dtype = dtype
+        self.shape = shape
+        self.strides = dense if strides is None else strides
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self.low = self.high = address
+        self.is_contiguous = True
+        if self.nbytes:
+            self.high += dtype.itemsize
+            for length, stride, dense_stride in zip(shape, self.strides, dense, strict=True):
+                self.low += min(0, (length - 1) * stride)
+                self.high += max(0, (length - 1) * stride)
+                self.is_contiguous &= length == 1 or stride == dense_stride
+        self._accesses: dict[AccessMode, Access] = {}
+
+    @property
+    def device(self) -> Device | None:
+        """None for pinned host memory."""
+        return self.allocation.space.device
+
+    def view(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Region:
+        return Region(self.allocation, self.address, dtype, shape)
+
+    def sliced(self, index: tuple[Any, ...]) -> Region:
+        """`index` must be a basic one: NumPy works it out on an array whose items don't exist."""
+        whole = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
+        part = whole[index if Ellipsis in index else (*index, ...)]
+        offset = part.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
+        return Region(self.allocation, self.address + offset, self.dtype, part.shape, part.strides)
+
+    def access(self, mode: AccessMode) -> Access:
+        if (access := self._accesses.get(mode)) is None:
+            access = self._accesses[mode] = Access(
+                mode,
+                self.allocation.id,
+                self.address,
+                self.shape,
+                self.strides,
+                self.dtype.itemsize,
+            )
+        return access
+
+    def open(self, overwriting: bool = False) -> tuple[Array, Callable[[], None]]:
+        """Its contents, and the function to call once they have been changed."""
+        holders = self._holders()
+        if len(holders) == 1:
+            (holder,) = holders
+            data = holder.bytes(self.low, self.high, overwriting and self.is_contiguous)
+            return self._over(data, holder.address), holder.watchers.wake_all
+        # It runs over into its neighbours, whose bytes are elsewhere in our own memory.
+        parts = [
+            holder.bytes(low := max(self.low, holder.address), high := min(self.high, holder.end))[
+                low - holder.address : high - holder.address
+            ]
+            for holder in holders
+        ]
+        joined = np.concatenate(parts) if parts else np.empty(0, np.uint8)
+
+        def store() -> None:
+            start = 0
+            for holder, part in zip(holders, parts, strict=True):
+                part[:] = joined[start : start + len(part)]
+                start += len(part)
+                holder.watchers.wake_all()
+
+        return self._over(joined, self.low), store
+
+    def read(self) -> Array:
+        """Its contents, not copied, and not to be changed."""
+        array = self.open()[0]
+        array.flags.writeable = False
+        return array
+
+    def write(self, values: Array) -> None:
+        array, changed = self.open(overwriting=True)
+        array[...] = values
+        changed()
+
+    def watch(self, waiter: Waiter) -> None:
+        for holder in self._holders():
+            holder.watchers[waiter] = None
+
+    def _over(self, data: Array, base: int) -> Array:
+        return np.ndarray(self.shape, self.dtype, data, self.address - base, self.strides)
+
+    def _holders(self) -> list[Allocation]:
+        own = self.allocation
+        if not self.nbytes:
+            return []
+        if own.death is None and own.address <= self.low and self.high <= own.end:
+            return [own]
+        if holders := own.space.covering(self.low, self.high):
+            return holders
+        if own.death is not None:
+            how = "died with its device's reset" if own.death.by_reset else "was freed"
+            raise BadAddress(f"{own.label} {how} at {place(own.death.line)}")
+        raise BadAddress(
+            f"bytes {self.low - own.address}..{self.high - own.address} reach past {own.label} "
+            f"({own.size} bytes, allocated at {place(own.made)}) and every live allocation"
+        )

@@ -1,0 +1,211 @@
+"""A stream: a state machine that runs its tasks in order, one at a time (S1)."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from npusim.engine.agenda import OFF
+from npusim.runtime.failure import task_failed
+from npusim.runtime.handle import Death, Handle
+from npusim.runtime.task import Task, TaskError
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line
+from npusim.trace.records import Origin, TaskRecord, TaskState
+
+if TYPE_CHECKING:
+    from npusim.runtime.context import Context
+    from npusim.runtime.errors import Failure
+    from npusim.runtime.host import HostThread
+    from npusim.runtime.mailbox import Delivery
+
+
+class Stream(Handle):
+    noun = "stream"
+
+    def __init__(
+        self, context: Context, id: int, name: str | None, made: Line, is_default: bool = False
+    ) -> None:
+        super().__init__(id, name, made)
+        self.context = context
+        self.device = context.device
+        self.process = context.device.process
+        self.scheduler = self.process.scheduler
+        self.is_default = is_default
+        self.key = f"stream {self.device.id}.{id}"
+        self.ticket = OFF
+        self.queue: deque[Task] = deque()
+        self.tasks_queued = 0
+        self.last_seq = 0
+        """The record of the last task that left it."""
+        self.busy = False
+        """Its next step is the end of its head task."""
+        self.blocked = False
+        """Its head task waits; a step that it has coming is that wait's timeout."""
+        self.stopped_at: Line | None = None
+        self.stops_on_failure = False
+        self.mode_is_fixed = False
+        self.failure: Failure | None = None
+        """The error that its next synchronize returns (F2)."""
+        self.subscriber: HostThread | None = None
+        self.unclaimed: list[Delivery] = []
+        """Callbacks that became ready while it had no subscriber."""
+        self.has_host_funcs = False
+        context.streams[self] = None
+
+    @property
+    def label(self) -> str:
+        if self.is_default:
+            return f"the default stream of device {self.device.id}"
+        return super().label
+
+    def start(self) -> None:
+        """Step soon: it has work, and nothing coming."""
+        chooser = self.scheduler.chooser
+        self.blocked = False
+        self.scheduler.schedule(self, chooser.lateness(self.key) if chooser.varies else 0)
+
+    def wake(self) -> None:
+        if self.blocked:
+            self.start()
+
+    def step(self) -> None:
+        queue, scheduler = self.queue, self.scheduler
+        self.blocked = False
+        if self.busy:
+            self.busy = False
+            self._finish(queue[0])
+        while queue and self.stopped_at is None:
+            task = queue[0]
+            if task.state == "queued":
+                task.started = scheduler.now
+                if self.context.failure is not None:
+                    self._skip(task, self.context.failure)
+                    continue
+                if task.point is not None:
+                    task.point.start()
+                if task.waits:
+                    task.state = task.wait_state
+                    task.begin()
+            if task.waits and task.doom is None and not task.ready():
+                if self._keeps_waiting(task):
+                    return
+                continue
+            task.state = "running"
+            if duration := self._duration(task):
+                self.busy = True
+                scheduler.schedule(self, duration)
+                return
+            self._finish(task)
+
+    def _duration(self, task: Task) -> int:
+        duration = task.duration()
+        if duration and self.scheduler.chooser.varies:
+            duration = self.scheduler.chooser.duration(self.key, duration)
+        if task.point is not None:
+            duration = task.point.duration(duration)
+        if task.timeout is not None:
+            left = max(0, task.started + task.timeout - self.scheduler.now)
+            if duration > left:
+                task.doom = task.timed_out()
+                return left
+        return duration
+
+    def _keeps_waiting(self, task: Task) -> bool:
+        if task.state == "waiting" and self.context.failure is not None:
+            self._skip(task, self.context.failure)
+            return False
+        if task.timeout is not None:
+            left = task.started + task.timeout - self.scheduler.now
+            if left <= 0:
+                self._fail(task, task.timed_out())
+                return False
+            self.scheduler.schedule(self, left)
+        self.blocked = True
+        return True
+
+    def _finish(self, task: Task) -> None:
+        if task.doom is not None:
+            self._fail(task, task.doom)
+            return
+        try:
+            task.run()
+        except TaskError as error:
+            self._fail(task, error)
+        else:
+            if task.point is not None:
+                task.point.finish()
+            self._retire(task, "done")
+
+    def _fail(self, task: Task, error: TaskError) -> None:
+        task.code = error.code
+        self._retire(task, "failed", error.reason)
+        task_failed(task, error)
+
+    def _skip(self, task: Task, failure: Failure) -> None:
+        self._retire(task, "skipped", f"its context has stopped: {failure.summary}", failure.origin)
+
+    def _retire(
+        self, task: Task, state: TaskState, reason: str | None = None, origin: Origin | None = None
+    ) -> None:
+        self.queue.popleft()
+        task.state = state
+        call, scheduler = task.call, self.scheduler
+        record = TaskRecord(
+            task.name,
+            scheduler.now,
+            call.thread,
+            call.device,
+            call.stream,
+            task.id,
+            call.file,
+            call.line,
+            task.kind,
+            state,
+            call.seq,
+            task.started,
+            task.after,
+            task.accesses,
+            task.code,
+            reason,
+            origin,
+        )
+        self.process.recorder.emit(record)
+        task.seq = self.last_seq = record.seq
+        scheduler.changes += 1
+        if reason is not None:
+            task.dropped()
+        if task.waiters:
+            task.waiters.wake_all()
+
+    def abort(self, code: Code, reason: str, keep_queue: bool = False) -> None:
+        """Stop the running task, and drop the rest unless they are to be kept."""
+        self.scheduler.unschedule(self)
+        self.busy = self.blocked = False
+        while self.queue and not (keep_queue and self.queue[0].state == "queued"):
+            task = self.queue[0]
+            if task.state == "queued":
+                task.started = self.scheduler.now
+            task.code = code
+            self._retire(task, "aborted", reason)
+
+    def unsubscribe(self) -> None:
+        host, self.subscriber = self.subscriber, None
+        if host is None:
+            return
+        del host.subscriptions[self]
+        self.process.report_threads -= not host.subscriptions
+        ready = host.mailbox.ready
+        for _ in range(len(ready)):
+            delivery = ready.popleft()
+            ours = delivery.task is not None and delivery.task.stream is self
+            (self.unclaimed if ours else ready).append(delivery)
+        host.mailbox.waiters.wake_all()
+
+    def release(self, death: Death) -> None:
+        self.abort(Code.RT_STREAM_ABORT, "its stream was destroyed")
+        self.unsubscribe()
+        self.death = death
+        self.device.streams -= 1
+        del self.context.streams[self]
+        self.process.alive.pop(self, None)

@@ -1,0 +1,87 @@
+"""Explains a run in which nothing can progress: who waits for what, and at which lines."""
+
+from __future__ import annotations
+
+from npusim.engine.endings import Stuck
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.process import Process
+from npusim.runtime.stream import Stream
+from npusim.trace.findings import Line, place
+
+_SHOWN = 20
+_BREAK_THE_CYCLE = "break the cycle: whatever ends one of these waits must not come after another"
+
+
+def report_stuck(process: Process, stuck: Stuck) -> None:
+    polling: list[HostThread] = [thread.owner for thread in stuck.polling]
+    blocked = [
+        host
+        for host in process.hosts.values()
+        if host not in polling
+        and (wait := host.thread.wait) is not None
+        and wait.deadline is None
+        and not host.thread.woken
+        and (host.in_callback or not host.is_runtimes)
+    ]
+    sites: list[tuple[Line, str]] = []
+    waits: list[Awaited] = []
+    for host in blocked + polling:
+        line, awaited = _wait_of(host, polls=host in polling)
+        verb = "polls" if host in polling else "waits"
+        sites.append((line, f"{host.label} {verb} for {awaited.what}"))
+        waits.append(awaited)
+    of_threads = len(waits)
+
+    seen: dict[Stream, None] = {}
+    for awaited in waits:  # grows as it is read
+        for stream in awaited.streams:
+            if stream not in seen and (found := _wait_of_stream(stream)):
+                seen[stream] = None
+                sites.append((found[0], f"{stream.label} waits for {found[1].what}"))
+                waits.append(found[1])
+
+    # The cause is likeliest at the far end of the chain, and least likely in an idle server.
+    by_promise = waits[of_threads:] + sorted(waits[:of_threads], key=lambda wait: wait.is_idle)
+    fixes = [w.fix for w in by_promise if w.fix and not (w.is_idle and len(waits) > of_threads)]
+    fix = fixes[0] if fixes else _BREAK_THE_CYCLE
+    budget = f"{process.limits.max_polls:,} times"
+    if stuck.holds_turn:
+        kind = "livelock"
+        message = f"{polling[0].label} polled {budget} without an `await`, so no other thread ran"
+        fix = "threads switch only at `await`: put `await rt.checkpoint()` in the loop"
+    elif polling and all(host.thread.daemon for host in blocked):
+        kind, message = "livelock", f"{_names(polling)} polled {budget} while nothing changed"
+        fix = fixes[0] if fixes else "bound the loop, or make what it polls for happen"
+    else:
+        kind, message = "deadlock", f"{_names(blocked)} can never be woken"
+        if polling:
+            message += f"; {_names(polling)} polled {budget} while nothing changed"
+    if polling:
+        fix += " (a loop that does end may need a higher --max-polls)"
+    if len(sites) > _SHOWN:
+        message += f" ({len(sites) - _SHOWN} more waits are not shown)"
+        sites = sites[: _SHOWN // 2] + sites[-_SHOWN // 2 :]
+    process.report(kind, "error", message, fix, *sites)
+
+
+def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:
+    stale = polls and host.awaited_at_change != host.scheduler.changes
+    if host.awaited is None or stale:
+        return host.line, Awaited("something that never happens")
+    return host.awaited
+
+
+def _wait_of_stream(stream: Stream) -> tuple[Line, Awaited] | None:
+    if not stream.queue:
+        return None
+    head = stream.queue[0]
+    line = head.call.file, head.call.line
+    if stream.stopped_at is not None:
+        what = f"ever: it was stopped at {place(stream.stopped_at)}"
+        return line, Awaited(what, fix="abort a stopped stream to use it again")
+    return (line, head.awaited()) if stream.blocked else None
+
+
+def _names(hosts: list[HostThread]) -> str:
+    others = f" and {len(hosts) - 3} more" if len(hosts) > 3 else ""
+    return " and ".join(host.label for host in hosts[:3]) + others

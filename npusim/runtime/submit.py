@@ -1,0 +1,83 @@
+"""Putting a task on a stream: the checks that every submission makes (L6, F3, F4, S12)."""
+
+from __future__ import annotations
+
+from npusim.engine.endings import Stuck
+from npusim.engine.thread import Wait
+from npusim.runtime.call import Call
+from npusim.runtime.context import own_stream
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.stream import Stream
+from npusim.runtime.task import Task
+
+
+def admit(call: Call, stream: Stream) -> None:
+    """Raise unless the stream takes a task from this thread now."""
+    context = stream.context
+    if call.host.context is not context or stream.death is not None:
+        own_stream(call, stream)
+    if len(stream.queue) >= stream.process.profile.stream_depth:
+        _make_room(call, stream)
+    failure = context.failure
+    if failure is not None and failure.is_noticed(stream.scheduler.now):
+        raise call.error_from(failure)
+
+
+def enqueue(call: Call, stream: Stream, task: Task) -> Task:
+    process, record = stream.process, call.record
+    if process.tasks_queued >= process.limits.max_tasks:
+        process.stop_at_limit("tasks", process.limits.max_tasks, call.line)
+    process.tasks_queued += 1
+    task.stream = stream
+    task.call = record
+    task.id = record.task = stream.tasks_queued = stream.tasks_queued + 1
+    if not stream.is_default:
+        call.host.last_task_id = task.id
+    if process.faults is not None:
+        process.faults.task_queued(task)
+    if not stream.queue:
+        stream.start()
+    stream.queue.append(task)
+    return task
+
+
+def _make_room(call: Call, stream: Stream) -> None:
+    """S12: the submission blocks until a task leaves."""
+    host, scheduler = call.host, stream.scheduler
+    depth = stream.process.profile.stream_depth
+    while len(stream.queue) >= depth:
+        if scheduler.driver.blocks_anywhere:
+            host.awaits(_room(stream))
+            scheduler.driver.stall(Wait(None, stream.queue[0].settled()))
+            own_stream(call, stream)
+            continue
+        # A coroutine can't give up its turn here, so the device runs alone.
+        machine = scheduler.next_machine()
+        only_a_timeout = isinstance(machine, Stream) and machine.blocked
+        if (machine is None or only_a_timeout) and _others_could_help(host):
+            call.report(
+                "stream_full",
+                "warning",
+                f"{stream.label} holds {depth:,} unfinished tasks, so hardware would block here "
+                "until another thread makes room; the task is taken anyway",
+                "await something between submissions, so that other threads get their turn",
+            )
+            return
+        if not scheduler.step_machine():
+            host.awaits(_room(stream))
+            scheduler.block(host.thread, Wait(None))
+            scheduler.halt(Stuck())
+
+
+def _room(stream: Stream) -> Awaited:
+    return Awaited(
+        f"room on {stream.label}, which is full with {len(stream.queue):,} unfinished tasks",
+        (stream,),
+    )
+
+
+def _others_could_help(host: HostThread) -> bool:
+    return any(
+        other is not host and (not other.is_runtimes or other.mailbox.ready or other.in_callback)
+        for other in host.process.hosts.values()
+    )

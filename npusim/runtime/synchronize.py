@@ -1,0 +1,121 @@
+"""Waiting for streams, and the errors that a wait or a query hands over (S3, S4, L7, F2, F3)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from npusim.engine.thread import Blocking
+from npusim.runtime.call import Call
+from npusim.runtime.context import Context, current_context
+from npusim.runtime.handle import living
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.stream import Stream
+from npusim.runtime.task import Task
+from npusim.support.units import show_time
+from npusim.trace.codes import Code
+from npusim.trace.findings import place
+
+
+def synchronize_stream(host: HostThread, stream: Stream, timeout: int | None) -> Blocking[None]:
+    yield host.turn()
+    name = "aclrtSynchronizeStream" if timeout is None else "aclrtSynchronizeStreamWithTimeout"
+    with Call(host, name, stream, changes=False) as call:
+        living(call, stream, Stream)
+        yield from synchronize(call, stream.context, [stream], timeout)
+
+
+def synchronize_device(host: HostThread, timeout: int | None) -> Blocking[None]:
+    yield host.turn()
+    name = "aclrtSynchronizeDevice" if timeout is None else "aclrtSynchronizeDeviceWithTimeout"
+    with Call(host, name, changes=False) as call:
+        context = current_context(call)
+        yield from synchronize(call, context, list(context.streams), timeout)
+
+
+def synchronize(
+    call: Call, context: Context, streams: Sequence[Stream], timeout: int | None = None
+) -> Blocking[None]:
+    """Wait for what the streams hold now; then raise their first error, and clear them all."""
+    deadline = deadline_of(call, timeout)
+    last_tasks = [stream.queue[-1] for stream in streams if stream.queue]
+    if not (yield from drain(call, streams, deadline)):
+        raise call.error(Code.RT_STREAM_SYNC_TIMEOUT, still_running(last_tasks, timeout))
+    yield from context.device.process.exception_callbacks.finish(call, context)
+    for stream in streams:
+        if stream.stopped_at is not None:
+            why = f"{stream.label} was stopped at {place(stream.stopped_at)}"
+            raise call.error(Code.RT_INTERNAL_ERROR, why)
+    for task in last_tasks:
+        raise_if_aborted(call, task)
+    raise_if_stopped(call, context)
+    failures = [stream.failure for stream in streams if stream.failure is not None]
+    if failures:
+        for stream in streams:
+            stream.failure = None
+        raise call.error_from(failures[0])
+
+
+def drain(call: Call, streams: Sequence[Stream], deadline: int | None = None) -> Blocking[bool]:
+    """Wait for the tasks that the streams hold now, and order the call after them."""
+    last_tasks = [stream.queue[-1] for stream in streams if stream.queue]
+    finished = [stream.last_seq for stream in streams if not stream.queue]
+    for task in last_tasks:
+        if not (yield from settle(call, task, f"{task.stream.label} to finish", deadline)):
+            return False
+        finished.append(task.seq or task.stream.last_seq)
+    call.record.after += tuple(seq for seq in finished if seq)
+    return True
+
+
+def settle(call: Call, task: Task, what: str, deadline: int | None) -> Blocking[bool]:
+    """Wait until the task has left its stream, or the stream is stopped (S7)."""
+    stream = task.stream
+    return call.host.until(
+        lambda: task.seq or stream.stopped_at, task.settled(), Awaited(what, (stream,)), deadline
+    )
+
+
+def query_stream(host: HostThread, stream: Stream) -> Blocking[bool]:
+    yield host.turn()
+    with Call(host, "aclrtStreamQuery", stream, changes=False) as call:
+        living(call, stream, Stream)
+        raise_if_stopped(call, stream.context)
+        call.detail(complete=not stream.queue)
+        if stream.queue:
+            host.awaits(Awaited(f"{stream.label} to finish", (stream,)))
+        elif stream.last_seq:
+            call.record.after = (stream.last_seq,)
+        return not stream.queue
+
+
+def deadline_of(call: Call, timeout: int | None) -> int | None:
+    if timeout is not None:
+        call.detail(timeout_ns=timeout)
+        if timeout <= 0:
+            why = "a timeout must be above 0; give none to wait for ever"
+            raise call.error(Code.RT_PARAM_INVALID, why)
+    return call.host.deadline(timeout)
+
+
+def still_running(tasks: Sequence[Task], timeout: int | None) -> str:
+    why = f"not finished after {show_time(timeout or 0)} (modelled)"
+    for task in tasks:
+        if task.stream.queue:
+            head = task.stream.queue[0]
+            line = place((head.call.file, head.call.line))
+            return f"{why}: {task.stream.label} is at {head.label}, queued at {line}"
+    return why
+
+
+def raise_if_aborted(call: Call, task: Task) -> None:
+    if task.state == "aborted":
+        assert task.code is not None
+        raise call.error(task.code, f"the tasks of {task.stream.label} were aborted")
+
+
+def raise_if_stopped(call: Call, context: Context) -> None:
+    """The host asks after the context, and so learns of its failures (F4)."""
+    context.device.process.exception_callbacks.release(context)
+    if context.failure is not None:
+        context.failure.notice()
+        raise call.error_from(context.failure)

@@ -1,0 +1,90 @@
+"""What a stream needs to know of a task. Each sort of task lives with its concept."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from npusim.engine.thread import Waiters
+from npusim.runtime.device_fault import Detail, ErrorType
+from npusim.support.units import show_time
+from npusim.trace.codes import Code
+from npusim.trace.records import Access, CallRecord, TaskState
+
+if TYPE_CHECKING:
+    from npusim.runtime.host import Awaited
+    from npusim.runtime.points import TaskPoint
+    from npusim.runtime.stream import Stream
+
+
+class TaskError(Exception):
+    """Raised by a task that fails. `fault` is what the device will remember of it (R1)."""
+
+    def __init__(
+        self, code: Code, reason: str, fault: ErrorType = ErrorType.NONE, detail: Detail = None
+    ) -> None:
+        self.code = code
+        self.reason = reason
+        self.fault = fault
+        self.detail = detail
+
+
+class Task:
+    # Class-level defaults keep the commonest tasks cheap to make.
+    kind: ClassVar[str]
+    name: str
+    stream: Stream
+    id: int
+    call: CallRecord
+    state: TaskState = "queued"
+    started = 0
+    seq = 0
+    """The number of its record, once it has left the stream."""
+    after: tuple[int, ...] = ()
+    args: tuple[Any, ...] = ()
+    accesses: tuple[Access, ...] = ()
+    waiters: Waiters | None = None
+    code: Code | None = None
+    """Why it failed, or was aborted."""
+    point: TaskPoint | None = None
+    """Set when faults have an eye on it."""
+    doom: TaskError | None = None
+    """How it will fail when its time is up, in place of running."""
+
+    waits = False
+    """It holds its stream until `ready()`."""
+    wait_state: ClassVar[TaskState] = "waiting"
+    """A task that is "running" while it holds the stream is not skipped by a failure (F3)."""
+    timeout: int | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name.replace("_", " ")
+
+    def begin(self) -> None:
+        """A task that waits has reached the head of its stream."""
+
+    def ready(self) -> bool:
+        """If not, it has arranged for its stream to be woken."""
+        return True
+
+    def awaited(self) -> Awaited:
+        raise NotImplementedError
+
+    def timed_out(self) -> TaskError:
+        waited = show_time(self.timeout or 0)
+        return TaskError(Code.RT_TASK_TIMEOUT, f"waited {waited} for {self.awaited().what}")
+
+    def duration(self) -> int:
+        return 0 if self.waits else self.stream.process.task_latency
+
+    def run(self) -> None:
+        """Take effect, all at once, at the end of its duration."""
+
+    def dropped(self) -> None:
+        """It leaves the stream without being done."""
+
+    def settled(self) -> Waiters:
+        """Those to wake when it leaves the stream."""
+        if self.waiters is None:
+            self.waiters = Waiters()
+        return self.waiters

@@ -1,0 +1,81 @@
+"""Starting, joining and pausing host threads, the runtime's own among them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from npusim.engine.thread import Blocking, Invoke, Wait
+from npusim.runtime.call import Call
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.mailbox import deliver
+from npusim.trace.findings import Line
+from npusim.trace.records import HostRecord
+
+if TYPE_CHECKING:
+    from npusim.runtime.process import Process
+
+
+def start(host: HostThread, body: Blocking[Any], parent: Call | None = None) -> None:
+    def live() -> Blocking[None]:
+        after = () if parent is None else (parent.record.seq,)
+        host.note("thread_start", after, name=host.thread.name, daemon=host.thread.daemon)
+        host.value = yield from body
+        host.exit_seq = host.note("thread_exit")
+        del host.process.hosts[host.id]
+        host.joiners.wake_all()
+
+    host.process.hosts[host.id] = host
+    host.scheduler.start(host.thread, live())
+
+
+def invoke(function: Callable[..., Any], args: tuple[Any, ...]) -> Blocking[Any]:
+    return (yield Invoke(function, args))
+
+
+def spawn(
+    host: HostThread, function: Callable[..., Any], args: tuple[Any, ...], name: str, daemon: bool
+) -> HostThread:
+    with Call(host, "spawn", form=HostRecord) as call:
+        child = HostThread(host.process, name, daemon, call.line)
+        call.detail(child=child.id, name=name)
+        start(child, invoke(function, args), call)
+        return child
+
+
+def start_server(process: Process, name: str, line: Line) -> HostThread:
+    """A thread of the runtime, which runs whatever is posted to it, one thing at a time."""
+    host = HostThread(process, name, True, line)
+    host.is_runtimes = True
+    ready, idle = host.mailbox.ready, Awaited("work", is_idle=True)
+
+    def serve() -> Blocking[None]:
+        while True:
+            yield from host.until(lambda: ready, host.mailbox.waiters, idle)
+            delivery = ready.popleft()
+            if delivery.task is not None:
+                host.context = delivery.task.stream.context
+            yield from deliver(host, delivery)
+
+    start(host, serve())
+    return host
+
+
+def join(host: HostThread, other: HostThread, timeout: int | None) -> Blocking[bool]:
+    yield host.turn()
+    with Call(host, "join", changes=False, form=HostRecord) as call:
+        awaited = Awaited(f"{other.label} to end")
+        ended = yield from host.until(
+            lambda: other.exit_seq, other.joiners, awaited, host.deadline(timeout)
+        )
+        call.detail(child=other.id, ended=ended)
+        if ended:
+            call.record.after = (other.exit_seq,)
+        return ended
+
+
+def sleep(host: HostThread, duration: int) -> Blocking[None]:
+    """A duration of 0 is a checkpoint: it costs a call, and lets other threads run."""
+    name, cost = ("sleep", 0) if duration else ("checkpoint", None)
+    with Call(host, name, changes=False, form=HostRecord, cost=cost):
+        yield Wait(host.deadline(duration))

@@ -1,0 +1,95 @@
+"""Writing a 64-bit word in stream order, and waiting for one (S10)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from npusim.runtime.call import Call
+from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.region import BadAddress, Region
+from npusim.runtime.stream import Stream
+from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.task import Task, TaskError
+from npusim.trace.codes import Code
+
+_MASK = (1 << 64) - 1
+
+# In the order of their numbers in C.
+CONDITIONS: dict[str, Callable[[int, int], bool]] = {
+    "geq": lambda word, value: (word - value) & _MASK < 1 << 63,
+    "eq": lambda word, value: word == value,
+    "and": lambda word, value: word & value != 0,
+    "nor": lambda word, value: word | value != _MASK,
+}
+
+
+class WriteValue(Task):
+    kind = name = "write_value"
+
+    def __init__(self, word: Region, value: int) -> None:
+        self.word = word
+        self.value = value
+        self.accesses = (word.access("write"),)
+
+    def run(self) -> None:
+        try:
+            self.word.write(np.array(self.value, np.uint64))
+        except BadAddress as error:
+            raise TaskError(Code.RT_SYS_DMA, str(error)) from None
+
+
+class WaitValue(Task):
+    kind = name = "wait_value"
+    waits = True
+
+    def __init__(self, word: Region, value: int, condition: str, timeout: int | None) -> None:
+        self.word = word
+        self.value = value
+        self.condition = condition
+        self.timeout = timeout
+        self.accesses = (word.access("watch"),)
+        self.seen = 0
+
+    def ready(self) -> bool:
+        try:
+            self.seen = int(self.word.read())
+        except BadAddress as error:
+            self.doom = TaskError(Code.RT_SYS_DMA, str(error))
+            return True
+        if CONDITIONS[self.condition](self.seen, self.value):
+            return True
+        self.word.watch(self.stream)
+        return False
+
+    def awaited(self) -> Awaited:
+        label = self.word.allocation.label
+        return Awaited(
+            f'a word of {label} to satisfy "{self.condition}" {self.value}; it holds {self.seen}',
+            fix=f"write that value to {label} from another stream, or from the host",
+        )
+
+
+def write_value(host: HostThread, stream: Stream, region: Region, value: int) -> Task:
+    with Call(host, "aclrtValueWrite", stream) as call:
+        call.detail(value=value)
+        admit(call, stream)
+        return enqueue(call, stream, WriteValue(_word(call, region), value & _MASK))
+
+
+def wait_value(
+    host: HostThread, stream: Stream, region: Region, value: int, condition: str
+) -> Task:
+    with Call(host, "aclrtValueWait", stream) as call:
+        call.detail(value=value, condition=condition)
+        admit(call, stream)
+        wait = WaitValue(_word(call, region), value & _MASK, condition, host.process.wait_timeout)
+        return enqueue(call, stream, wait)
+
+
+def _word(call: Call, region: Region) -> Region:
+    if region.device is None or region.nbytes < 8 or not region.is_contiguous:
+        why = 'the word must be 8 bytes of device memory, such as `malloc(1, "uint64")`'
+        raise call.error(Code.RT_PARAM_INVALID, why)
+    return region.view(np.dtype(np.uint64), ())
