@@ -1,0 +1,1 @@
+"""What fails, and where: fault kinds, plan files, and the injector that fires them."""

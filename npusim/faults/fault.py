@@ -1,0 +1,119 @@
+"""One fault: its kind, which kernels or calls it matches, and on which of them it fires."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+import attrs
+
+from npusim.faults.kinds import KINDS, FaultKind
+from npusim.runtime.call_names import CALL_NAMES
+from npusim.support.bad_input import BadInput, one_of, quoted, real_number, unknown, whole_number
+from npusim.support.reading import known_keys
+from npusim.support.units import parse_time
+
+_SELECTORS = ("kernel", "call", "device", "stream", "nth", "probability", "at", "times", "noticed")
+_MAX_PATTERN = 200
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A name matches a glob whatever its case, and always matches itself."""
+    name, pattern = name.casefold(), pattern.casefold()
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+@attrs.frozen(init=False, repr=False)
+class Fault:
+    """A fault to inject. It takes the keys of a plan's `[[fault]]` table."""
+
+    kind: str
+    kernel: str | None = None
+    call: str | None = None
+    device: int | None = None
+    stream: int | str | None = None
+    nth: int | None = None
+    probability: float | None = None
+    at: float | None = None
+    times: int | Literal["always"] = 1
+    noticed: Literal["at_sync", "at_once"] | None = None
+    options: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    """The keys that only its kind takes, such as `code`."""
+
+    def __init__(self, /, kind: str, **keys: Any) -> None:
+        definition = KINDS[one_of("kind", kind, KINDS)]
+        given = known_keys(keys, [*_SELECTORS, *definition.options])
+        given = {key: value for key, value in given.items() if value is not None}
+        _check_together(definition, given)
+        selectors = {key: _parse(key, given[key]) for key in _SELECTORS if key in given}
+        options = {
+            key: check(given[key]) for key, check in definition.options.items() if key in given
+        }
+        self.__attrs_init__(definition.name, options=options, **selectors)
+
+    def as_table(self) -> dict[str, Any]:
+        """The keys that make this fault again."""
+        selectors = {key: getattr(self, key) for key in _SELECTORS}
+        if self.times == 1:
+            del selectors["times"]
+        given = {key: value for key, value in selectors.items() if value is not None}
+        return {"kind": self.kind, **given, **self.options}
+
+    def __repr__(self) -> str:
+        keys = "".join(f", {key}={value!r}" for key, value in list(self.as_table().items())[1:])
+        return f"Fault({self.kind!r}{keys})"
+
+
+def _check_together(kind: FaultKind, given: dict[str, Any]) -> None:
+    for key in kind.required:
+        if key not in given:
+            raise BadInput(f"kind {kind.name!r} needs the key {key!r}")
+    if "kernel" in given and kind.on_kernel is None:
+        raise BadInput(f"kind {kind.name!r} strikes no kernel, so it takes no key 'kernel'")
+    if "call" in given and kind.on_call is None:
+        raise BadInput(f"kind {kind.name!r} strikes no call, so it takes no key 'call'")
+    if "noticed" in given and kind.on_kernel is None:
+        raise BadInput(f"kind {kind.name!r} is noticed by the call that it fails: drop 'noticed'")
+    triggers = [key for key in ("nth", "probability", "at") if key in given]
+    if len(triggers) > 1:
+        raise BadInput(f"keys {triggers[0]!r} and {triggers[1]!r} both say when: keep one of them")
+
+
+def _parse(key: str, value: Any) -> Any:
+    match key:
+        case "kernel":
+            return _text(key, value)
+        case "call":
+            pattern = _text(key, value)
+            if not any(matches(name, pattern) for name in CALL_NAMES):
+                raise BadInput(
+                    unknown("call", pattern, CALL_NAMES) + " (or npusim doesn't emulate it)"
+                )
+            return next(
+                (name for name in CALL_NAMES if name.casefold() == pattern.casefold()), pattern
+            )
+        case "stream" if isinstance(value, str) and not value.strip().isdecimal():
+            return _text(key, value)
+        case "stream" | "device":
+            return whole_number(key, getattr(value, "id", value), 0)
+        case "nth":
+            return whole_number(key, value, 1)
+        case "probability":
+            return real_number(key, value, 0, 1)
+        case "at":
+            return parse_time(key, value)
+        case "times" if isinstance(value, str) and not value.strip().isdecimal():
+            return one_of("value of times", value, ["always"])
+        case "times":
+            return whole_number(key, value, 1)
+        case _:
+            return one_of("value of noticed", value, ["at_sync", "at_once"])
+
+
+def _text(key: str, value: Any) -> str:
+    text = getattr(value, "name", value)
+    if not isinstance(text, str) or not 0 < len(text.strip()) <= _MAX_PATTERN:
+        wanted = f"a name or glob of 1 to {_MAX_PATTERN} characters"
+        raise BadInput(f"{key} must be {wanted}, not {quoted(value)}")
+    return text.strip()
