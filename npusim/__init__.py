@@ -1,0 +1,70 @@
+"""A deterministic emulator of the Ascend NPU runtime, with fault injection."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from npusim.api.buffer import Buffer
+    from npusim.api.context import Context
+    from npusim.api.event import Event, Notify
+    from npusim.api.running import Session, run, run_async
+    from npusim.api.runtime import Report, Runtime
+    from npusim.api.stream import Stream
+    from npusim.faults.fault import Fault
+    from npusim.runtime.errors import AclError
+    from npusim.runtime.exception_callbacks import ExceptionInfo
+    from npusim.runtime.kernel import In, InOut, Out, Trap, kernel
+    from npusim.session.outcome import Outcome
+    from npusim.trace.codes import Code
+
+__all__ = [
+    "AclError",
+    "Buffer",
+    "Code",
+    "Context",
+    "Event",
+    "ExceptionInfo",
+    "Fault",
+    "In",
+    "InOut",
+    "Notify",
+    "Out",
+    "Outcome",
+    "Report",
+    "Runtime",
+    "Session",
+    "Stream",
+    "Trap",
+    "kernel",
+    "run",
+    "run_async",
+]
+
+# Imported on first use, so that `npusim --help` loads neither NumPy nor trio.
+_HOMES = {
+    "api.buffer": ("Buffer",),
+    "api.context": ("Context",),
+    "api.event": ("Event", "Notify"),
+    "api.running": ("Session", "run", "run_async"),
+    "api.runtime": ("Report", "Runtime"),
+    "api.stream": ("Stream",),
+    "faults.fault": ("Fault",),
+    "runtime.errors": ("AclError",),
+    "runtime.exception_callbacks": ("ExceptionInfo",),
+    "runtime.kernel": ("In", "InOut", "Out", "Trap", "kernel"),
+    "session.outcome": ("Outcome",),
+    "trace.codes": ("Code",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"npusim.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'npusim' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,149 @@
+"""A typed view of device or pinned host memory."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from npusim.api.door import Door
+from npusim.api.scoped import Scoped
+from npusim.runtime import memory
+from npusim.runtime.host import HostThread
+from npusim.runtime.region import Array, BadAddress, Region
+
+Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+
+class Buffer(Scoped):
+    """Like a pointer, it keeps its address after a free. `with` frees it at the block's end."""
+
+    __slots__ = ("_door", "_region")
+
+    def __init__(self, door: Door, region: Region) -> None:
+        self._door = door
+        self._region = region
+
+    @property
+    def address(self) -> int:
+        """An emulated address, the same in every run."""
+        return self._region.address
+
+    @property
+    def nbytes(self) -> int:
+        return self._region.nbytes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._region.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._region.dtype
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a buffer of no dimensions has no length")
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Buffer:
+        parts = index if isinstance(index, tuple) else (index,)
+        for part in parts:
+            is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
+            if not (is_integer or isinstance(part, slice) or part is None or part is Ellipsis):
+                raise TypeError("index a buffer with integers and slices; gather in a kernel")
+        return Buffer(self._door, self._region.sliced(parts))
+
+    def view(self, dtype: DTypeLike, shape: Shape | None = None) -> Buffer:
+        """The same address as another type and shape. As with a cast in C, it may be too large."""
+        if not self._region.is_contiguous:
+            raise ValueError("only a contiguous buffer can be viewed as another type or shape")
+        dtype = check_dtype(dtype)
+        lengths = check_shape(-1 if shape is None else shape, self.nbytes // dtype.itemsize)
+        return Buffer(self._door, self._region.view(dtype, lengths))
+
+    def read(self) -> Array:
+        """A copy of a host buffer's contents."""
+        host = self._door.enter()
+        self._need_host("`await rt.read_now(buffer)`")
+        try:
+            return memory.read_pinned(host, self._region)
+        except BadAddress as error:
+            raise ValueError(f"reading here would crash the process: {error}") from None
+
+    def write(self, values: ArrayLike) -> None:
+        """Set a host buffer's contents, broadcasting as NumPy does."""
+        host = self._door.enter()
+        self._need_host("`await rt.memcpy(buffer, array)`")
+        array = np.broadcast_to(np.asarray(values, self.dtype), self.shape)
+        try:
+            memory.write_pinned(host, self._region, array)
+        except BadAddress as error:
+            raise ValueError(f"writing here would crash the process: {error}") from None
+
+    def _need_host(self, instead: str) -> None:
+        if self._region.device is not None:
+            raise TypeError(f"the host can't reach device memory directly; write {instead}")
+
+    def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise TypeError("a buffer is not an array: use `await rt.read_now(buffer)` or `.read()`")
+
+    def __setitem__(self, index: Any, values: Any) -> NoReturn:
+        raise TypeError("use `buffer[...].write(values)`, or `await rt.memcpy(buffer[...], array)`")
+
+    def _release(self, host: HostThread) -> None:
+        if self._region.allocation.death is None:
+            memory.free(host, self._region)
+
+    def __hash__(self) -> int:
+        return self.address  # not `id`, so that a set of buffers has one order
+
+    def __repr__(self) -> str:
+        device = self._region.device
+        where = "the host" if device is None else f"device {device.id}"
+        return f"<{self._region.allocation.label}: {self.dtype}{list(self.shape)} on {where}>"
+
+
+def region_of(door: Door, buffer: object, what: str) -> Region:
+    if not isinstance(buffer, Buffer):
+        hint = "put it on the device first, with `await rt.to_device(values)`"
+        raise TypeError(f"{what} must be a buffer, not {type(buffer).__name__}; {hint}")
+    if buffer._door is not door:
+        raise ValueError(f"{what} is a buffer of another run")
+    return buffer._region
+
+
+def memory_of(door: Door, value: object, what: str, written: bool = False) -> Region | Array:
+    """A buffer, or an array as ordinary host memory."""
+    if isinstance(value, Buffer):
+        return region_of(door, value, what)
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"{what} must be a buffer or a NumPy array, not {type(value).__name__}")
+    check_dtype(value.dtype)
+    if written and not value.flags.writeable:
+        raise ValueError(f"{what} is a read-only array")
+    return value
+
+
+def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    checked = np.dtype(dtype)
+    if checked.hasobject or not checked.itemsize or checked.subdtype:
+        raise TypeError(f"device memory holds numbers, not {checked}")
+    return checked
+
+
+def check_shape(shape: Shape, items: int | None = None) -> tuple[int, ...]:
+    """With `items`, one length may be -1, as in NumPy."""
+    try:
+        lengths = [operator.index(n) for n in (shape if np.iterable(shape) else [shape])]
+    except TypeError:
+        raise TypeError(f"a shape is an integer or a tuple of them, not {shape!r}") from None
+    if items is not None and lengths.count(-1) == 1:
+        lengths[lengths.index(-1)] = items // max(1, -math.prod(lengths))
+    if any(length < 0 for length in lengths):
+        raise ValueError(f"a shape can't be negative: {shape!r}")
+    return tuple(lengths)

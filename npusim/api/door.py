@@ -1,0 +1,130 @@
+"""The way from a program into the runtime: finds the calling thread and the user's line."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import math
+import sys
+from collections.abc import Callable, Generator
+from threading import get_ident
+from typing import Any, Generic, TypeVar
+
+from npusim.engine import fiber
+from npusim.engine.endings import Halted, RunOver
+from npusim.engine.thread import Blocking
+from npusim.runtime.host import HostThread
+from npusim.runtime.process import Process
+from npusim.support.bad_input import real_number
+from npusim.support.units import LONGEST_SECONDS, SECOND
+
+T = TypeVar("T")
+
+# A method that is itself a thread's function or an exit callback has no user's line of its own.
+_NOT_THE_USERS = frozenset({fiber.__file__, contextlib.__file__})
+
+
+class Door:
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.scheduler = process.scheduler
+        self.real_thread: int | None = None
+        """The real thread that runs the program, while it does."""
+        self.pending: Pending[Any] | None = None
+
+    def enter(self) -> HostThread:
+        """Called first, and directly, by every public method."""
+        thread = self.scheduler.current
+        if (
+            thread is None
+            or self.pending is not None
+            or self.process.in_kernel
+            or self.real_thread != get_ident()
+        ):
+            self._refuse()
+            raise RunOver
+        host: HostThread = thread.owner
+        frame = sys._getframe(2)
+        if (file := frame.f_code.co_filename) not in _NOT_THE_USERS:
+            host.line = file, frame.f_lineno
+        return host
+
+    def _refuse(self) -> None:
+        if self.real_thread is None:
+            raise RuntimeError(
+                "this handle's run is not running; use it inside `main`, or inside `Session.call`"
+            )
+        if self.real_thread != get_ident():
+            raise RuntimeError("npusim can't be called from a real thread; use `rt.spawn(fn)`")
+        if self.process.in_kernel:
+            raise RuntimeError("a kernel can't call the runtime; use a callback or a host function")
+        if self.scheduler.ending is None:
+            self.report_missing_await()
+
+    def observe(self) -> None:
+        """A look at the clock or at a task costs nothing, but a loop of them is a poll."""
+        scheduler = self.scheduler
+        running = self.real_thread == get_ident() and not self.process.in_kernel
+        if running and scheduler.current is not None and scheduler.ending is None:
+            frame = sys._getframe(2)
+            scheduler.current.owner.line = frame.f_code.co_filename, frame.f_lineno
+            scheduler.spend(0)
+
+    def report_missing_await(self) -> None:
+        if (pending := self.pending) is not None:
+            self.pending = None
+            self.process.report(
+                "missing_await",
+                "error",
+                f"`{pending.name}` was called but not awaited, so it did nothing",
+                f"write `await {pending.name}(...)`, in an `async def`",
+                (pending.line, "is not awaited"),
+            )
+            self.scheduler.end(Halted())
+
+
+class Pending(Generic[T]):
+    """A call that blocks or polls. Await it at once."""
+
+    __slots__ = ("_door", "_host", "_steps", "line", "name")
+
+    def __init__(self, door: Door, host: HostThread, name: str, steps: Blocking[T]) -> None:
+        self._door = door
+        self._host = host
+        self._steps: Blocking[T] | None = steps
+        self.name = name
+        self.line = host.line
+        door.pending = self
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        steps, self._steps = self._steps, None
+        if steps is None:
+            raise RuntimeError(f"this `{self.name}(...)` has been awaited; call it again instead")
+        self._door.pending = None
+        self._host.line = self.line
+        return steps
+
+    def __repr__(self) -> str:
+        return f"<{self.name}(...), not awaited>"
+
+
+def to_ns(what: str, seconds: object) -> int:
+    """Signed, since the runtime has its own answer to a negative time."""
+    number = real_number(what, seconds, -LONGEST_SECONDS, LONGEST_SECONDS)
+    return round(number * SECOND) or (number > 0) - (number < 0)
+
+
+def timeout_ns(seconds: float | None) -> int | None:
+    return None if seconds in (None, -1, math.inf) else to_ns("timeout", seconds)
+
+
+def check_function(function: object, usage: str) -> None:
+    if inspect.iscoroutine(function):
+        function.close()
+        raise TypeError(f"pass the function and its arguments, without calling it: `{usage}`")
+    if not callable(function):
+        raise TypeError(f"expected a function, not {type(function).__name__}: `{usage}`")
+
+
+def then(steps: Blocking[Any], result: Callable[[Any], T]) -> Blocking[T]:
+    return result((yield from steps))

@@ -1,0 +1,52 @@
+"""Events and notifies."""
+
+from __future__ import annotations
+
+from npusim.api.door import Pending, timeout_ns
+from npusim.api.handle import PublicHandle, unwrap
+from npusim.api.scoped import Scoped
+from npusim.runtime import event, event_calls, notify
+from npusim.runtime.host import HostThread
+from npusim.support.units import SECOND
+
+
+class Event(PublicHandle[event.Event], Scoped):
+    """Marks a point in a stream. `with` destroys it at the block's end."""
+
+    __slots__ = ()
+
+    def query(self) -> Pending[bool]:
+        """Has its latest record completed?"""
+        host = self._door.enter()
+        return Pending(self._door, host, "event.query", event_calls.query_event(host, self._it))
+
+    def synchronize(self, timeout: float | None = None) -> Pending[None]:
+        """Wait for its latest record."""
+        host = self._door.enter()
+        steps = event_calls.synchronize_event(host, self._it, timeout_ns(timeout))
+        return Pending(self._door, host, "event.synchronize", steps)
+
+    def elapsed_since(self, start: Event) -> float:
+        """Modelled seconds from the record of `start` to the record of this event."""
+        host = self._door.enter()
+        return event_calls.elapsed_time(host, unwrap(self._door, start), self._it) / SECOND
+
+    def destroy(self) -> None:
+        event_calls.destroy_event(self._door.enter(), self._it)
+
+    def _release(self, host: HostThread) -> None:
+        if self._it.death is None:
+            event_calls.destroy_event(host, self._it)
+
+
+class Notify(PublicHandle[notify.Notify], Scoped):
+    """A one-to-one signal between streams. `with` destroys it at the block's end."""
+
+    __slots__ = ()
+
+    def destroy(self) -> None:
+        notify.destroy_notify(self._door.enter(), self._it)
+
+    def _release(self, host: HostThread) -> None:
+        if self._it.death is None:
+            notify.destroy_notify(host, self._it)

@@ -1,0 +1,306 @@
+"""`Runtime`: the one object that a scenario is given."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from npusim.api.buffer import Buffer, Shape, check_dtype, check_shape, memory_of, region_of
+from npusim.api.context import Context
+from npusim.api.door import Door, Pending, check_function, then, timeout_ns, to_ns
+from npusim.api.event import Event, Notify
+from npusim.api.handle import unwrap
+from npusim.api.scoped import Scoped
+from npusim.api.stream import FailureMode, Stream, stops
+from npusim.api.threads import Lock, Queue, Signal, Thread
+from npusim.engine.thread import Blocking
+from npusim.faults.injector import Injector
+from npusim.faults.plan import Faults, gather_faults
+from npusim.runtime import (
+    callbacks,
+    copies,
+    device_calls,
+    error_queries,
+    event_calls,
+    exception_callbacks,
+    memory,
+    notify,
+    stream_calls,
+    synchronize,
+    threads,
+)
+from npusim.runtime.device_fault import ErrorVerbose
+from npusim.runtime.errors import AclError
+from npusim.runtime.event import EventKind
+from npusim.runtime.exception_callbacks import ExceptionInfo
+from npusim.runtime.host import HostThread
+from npusim.runtime.mailbox import function_name
+from npusim.runtime.region import Array
+from npusim.support.bad_input import one_of, whole_number
+from npusim.support.units import SECOND, nanoseconds
+from npusim.trace.codes import Code
+
+
+class Report(enum.Enum):
+    """What `process_report` did. The value is the code that the C call returns."""
+
+    RAN = Code.SUCCESS
+    TIMEOUT = Code.RT_REPORT_TIMEOUT
+    UNSUBSCRIBED = Code.RT_THREAD_SUBSCRIBE
+
+
+class Registration(Scoped):
+    """A registered callback. `with` removes it at the block's end."""
+
+    def __init__(self, door: Door, unregister: Callable[[HostThread], None]) -> None:
+        self._door = door
+        self._unregister = unregister
+
+    def remove(self) -> None:
+        self._unregister(self._door.enter())
+
+    def _release(self, host: HostThread) -> None:
+        self._unregister(host)
+
+
+class Runtime:
+    """The emulated runtime. Times are modelled seconds, and a failing call raises `AclError`."""
+
+    def __init__(self, door: Door, injector: Injector) -> None:
+        self._door = door
+        self._injector = injector
+
+    def __repr__(self) -> str:
+        return f"<npusim.Runtime of {self.device_count} devices>"
+
+    # Devices and contexts
+
+    @property
+    def device_count(self) -> int:
+        return len(self._door.process.devices)
+
+    def set_device(self, id: int) -> None:
+        """Make the device's default context this thread's context."""
+        device_calls.set_device(self._door.enter(), operator.index(id))
+
+    def reset_device(self, id: int, force: bool = False) -> Pending[None]:
+        """Undo one `set_device`, or with `force` all. The last releases everything on it."""
+        host = self._door.enter()
+        steps = device_calls.reset_device(host, operator.index(id), bool(force))
+        return Pending(self._door, host, "rt.reset_device", steps)
+
+    def create_context(self, id: int) -> Context:
+        """Make a context on the device, and make it this thread's context."""
+        made = device_calls.create_context(self._door.enter(), operator.index(id))
+        return Context(self._door, made)
+
+    def set_context(self, ctx: Context) -> None:
+        device_calls.set_context(self._door.enter(), unwrap(self._door, ctx))
+
+    @property
+    def context(self) -> Context:
+        return Context(self._door, device_calls.get_context(self._door.enter()))
+
+    @property
+    def default_stream(self) -> Stream:
+        """The context's own stream. Unlike CUDA's, it synchronizes with nothing."""
+        return Stream(self._door, device_calls.default_stream(self._door.enter()))
+
+    def synchronize_device(self, timeout: float | None = None) -> Pending[None]:
+        """Wait for the streams of this thread's context."""
+        host = self._door.enter()
+        steps = synchronize.synchronize_device(host, timeout_ns(timeout))
+        return Pending(self._door, host, "rt.synchronize_device", steps)
+
+    def create_stream(
+        self, failure_mode: FailureMode = "continue", name: str | None = None
+    ) -> Stream:
+        host, stop = self._door.enter(), stops(failure_mode)
+        made = stream_calls.create_stream(host, _name(name))
+        if stop:
+            try:
+                stream_calls.set_failure_mode(host, made, stop)
+            except AclError:
+                stream_calls.discard(host, made)
+                raise
+        return Stream(self._door, made)
+
+    def create_event(self, kind: EventKind = "plain", name: str | None = None) -> Event:
+        host = self._door.enter()
+        sort = one_of("kind of event", kind, event_calls.CREATED_BY)
+        return Event(self._door, event_calls.create_event(host, sort, _name(name)))
+
+    def create_notify(self, name: str | None = None) -> Notify:
+        return Notify(self._door, notify.create_notify(self._door.enter(), _name(name)))
+
+    def enable_peer_access(self, id: int) -> None:
+        """Let the current device copy to, and its kernels reach, device `id`."""
+        device_calls.enable_peer_access(self._door.enter(), operator.index(id))
+
+    def set_op_timeout(self, seconds: float) -> None:
+        """Kernels launched from now on fail if they run longer. 0 restores the default."""
+        device_calls.set_op_timeout(self._door.enter(), to_ns("seconds", seconds))
+
+    def set_wait_timeout(self, seconds: float) -> None:
+        """Stream waits queued from now on fail if they wait longer. 0 is for ever."""
+        device_calls.set_wait_timeout(self._door.enter(), to_ns("seconds", seconds))
+
+    # Memory
+
+    def malloc(self, shape: Shape, dtype: DTypeLike = "uint8", name: str | None = None) -> Buffer:
+        """Uninitialized device memory."""
+        host = self._door.enter()
+        region = memory.malloc(host, check_dtype(dtype), check_shape(shape), _name(name), False)
+        return Buffer(self._door, region)
+
+    def malloc_host(
+        self, shape: Shape, dtype: DTypeLike = "uint8", name: str | None = None
+    ) -> Buffer:
+        """Uninitialized pinned host memory."""
+        host = self._door.enter()
+        region = memory.malloc(host, check_dtype(dtype), check_shape(shape), _name(name), True)
+        return Buffer(self._door, region)
+
+    def free(self, buf: Buffer | None) -> None:
+        """Release at once. Unlike CUDA's free, it waits for no task."""
+        host = self._door.enter()
+        memory.free(host, None if buf is None else region_of(self._door, buf, "buf"))
+
+    def mem_info(self) -> tuple[int, int]:
+        """The current device's free and total bytes."""
+        return memory.mem_info(self._door.enter())
+
+    def memcpy(self, dst: Buffer | Array, src: Buffer | Array) -> Pending[None]:
+        """Copy `src`'s bytes now. Unlike CUDA's copy, it waits for no stream."""
+        door = self._door
+        host = door.enter()
+        ends = memory_of(door, dst, "dst", written=True), memory_of(door, src, "src")
+        return Pending(door, host, "rt.memcpy", copies.memcpy(host, *ends))
+
+    def to_device(
+        self, values: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None
+    ) -> Pending[Buffer]:
+        """`malloc`, then `memcpy`."""
+        host, array = self._door.enter(), np.asarray(values, dtype)
+        check_dtype(array.dtype)
+
+        def steps() -> Blocking[Buffer]:
+            region = memory.malloc(host, array.dtype, array.shape, _name(name), False)
+            try:
+                yield from copies.memcpy(host, region, array)
+            except AclError:
+                memory.discard(host, region)
+                raise
+            return Buffer(self._door, region)
+
+        return Pending(self._door, host, "rt.to_device", steps())
+
+    def read_now(self, buf: Buffer) -> Pending[Array]:
+        """`memcpy` into a new array: what the buffer holds now, finished or not."""
+        host, region = self._door.enter(), region_of(self._door, buf, "buf")
+        array = np.empty(region.shape, region.dtype)
+        steps = then(copies.memcpy(host, array, region), lambda _: array)
+        return Pending(self._door, host, "rt.read_now", steps)
+
+    # Threads
+
+    def spawn(
+        self, fn: Callable[..., Any], *args: Any, name: str | None = None, daemon: bool = False
+    ) -> Thread:
+        """Call `fn(*args)` on a new thread, which has no context. Its exception ends the run."""
+        host = self._door.enter()
+        check_function(fn, "rt.spawn(fn, *args)")
+        child = threads.spawn(host, fn, args, _name(name) or function_name(fn), bool(daemon))
+        return Thread(self._door, child)
+
+    @property
+    def thread(self) -> Thread:
+        """The thread that asks."""
+        return Thread(self._door, self._door.enter())
+
+    @property
+    def now(self) -> float:
+        """Modelled seconds since the run began."""
+        self._door.observe()
+        return self._door.scheduler.now / SECOND
+
+    def sleep(self, seconds: float) -> Pending[None]:
+        host = self._door.enter()
+        steps = threads.sleep(host, nanoseconds("seconds", seconds))
+        return Pending(self._door, host, "rt.sleep", steps)
+
+    def checkpoint(self) -> Pending[None]:
+        """Let other threads run."""
+        host = self._door.enter()
+        return Pending(self._door, host, "rt.checkpoint", threads.sleep(host, 0))
+
+    def lock(self) -> Lock:
+        return Lock(self._door, self._door.enter())
+
+    def queue(self, maxsize: int = 0) -> Queue[Any]:
+        """With a `maxsize` above 0, `put` waits for room."""
+        return Queue(self._door, self._door.enter(), whole_number("maxsize", maxsize, 0))
+
+    def signal(self) -> Signal:
+        return Signal(self._door, self._door.enter())
+
+    def process_report(self, timeout: float | None = None) -> Pending[Report]:
+        """Run the callbacks that are ready for this thread, waiting up to `timeout` for one."""
+        host, limit = self._door.enter(), timeout_ns(timeout)
+
+        def steps() -> Blocking[Report]:
+            try:
+                yield from callbacks.process_report(host, limit)
+            except AclError as error:
+                if error.code in (Report.TIMEOUT.value, Report.UNSUBSCRIBED.value):
+                    return Report(error.code)
+                raise
+            return Report.RAN
+
+        return Pending(self._door, host, "rt.process_report", steps())
+
+    # Errors
+
+    def peek_last_error(self) -> Code:
+        """The code of this thread's last failed call."""
+        return error_queries.last_error(self._door.enter(), clear=False)
+
+    def get_last_error(self) -> Code:
+        """The code of this thread's last failed call, which is then forgotten."""
+        return error_queries.last_error(self._door.enter(), clear=True)
+
+    def recent_error_message(self) -> str | None:
+        """This thread's messages, oldest first, which are then forgotten."""
+        return error_queries.recent_message(self._door.enter())
+
+    def error_verbose(self, id: int) -> ErrorVerbose:
+        """The device's own fault. An `a2` says none after a kernel's trap."""
+        return error_queries.error_verbose(self._door.enter(), operator.index(id))
+
+    def on_exception(self, fn: Callable[[ExceptionInfo], Any]) -> Registration:
+        """Call `fn(info)` once for each task that fails, on a thread of the runtime."""
+        host = self._door.enter()
+        if fn is not None:
+            check_function(fn, "rt.on_exception(fn)")
+        exception_callbacks.register(host, fn)
+        return Registration(self._door, lambda host: exception_callbacks.unregister(host, fn))
+
+    def last_task_id(self) -> int:
+        """The last task that this thread queued on a stream that it created; 0 if none."""
+        return stream_calls.last_task_id(self._door.enter())
+
+    def inject(self, fault: Faults) -> None:
+        """Arm a fault, or a plan, against the calls made and the tasks queued from now on."""
+        host = self._door.enter()
+        for each in gather_faults(fault):
+            host.note("inject", fault=each.as_table())
+            self._injector.arm(each, host.line)
+
+
+def _name(name: object) -> str | None:
+    return None if name is None else str(name)

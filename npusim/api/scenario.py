@@ -1,0 +1,161 @@
+"""Scenarios as targets: an `async def main(rt)`, given as a function or found in a file."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import sys
+import types
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any
+
+import attrs
+
+from npusim.api.door import Door, check_function
+from npusim.api.runtime import Runtime
+from npusim.engine.endings import Crashed
+from npusim.engine.thread import Blocking, Invoke
+from npusim.engine.trio_driver import TrioDriver
+from npusim.runtime import threads
+from npusim.runtime.host import HostThread
+from npusim.session.run import Run
+from npusim.support.bad_input import BadInput, nearest
+from npusim.support.bundled import locate
+from npusim.support.reading import decode, read_bytes
+from npusim.trace.findings import Line
+
+MAX_SCENARIO_BYTES = 16 << 20
+
+
+class Stage:
+    """A run with the async front end set up on it."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.door = Door(run.process)
+        self.runtime = Runtime(self.door, run.injector)
+        self._driver = TrioDriver(run.scheduler)
+
+    def start_main(self, body: Blocking[Any], line: Line) -> None:
+        threads.start(HostThread(self.run.process, "main", False, line), body)
+
+    async def play(self) -> None:
+        """Until the run ends, or its main thread pauses it."""
+        self.door.real_thread = get_ident()
+        try:
+            await self._driver.run()
+            self.door.report_missing_await()
+            if self.run.scheduler.ending is not None:
+                self._driver.drop_threads()
+        finally:
+            self.door.real_thread = None
+
+
+@attrs.frozen
+class Scenario:
+    main: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+
+    @property
+    def devices(self) -> object:
+        return getattr(self.main, "__globals__", {}).get("DEVICES")
+
+    async def play(self, run: Run) -> None:
+        stage = Stage(run)
+
+        def body() -> Blocking[None]:
+            run.value = yield Invoke(self.main, (stage.runtime, *self.args))
+
+        stage.start_main(body(), first_line(self.main))
+        await stage.play()
+
+
+def first_line(function: Callable[..., Any]) -> Line:
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return ("", 0) if code is None else (code.co_filename, code.co_firstlineno)
+
+
+class ScenarioFile:
+    """Its module is run afresh for each run, so that no run sees another's globals."""
+
+    def __init__(self, name: str, args: tuple[Any, ...] = (), argv: bool = False) -> None:
+        """With `argv`, the arguments are for `sys.argv`, and for `main` only if it takes them."""
+        self.path = str(locate("scenario", name, "scenarios", ".py"))
+        self._args = args
+        self._argv = argv
+        self._code = _compile(self.path)
+        self._loaded: Scenario | BaseException | None = self._load()
+        self.devices = self._loaded.devices if isinstance(self._loaded, Scenario) else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ScenarioFile, (self.path, self._args, self._argv)
+
+    async def play(self, run: Run) -> None:
+        loaded, self._loaded = self._loaded or self._load(), None
+        if isinstance(loaded, Scenario):
+            await loaded.play(run)
+        else:
+            run.scheduler.end(Crashed(loaded, None))
+
+    def _load(self) -> Scenario | BaseException:
+        module = types.ModuleType("npusim_scenario")
+        module.__file__ = self.path
+        sys.modules[module.__name__] = module
+        if (folder := os.path.dirname(os.path.abspath(self.path))) not in sys.path:
+            sys.path.append(folder)
+        if self._argv:
+            sys.argv = [self.path, *self._args]
+        try:
+            exec(self._code, vars(module))
+        except (Exception, SystemExit) as error:
+            return error
+        main = vars(module).get("main")
+        if not inspect.iscoroutinefunction(main):
+            raise BadInput(f"{self.path}: {_no_main(module)}")
+        for args in (self._args, ())[: 1 + self._argv]:
+            try:
+                inspect.signature(main).bind(None, *args)
+            except TypeError as error:
+                problem = error
+            else:
+                return Scenario(main, args)
+        raise BadInput(f"{self.path}: `main` can't take `rt` and the given arguments: {problem}")
+
+
+def _compile(path: str) -> types.CodeType:
+    source = decode(read_bytes(path, MAX_SCENARIO_BYTES))
+    if "\0" in source:
+        raise BadInput(f"{path}: not a Python file; a scenario has `async def main(rt)`")
+    try:
+        code = compile(source, path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        text = f"\n    {error.text.strip()[:200]}" if error.text else ""
+        raise BadInput(f"{path}:{error.lineno}: syntax error: {error.msg}{text}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise BadInput(f"{path}: Python can't compile it: {error or 'too deeply nested'}") from None
+    # Findings quote what ran, even if the file is edited or the folder changes.
+    linecache.cache[path] = (len(source), None, [f"{n}\n" for n in source.split("\n")], path)
+    return code
+
+
+def _no_main(module: types.ModuleType) -> str:
+    if "main" in vars(module):
+        return "`main` must be a coroutine function: write `async def main(rt)`"
+    if "acl" in vars(module):
+        return "pyACL programs (`import acl`) are not emulated; a scenario has `async def main(rt)`"
+    functions = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+    guess = nearest("main", functions)
+    return "no `async def main(rt)` in it" + (
+        f"; should `{guess}` be called `main`?" if guess else ""
+    )
+
+
+def target_of(
+    main: Callable[..., Any] | str | os.PathLike[str], args: tuple[Any, ...]
+) -> Scenario | ScenarioFile:
+    if isinstance(main, str | os.PathLike):
+        return ScenarioFile(os.fspath(main), args)
+    check_function(main, "npusim.run(main, *args)")
+    return Scenario(main, args)

@@ -1,0 +1,205 @@
+"""A stream, and the tasks that it is given."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from npusim.api.buffer import Buffer, memory_of, region_of
+from npusim.api.door import Door, Pending, check_function, timeout_ns
+from npusim.api.event import Event, Notify
+from npusim.api.handle import PublicHandle, unwrap
+from npusim.api.scoped import AsyncScoped
+from npusim.api.threads import Thread, host_of
+from npusim.engine.thread import Blocking
+from npusim.runtime import (
+    callbacks,
+    copies,
+    event_calls,
+    notify,
+    stream,
+    stream_calls,
+    synchronize,
+    task,
+    values,
+)
+from npusim.runtime.host import HostThread
+from npusim.runtime.kernel import Kernel, Layout
+from npusim.runtime.launch import Buffers, launch
+from npusim.runtime.region import Array
+from npusim.support.bad_input import one_of, whole_number
+from npusim.trace.records import TaskState
+
+FailureMode: TypeAlias = Literal["continue", "stop"]
+Condition: TypeAlias = Literal["geq", "eq", "and", "nor"]
+
+
+class Task:
+    """A queued task. A program on hardware can't see `state`; it is for tests and lessons."""
+
+    __slots__ = ("_door", "_it")
+
+    def __init__(self, door: Door, it: task.Task) -> None:
+        self._door = door
+        self._it = it
+
+    @property
+    def id(self) -> int:
+        return self._it.id
+
+    @property
+    def state(self) -> TaskState:
+        if not self._it.seq:
+            self._door.observe()
+        return self._it.state
+
+    def __repr__(self) -> str:
+        return f"<task {self.id} of {self._it.stream.label}: {self._it.label}, {self._it.state}>"
+
+
+class Stream(PublicHandle[stream.Stream], AsyncScoped):
+    """Runs its tasks in order. `async with` destroys it: by force, if the block raised."""
+
+    __slots__ = ()
+
+    def launch(self, kernel: Kernel, *args: Any) -> Task:
+        door = self._door
+        host = door.enter()
+        if type(kernel) is not Kernel:
+            raise TypeError("`launch` takes a kernel: put `@npusim.kernel` on the function")
+        layout = kernel.layout(len(args))
+        buffers = _buffers(door, kernel, layout, args) if args else ()
+        return Task(door, launch(host, self._it, kernel, args, buffers))
+
+    def memcpy(self, dst: Buffer, src: Buffer) -> Task:
+        """Queue a copy of `src`'s bytes. A pinned source is read when the task runs."""
+        door = self._door
+        host = door.enter()
+        if isinstance(dst, np.ndarray) or isinstance(src, np.ndarray):
+            raise TypeError(
+                "a copy of ordinary host memory blocks, so write `await stream.memcpy_pageable"
+                "(dst, src)`; or use pinned memory from `rt.malloc_host`"
+            )
+        ends = region_of(door, dst, "dst"), region_of(door, src, "src")
+        return Task(door, copies.memcpy_async(host, self._it, *ends))
+
+    def memcpy_pageable(self, dst: Buffer | Array, src: Buffer | Array) -> Pending[None]:
+        """Copy to or from a NumPy array. It synchronizes the stream first, errors and all."""
+        door = self._door
+        host = door.enter()
+        ends = memory_of(door, dst, "dst", written=True), memory_of(door, src, "src")
+        steps = copies.memcpy_pageable(host, self._it, *ends)
+        return Pending(door, host, "stream.memcpy_pageable", steps)
+
+    def memset(self, buf: Buffer, byte: int) -> Task:
+        door = self._door
+        host = door.enter()
+        region, byte = region_of(door, buf, "buf"), whole_number("byte", byte, -128, 255)
+        return Task(door, copies.memset_async(host, self._it, region, byte))
+
+    def record(self, event: Event | Notify) -> Task:
+        door = self._door
+        host, it = door.enter(), unwrap(door, event)
+        if isinstance(it, notify.Notify):
+            return Task(door, notify.record_notify(host, self._it, it))
+        return Task(door, event_calls.record_event(host, self._it, it))
+
+    def wait(self, event: Event | Notify, timeout: float | None = None) -> Task:
+        """Make the stream, not the host, wait. A `timeout` of 0 is for ever."""
+        door = self._door
+        host, it = door.enter(), unwrap(door, event)
+        limit = None if timeout is None else timeout_ns(timeout) or 0
+        if isinstance(it, notify.Notify):
+            return Task(door, notify.wait_notify(host, self._it, it, limit))
+        return Task(door, event_calls.wait_event(host, self._it, it, limit))
+
+    def reset(self, event: Event) -> Task:
+        door = self._door
+        return Task(door, event_calls.reset_event(door.enter(), self._it, unwrap(door, event)))
+
+    def write_value(self, buf: Buffer, value: int) -> Task:
+        """Store a 64-bit word at the start of `buf`."""
+        door = self._door
+        host, word = door.enter(), region_of(door, buf, "buf")
+        return Task(door, values.write_value(host, self._it, word, operator.index(value)))
+
+    def wait_value(self, buf: Buffer, value: int, condition: Condition = "geq") -> Task:
+        """Make the stream wait until the 64-bit word at the start of `buf` meets the condition."""
+        door = self._door
+        host, word = door.enter(), region_of(door, buf, "buf")
+        test = one_of("condition", condition, values.CONDITIONS)
+        return Task(door, values.wait_value(host, self._it, word, operator.index(value), test))
+
+    def callback(self, fn: Callable[..., Any], *args: Any, block: bool = True) -> Task:
+        """Have the subscribed thread call `fn(*args)` when the stream gets here."""
+        host = self._door.enter()
+        check_function(fn, "stream.callback(fn, *args)")
+        return Task(self._door, callbacks.launch_callback(host, self._it, fn, args, bool(block)))
+
+    def host_func(self, fn: Callable[..., Any], *args: Any) -> Task:
+        """Like a blocking callback, but with no need of a subscribed thread."""
+        host = self._door.enter()
+        check_function(fn, "stream.host_func(fn, *args)")
+        return Task(self._door, callbacks.launch_host_func(host, self._it, fn, args))
+
+    def subscribe(self, thread: Thread | int) -> None:
+        callbacks.subscribe(self._door.enter(), self._it, host_of(self._door, thread))
+
+    def unsubscribe(self, thread: Thread | int) -> None:
+        callbacks.unsubscribe(self._door.enter(), self._it, host_of(self._door, thread))
+
+    def set_failure_mode(self, mode: FailureMode) -> None:
+        """Stop mode governs the stream's whole context, and can't be turned off."""
+        stream_calls.set_failure_mode(self._door.enter(), self._it, stops(mode))
+
+    def stop(self) -> None:
+        """Stop the running task, and keep the queue."""
+        stream_calls.stop_stream(self._door.enter(), self._it)
+
+    def abort(self) -> None:
+        """Stop the running task, and drop the queue."""
+        stream_calls.abort_stream(self._door.enter(), self._it)
+
+    def query(self) -> Pending[bool]:
+        """Have all its tasks finished?"""
+        host = self._door.enter()
+        return Pending(self._door, host, "stream.query", synchronize.query_stream(host, self._it))
+
+    def synchronize(self, timeout: float | None = None) -> Pending[None]:
+        """Wait for its tasks, and raise the error that they left."""
+        host = self._door.enter()
+        steps = synchronize.synchronize_stream(host, self._it, timeout_ns(timeout))
+        return Pending(self._door, host, "stream.synchronize", steps)
+
+    def destroy(self, force: bool = False) -> Pending[None]:
+        """Wait for its tasks, or with `force` drop them, and release it."""
+        host = self._door.enter()
+        steps = stream_calls.destroy_stream(host, self._it, bool(force))
+        return Pending(self._door, host, "stream.destroy", steps)
+
+    def _release(self, host: HostThread, failed: bool) -> Blocking[None]:
+        if self._it.death is None:
+            yield from stream_calls.destroy_stream(host, self._it, force=failed)
+
+
+def stops(mode: FailureMode) -> bool:
+    return one_of("failure mode", mode, ["continue", "stop"]) == "stop"
+
+
+def _buffers(door: Door, kernel: Kernel, layout: Layout, args: tuple[Any, ...]) -> Buffers:
+    buffers = []
+    for position, (name, mode) in enumerate(layout):
+        arg = args[position]
+        if mode is not None:
+            if type(arg) is not Buffer or arg._door is not door:
+                region_of(door, arg, f"`{name}` of kernel `{kernel.name}`")
+            buffers.append((position, arg._region, mode))
+        elif type(arg) is Buffer:
+            raise TypeError(
+                f"`{name}` of kernel `{kernel.name}` is given a buffer, so declare what the kernel "
+                f"does with it: `{name}: npusim.In`, `npusim.Out` or `npusim.InOut`"
+            )
+    return tuple(buffers)

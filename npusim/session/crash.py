@@ -1,0 +1,78 @@
+"""Turns the exception that ended a run into a finding that shows the program's frames, not ours."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+import traceback
+
+from npusim.engine.endings import Crashed, Foreign
+from npusim.runtime.errors import AclError
+from npusim.trace.findings import Finding, Site
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_BUNDLED = _PACKAGE + "bundled" + os.sep
+_INSTEAD = {
+    "sleep": "write `await rt.sleep(seconds)`",
+    "checkpoint": "write `await rt.checkpoint()`",
+    "timeout": "give the call that waits a `timeout=`",
+    "wait_for": "give the call that waits a `timeout=`",
+    "nursery": "start threads with `rt.spawn(fn, *args)`, and `await thread.join()`",
+    "gather": "start threads with `rt.spawn(fn, *args)`, and `await thread.join()`",
+    "task": "start threads with `rt.spawn(fn, *args)`, and `await thread.join()`",
+}
+_OTHERWISE = "use `rt.sleep`, `rt.spawn`, `rt.lock`, `rt.queue` and `rt.signal`"
+
+
+def foreign_finding(foreign: Foreign) -> Finding:
+    fix = next((fix for word, fix in _INSTEAD.items() if word in foreign.what.lower()), _OTHERWISE)
+    message = f"{foreign.what} can't be used inside a run: its time and order are not the run's"
+    sites = (Site(foreign.file, foreign.line, "waits here"),) if foreign.file else ()
+    return Finding("foreign_await", "error", message, sites, fix)
+
+
+def crash_finding(crash: Crashed) -> Finding | None:
+    error = crash.error
+    if isinstance(error, SystemExit) and not error.code:
+        return None
+    report = traceback.TracebackException.from_exception(error)
+    _drop_our_frames(report)
+    own = [frame for frame in report.stack if not _is_library(frame.filename)] or report.stack
+    sites = [Site(frame.filename, frame.lineno or 0, "raises it") for frame in own[-1:]]
+
+    in_asyncio = [f for f in report.stack if f"{os.sep}asyncio{os.sep}" in f.filename]
+    if isinstance(error, RuntimeError) and in_asyncio and sites and "loop" in str(error):
+        return foreign_finding(
+            Foreign(f"asyncio.{in_asyncio[0].name}", sites[0].file, sites[0].line)
+        )
+
+    fix = "correct the code that raises it, or catch it"
+    if isinstance(error, SystemExit):
+        fix = "see the program's own output for why it gave up"
+    if isinstance(error, AclError):
+        fix = f"catch `AclError` here, or remove the cause: see `npusim explain {error.code:d}`"
+        if error.failure is not None:
+            origin = error.failure.origin
+            sites.append(Site(origin.file, origin.line, "queues the task that failed"))
+    first_line = str(report).partition("\n")[0]
+    message = type(error).__name__ + (f": {first_line}" if first_line else "")
+    if crash.thread is not None and crash.thread.id != 1:
+        message += f" (on thread `{crash.thread.name}`)"
+    return Finding("exception", "error", message, tuple(sites), fix, "", "".join(report.format()))
+
+
+def _drop_our_frames(report: traceback.TracebackException) -> None:
+    pending = [report]
+    while pending:
+        each = pending.pop()
+        each.stack[:] = [frame for frame in each.stack if not _is_ours(frame.filename)]
+        pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+
+
+def _is_ours(file: str) -> bool:
+    return file.startswith(_PACKAGE) and not file.startswith(_BUNDLED)
+
+
+def _is_library(file: str) -> bool:
+    folders = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+    return file.startswith(folders) and not file.startswith(_BUNDLED)

@@ -1,0 +1,92 @@
+"""Everything that decides a run besides its program, checked once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import attrs
+
+from npusim.engine.choices import CHOICE_KINDS, ChoiceKey, Schedule
+from npusim.faults.fault import Fault
+from npusim.faults.plan import Faults, gather_faults
+from npusim.runtime.process import Limits
+from npusim.runtime.profile import PROFILES, Profile, load_profile
+from npusim.support.bad_input import BadInput, one_of, quoted, unknown, whole_number
+
+DEFAULT_DEVICES = 2
+MAX_DEVICES = 1_024
+MAX_SEED = 2**128
+
+
+class RunKeywords(TypedDict, total=False):
+    """The options of a run, as users give them."""
+
+    faults: Faults
+    seed: int | None
+    schedule: Schedule
+    replay: str | None
+    devices: int | None
+    profile: str | os.PathLike[str] | None
+    max_tasks: int | None
+    max_records: int | None
+    max_polls: int | None
+
+
+@attrs.frozen
+class Options:
+    faults: tuple[Fault, ...] = ()
+    schedule: Schedule = None
+    devices: int = DEFAULT_DEVICES
+    profile: Profile = PROFILES["a2"]
+    visible_devices: str | None = None
+    limits: Limits = attrs.field(factory=Limits)
+    expected_checksum: str | None = None
+    """Set by a replay token."""
+
+
+def check_seed(seed: object) -> int:
+    return whole_number("seed", seed, 0, MAX_SEED)
+
+
+def check_devices(devices: object) -> int:
+    return whole_number("devices", devices, 1, MAX_DEVICES)
+
+
+def check_schedule(schedule: object) -> Schedule:
+    if not isinstance(schedule, Mapping):
+        return check_seed(schedule)
+    departures: dict[ChoiceKey, int] = {}
+    for key, value in schedule.items():
+        if not (isinstance(key, tuple) and len(key) == 3 and isinstance(key[0], str)):
+            raise BadInput(f"a schedule's key is (actor, choice, ordinal), not {quoted(key)}")
+        kind = one_of("choice", key[1], CHOICE_KINDS)
+        ordinal = whole_number("a schedule's ordinal", key[2], 0)
+        least = -1 if kind == "notice" else 0
+        departures[key[0], kind, ordinal] = whole_number("a schedule's value", value, least)
+    return departures or None
+
+
+def given_options(keywords: RunKeywords) -> dict[str, Any]:
+    """The fields of `Options` that the keywords set."""
+    given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
+    for key in keywords:
+        if key not in RunKeywords.__annotations__:
+            raise BadInput(unknown("option", key, RunKeywords.__annotations__))
+    if "seed" in given and "schedule" in given:
+        raise BadInput("give a seed or a schedule, not both")
+    fields: dict[str, Any] = {}
+    if faults := gather_faults(given.get("faults")):
+        fields["faults"] = faults
+    if "seed" in given:
+        fields["schedule"] = check_seed(given["seed"])
+    if "schedule" in given:
+        fields["schedule"] = check_schedule(given["schedule"])
+    if "devices" in given:
+        fields["devices"] = check_devices(given["devices"])
+    if "profile" in given:
+        fields["profile"] = load_profile(given["profile"])
+    if limits := {k: whole_number(k, v, 1) for k, v in given.items() if k.startswith("max_")}:
+        fields["limits"] = Limits(**limits)
+    return fields

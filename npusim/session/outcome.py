@@ -1,0 +1,51 @@
+"""What a run gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from npusim.trace.findings import Finding
+from npusim.trace.log import Log
+from npusim.trace.records import FaultRecord
+
+
+def has_errors(findings: Sequence[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def raise_if_errors(findings: Sequence[Finding], cause: BaseException | None = None) -> None:
+    __tracebackhide__ = True
+    if has_errors(findings):
+        parts = [f"{finding}\n  replay: replay={finding.replay!r}" for finding in findings]
+        raise AssertionError("\n\n".join(["npusim found errors", *parts])) from cause
+
+
+@attrs.frozen(eq=False, repr=False)
+class Outcome:
+    value: Any
+    """What `main` returned."""
+    error: BaseException | None
+    """The exception that ended the run."""
+    findings: list[Finding]
+    log: Log
+    faults_fired: list[FaultRecord]
+    time: float
+    """Modelled seconds."""
+    replay: str
+
+    @property
+    def ok(self) -> bool:
+        """No finding is an error."""
+        return not has_errors(self.findings)
+
+    def check(self) -> None:
+        """Raise an `AssertionError` that holds the report, unless the run is ok."""
+        __tracebackhide__ = True
+        raise_if_errors(self.findings)
+
+    def __repr__(self) -> str:
+        kinds = [finding.kind for finding in self.findings]
+        return f"<Outcome ok={self.ok} findings={kinds} time={self.time:g}s (modelled)>"

@@ -1,0 +1,116 @@
+"""Replay tokens: `version:seed:checksum`, and `:rest` if the run had more options than a seed.
+
+The seed is `n` when there is none. The rest is JSON, compressed, in URL-safe base64.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from npusim.faults.plan import faults_from_tables
+from npusim.runtime.process import Limits
+from npusim.runtime.profile import profile_from_table, profile_to_table
+from npusim.session.options import (
+    Options,
+    RunKeywords,
+    check_devices,
+    check_schedule,
+    check_seed,
+    given_options,
+)
+from npusim.support.bad_input import BadInput, quoted, whole_number
+from npusim.support.reading import MAX_FILE_BYTES, check_version, known_keys
+
+TOKEN_VERSION = 1
+
+_FORM = re.compile(r"(\d{1,9}):(n|\d{1,40}):([\w-]{4,200})(?::([\w-]+))?", re.ASCII)
+_DEFAULTS = Options()
+
+
+def make_options(keywords: RunKeywords, devices: object = None) -> Options:
+    """`devices` is the program's own wish, which an option or a token overrides."""
+    given = given_options(keywords)
+    if (token := keywords.get("replay")) is None:
+        if devices is not None:
+            given.setdefault("devices", check_devices(devices))
+        return Options(visible_devices=os.environ.get("ASCEND_RT_VISIBLE_DEVICES"), **given)
+    replayed = decode(token)
+    for name, value in given.items():
+        if name != "limits" and value != getattr(replayed, name):
+            what = "seed" if name == "schedule" else name
+            raise BadInput(f"the replay token already sets the {what}, differently: give only one")
+    return attrs.evolve(replayed, **given)
+
+
+def encode(options: Options, checksum: str) -> str:
+    rest: dict[str, Any] = {}
+    if isinstance(options.schedule, Mapping):
+        rest["schedule"] = sorted([*key, value] for key, value in options.schedule.items())
+    if options.faults:
+        rest["faults"] = [fault.as_table() for fault in options.faults]
+    if options.devices != _DEFAULTS.devices:
+        rest["devices"] = options.devices
+    if options.profile != _DEFAULTS.profile:
+        rest["profile"] = profile_to_table(options.profile)
+    if options.visible_devices is not None:
+        rest["visible"] = options.visible_devices
+    if options.limits != _DEFAULTS.limits:
+        rest["limits"] = attrs.astuple(options.limits)
+    seed = options.schedule if isinstance(options.schedule, int) else "n"
+    token = f"{TOKEN_VERSION}:{seed}:{checksum}"
+    if not rest:
+        return token
+    packed = zlib.compress(json.dumps(rest, separators=(",", ":")).encode(), 9)
+    return f"{token}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+
+
+def decode(token: object) -> Options:
+    try:
+        if not isinstance(token, str) or len(token) > MAX_FILE_BYTES:
+            raise BadInput("it is not text of a token's length")
+        text = "".join(token.split())  # terminals wrap long lines
+        if version := re.match(r"(\d{1,9}):", text):
+            check_version(version[1], TOKEN_VERSION)
+        if not (match := _FORM.fullmatch(text)):
+            raise BadInput("copy the whole token that a run printed; it looks like 1:7:kq3fT0")
+        seed = None if match[2] == "n" else check_seed(match[2])
+        fields: dict[str, Any] = {"schedule": seed} | (_unpack(match[4]) if match[4] else {})
+        return Options(expected_checksum=match[3], **fields)
+    except BadInput as error:
+        raise BadInput(f"replay token {quoted(token)}: {error}") from None
+
+
+def _unpack(text: str) -> dict[str, Any]:
+    try:
+        inflater = zlib.decompressobj()
+        data = inflater.decompress(base64.urlsafe_b64decode(text + "=="), 16 * MAX_FILE_BYTES)
+        if not inflater.eof or inflater.unused_data:
+            raise ValueError
+        keys = ["schedule", "faults", "devices", "profile", "visible", "limits"]
+        rest = known_keys(json.loads(data), keys)
+        fields: dict[str, Any] = {}
+        if "schedule" in rest:
+            fields["schedule"] = check_schedule({tuple(e[:3]): e[3] for e in rest["schedule"]})
+        if "faults" in rest:
+            fields["faults"] = tuple(faults_from_tables(rest["faults"]))
+        if "devices" in rest:
+            fields["devices"] = check_devices(rest["devices"])
+        if "profile" in rest:
+            fields["profile"] = profile_from_table(rest["profile"])
+        if "visible" in rest:
+            fields["visible_devices"] = str(rest["visible"])
+        if "limits" in rest:
+            fields["limits"] = Limits(*(whole_number("a limit", n, 1) for n in rest["limits"]))
+    except BadInput:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, zlib.error):
+        raise BadInput("it is cut short or damaged; copy the whole token") from None
+    return fields

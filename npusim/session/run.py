@@ -1,0 +1,132 @@
+"""Assembles the parts of one run, lets a front end play its program, and sums up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import attrs
+
+from npusim.engine.choices import Chooser
+from npusim.engine.endings import Crashed, Finished, Foreign, Interrupted, Stuck
+from npusim.engine.scheduler import Scheduler
+from npusim.faults.injector import Injector
+from npusim.runtime.device import visible_devices
+from npusim.runtime.process import Process
+from npusim.runtime.stuck import report_stuck
+from npusim.session import replay
+from npusim.session.crash import crash_finding, foreign_finding
+from npusim.session.options import Options
+from npusim.session.outcome import Outcome, has_errors
+from npusim.support.units import SECOND
+from npusim.trace.findings import Finding
+from npusim.trace.log import Log
+from npusim.trace.recorder import Recorder, Subscriber
+from npusim.trace.records import EndRecord
+
+# A misused call is only a warning if the program copes with its error.
+_DIAGNOSES = ("no_context", "wrong_context")
+
+
+class Target(Protocol):
+    """A program that can be run many times. Each front end has one; it can be pickled."""
+
+    async def play(self, run: Run) -> None:
+        """Run the program's threads until `run.scheduler` has an ending."""
+
+
+class Run:
+    def __init__(
+        self, options: Options, subscribers: Sequence[Subscriber] = (), keep_log: bool = True
+    ) -> None:
+        self.options = options
+        self.log = Log()
+        self.recorder = Recorder()
+        self.recorder.subscribers += [self.log.append, *subscribers] if keep_log else subscribers
+        self.scheduler = Scheduler(Chooser(options.schedule), options.limits.max_polls)
+        devices = visible_devices(options.devices, options.visible_devices)
+        self.process = Process(
+            self.scheduler, self.recorder, options.profile, devices, options.limits
+        )
+        self.injector = Injector(self.process)
+        for fault in options.faults:
+            self.injector.arm(fault)
+        self.scheduler.on_stuck = self._explain
+        self.value: Any = None
+
+    def _explain(self, stuck: Stuck) -> None:
+        report_stuck(self.process, stuck)
+
+    async def play(self, target: Target) -> Outcome:
+        try:
+            await target.play(self)
+            self.scheduler.drain()
+        except BaseException:
+            # Ctrl-C or a cancellation: the log still gets its last record.
+            self.interrupt()
+            self.finish()
+            raise
+        return self.finish()
+
+    def interrupt(self) -> None:
+        """End the run at its next call. Safe from any thread."""
+        self.scheduler.end(Interrupted())
+
+    def finish(self) -> Outcome:
+        ending, recorder = self.scheduler.ending, self.recorder
+        error = ending.error if isinstance(ending, Crashed) else None
+        if isinstance(ending, Crashed) and (crash := crash_finding(ending)):
+            recorder.report(crash)
+        if isinstance(ending, Foreign):
+            recorder.report(foreign_finding(ending))
+        checksum = self._checksum()
+        if not isinstance(ending, Interrupted):
+            self.injector.report_unfired()
+            self._compare(checksum)
+        token = replay.encode(self.options, checksum)
+        findings = _settled(recorder.findings, token, failed=not isinstance(ending, Finished))
+        now = self.scheduler.now
+        for finding in findings:
+            recorder.emit_finding(finding, now)
+        ok = not has_errors(findings) and not isinstance(ending, Interrupted)
+        how = type(ending).__name__.lower()
+        recorder.emit(EndRecord(how, now, None, None, None, None, "", 0, ok, token))
+        return Outcome(
+            self.value, error, findings, self.log, self.injector.fired, now / SECOND, token
+        )
+
+    def _checksum(self) -> str:
+        process, recorder = self.process, self.recorder
+        names = [*process.calls_made, *process.kernels_run, type(self.scheduler.ending).__name__]
+        return recorder.checksum.text(f"{recorder.count} {recorder.total_time} {names}")
+
+    def _compare(self, checksum: str) -> None:
+        expected = self.options.expected_checksum
+        if expected is None or expected == checksum:
+            return
+        agreed, differs = self.recorder.checksum.divergence(checksum, expected)
+        sites = [
+            ((record.file, record.line), f"record {record.seq} ({record.name}): the runs {verb}")
+            for record, verb in ((agreed, "still agree"), (differs, "differ by now"))
+            if record is not None
+        ]
+        self.process.report(
+            "replay_diverged",
+            "warning",
+            "this run is not the one that made the replay token",
+            "if the program is unchanged, remove what varies between its runs: the wall clock, "
+            "unseeded random numbers, the order of a set, state kept from an earlier run",
+            *sites,
+        )
+
+
+def _settled(findings: list[Finding], token: str, failed: bool) -> list[Finding]:
+    failed = failed and has_errors(findings)
+    return [
+        attrs.evolve(
+            finding,
+            replay=token,
+            severity="error" if failed and finding.kind in _DIAGNOSES else finding.severity,
+        )
+        for finding in findings
+    ]
