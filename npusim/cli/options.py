@@ -1,0 +1,108 @@
+"""The arguments and options that commands share, declared once as parameter types."""
+
+from typing import Annotated, Any
+
+import typer
+
+from npusim.support.bad_input import whole_number
+
+_MACHINE = "The emulated machine"
+_OUTPUT = "Output"
+_LIMITS = "Limits"
+
+
+def number_option(flag: str, text: str, least: int = 1, most: int = 2**63 - 1, **more: Any) -> Any:
+    """A whole number. It may be grouped as our messages print it: 1,000,000."""
+
+    def parse(value: str) -> int:
+        head, *groups = str(value).split(",")
+        try:
+            number: object = int(head + "".join(groups))
+        except ValueError:
+            number = value
+        is_grouped = all(len(group) == 3 for group in groups)
+        return whole_number(flag, number if is_grouped else value, least, most)
+
+    # Not Typer's `parser`, which would swallow the message of a `ValueError`.
+    def check(value: str | None) -> int | None:
+        return None if value is None else parse(value)
+
+    return typer.Option(flag, metavar="N", help=text, parser=str, callback=check, **more)
+
+
+Target = Annotated[
+    str,
+    typer.Argument(metavar="TARGET", help="A scenario file, or the name of a built-in scenario."),
+]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="-- ARGS", help="Arguments for the program.", show_default=False),
+]
+Plans = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--faults", metavar="PLAN", help="A fault plan: a TOML file or a built-in name. Repeatable."
+    ),
+]
+Seed = Annotated[
+    int | None,
+    number_option("--seed", "Vary the timing; the same seed gives the same run.", 0, 2**128),
+]
+Replay = Annotated[
+    str | None,
+    typer.Option("--replay", metavar="TOKEN", help="Repeat the run that printed this token."),
+]
+Devices = Annotated[
+    int | None,
+    number_option(
+        "--devices",
+        "How many devices: else the scenario's DEVICES, or 2.",
+        rich_help_panel=_MACHINE,
+    ),
+]
+Profile = Annotated[
+    str | None,
+    typer.Option(
+        "--profile",
+        metavar="NAME|FILE",
+        help="The chip: a2 (the default), 950, or a TOML file.",
+        rich_help_panel=_MACHINE,
+    ),
+]
+Log = Annotated[
+    str | None,
+    typer.Option(
+        "--log",
+        metavar="FILE.jsonl",
+        help="Write every record as a line of JSON.",
+        rich_help_panel=_OUTPUT,
+    ),
+]
+Report = Annotated[
+    str | None,
+    typer.Option(
+        "--report", metavar="FILE.json", help="Write the findings as JSON.", rich_help_panel=_OUTPUT
+    ),
+]
+Quiet = Annotated[
+    bool,
+    typer.Option(
+        "--quiet", "-q", help="Show only the findings and the summary.", rich_help_panel=_OUTPUT
+    ),
+]
+MaxTasks = Annotated[
+    int | None,
+    number_option("--max-tasks", "Stop a run after this many tasks.", rich_help_panel=_LIMITS),
+]
+MaxRecords = Annotated[
+    int | None,
+    number_option("--max-records", "Stop a run after this many records.", rich_help_panel=_LIMITS),
+]
+MaxPolls = Annotated[
+    int | None,
+    number_option(
+        "--max-polls",
+        "Call a thread stuck after this many polls with no change.",
+        rich_help_panel=_LIMITS,
+    ),
+]

@@ -1,0 +1,51 @@
+"""What a command line says to run: the files that it reads, and how to load it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from npusim.api.scenario import ScenarioFile
+from npusim.faults.plan import gather_faults
+from npusim.runtime.profile import PROFILES
+from npusim.session.options import Options, RunKeywords, check_devices
+from npusim.session.replay import make_options
+from npusim.support.bad_input import BadInput, fold
+from npusim.support.bundled import locate
+from npusim.views.shell import command_line
+
+
+class Program:
+    """Making one runs none of the user's code, so outputs can be checked before `load`."""
+
+    def __init__(
+        self, target: str, args: Sequence[str], plans: Sequence[str], keywords: RunKeywords
+    ) -> None:
+        self.target = target
+        self.args = tuple(args)
+        self.path = locate("scenario", target, "scenarios", ".py")
+        self.inputs: list[str | Path] = [self.path, *self.args]
+        self.inputs += [locate("plan", plan, "faults", ".toml") for plan in plans]
+        # Loading may change the folder, so relative names are settled now.
+        self.keywords = keywords.copy()
+        self.keywords["faults"] = gather_faults(plans)
+        profile = keywords.get("profile")
+        if profile and fold(str(profile)) not in PROFILES and os.path.exists(profile):
+            self.keywords["profile"] = os.path.abspath(profile)
+            self.inputs.append(os.path.abspath(profile))
+
+    def load(self) -> tuple[ScenarioFile, Options]:
+        """Runs the top level of the scenario's file."""
+        scenario = ScenarioFile(self.target, self.args, argv=True)
+        if scenario.devices is not None:
+            try:
+                check_devices(scenario.devices)
+            except BadInput as error:
+                raise BadInput(f"{self.path}: DEVICES: {error}") from None
+        return scenario, make_options(self.keywords, scenario.devices)
+
+    def replay_command(self, token: str) -> str:
+        target = f"./{self.target}" if self.target.startswith("-") else self.target
+        args = ["--", *self.args] if self.args else []
+        return command_line(["npusim", "run", target, "--replay", token, *args])

@@ -1,0 +1,130 @@
+"""Output files that appear whole or not at all, and whose write errors wait until the end."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from npusim.support.bad_input import BadInput
+
+
+class ForgivingFile(io.FileIO):
+    """Keeps its first write error and drops the rest, so that the error can't land in a run."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        if self.error is None:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self.error = error
+        return memoryview(data).nbytes
+
+    @property
+    def failure(self) -> OSError | None:
+        """A reader that left early, as `head` does, has what it wanted: that is no failure."""
+        return None if isinstance(self.error, BrokenPipeError) else self.error
+
+
+class Output:
+    """A file to be written later. Making one fixes its place and checks that it can be written."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        with self._explained():
+            self._existing = _status(name)
+            self._descriptor = _standard_stream(self._existing)
+            is_file = self._existing is None or stat.S_ISREG(self._existing.st_mode)
+            self._replaces = is_file and self._descriptor is None
+            self.path = os.path.realpath(name) if is_file else os.path.abspath(name)
+            self._check()
+
+    def overwrites(self, path: str | os.PathLike[str]) -> bool:
+        """Whether writing it would destroy the file that is, or will be, at `path`."""
+        if self._existing is None:
+            return os.path.realpath(path) == self.path
+        try:
+            return stat.S_ISREG(self._existing.st_mode) and os.path.samefile(self.path, path)
+        except (OSError, ValueError):
+            return False
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[TextIO]:
+        """Writes never raise. If one failed, leaving the block does, and the old file stays."""
+        temporary = self._temporary_name() if self._replaces else None
+        with self._explained():
+            raw = self._open_raw(temporary)
+        # On a stream that others write to as well, whole lines keep the two apart.
+        shared = self._descriptor is not None
+        file = io.TextIOWrapper(io.BufferedWriter(raw), "utf-8", newline="", line_buffering=shared)
+        try:
+            yield file
+            with self._explained():
+                file.flush()
+                if raw.failure is not None:
+                    raise raw.failure
+                if temporary is not None:
+                    os.fsync(raw.fileno())
+                    file.close()
+                    if self._existing is not None:
+                        os.chmod(temporary, stat.S_IMODE(self._existing.st_mode))
+                    os.replace(temporary, self.path)
+        finally:
+            with contextlib.suppress(OSError):
+                file.close()
+            if temporary is not None:
+                with contextlib.suppress(OSError):
+                    os.unlink(temporary)
+
+    def _open_raw(self, temporary: str | None) -> ForgivingFile:
+        if temporary is not None:
+            return ForgivingFile(temporary, "x")
+        if self._descriptor is not None:
+            return ForgivingFile(self._descriptor, "w", closefd=False)
+        return ForgivingFile(self.path, "w")
+
+    def _check(self) -> None:
+        if os.path.isdir(self.path) or not os.path.basename(self.name):
+            raise OSError(errno.EISDIR, "it names a folder, not a file")
+        if self._existing and self._descriptor is None and not os.access(self.path, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        if self._replaces:
+            if not os.path.isdir(os.path.dirname(self.path)):
+                raise OSError(errno.ENOENT, "its folder doesn't exist")
+            probe = self._temporary_name()
+            io.FileIO(probe, "x").close()
+            os.unlink(probe)
+
+    def _temporary_name(self) -> str:
+        return os.path.join(os.path.dirname(self.path), f".npusim-{secrets.token_hex(8)}.tmp")
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise BadInput(f"can't write {self.name[:200]}: {reason}") from None
+
+
+def _status(name: str) -> os.stat_result | None:
+    try:
+        return os.stat(name)
+    except FileNotFoundError:
+        return None
+
+
+def _standard_stream(status: os.stat_result | None) -> int | None:
+    """1 or 2, if it is that stream's file: a rename would cut the stream off."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if status is not None and os.path.samestat(status, os.fstat(descriptor)):
+                return descriptor
+    return None

@@ -1,0 +1,1 @@
+"""Shows records and findings to people and to tools. Never touches a run."""

@@ -1,0 +1,52 @@
+"""Findings on a terminal: one sentence, the user's lines, a fix, and the command that replays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from rich.text import Text
+
+from npusim.trace.findings import Finding, site_rows
+from npusim.views.terminal import Terminal, counted, styled
+
+MAX_SHOWN = 50
+
+_MAX_CHARACTERS = 4_000
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow"}
+
+
+def show_findings(
+    terminal: Terminal, findings: Sequence[Finding], replay_command: Callable[[str], str]
+) -> None:
+    """Errors first. `replay_command` turns a token into a command line."""
+    ordered = sorted(findings, key=lambda finding: finding.severity != "error")
+    for finding in ordered[:MAX_SHOWN]:
+        terminal.show(Text(), *finding_lines(finding, replay_command(finding.replay)))
+    if (hidden := len(ordered) - MAX_SHOWN) > 0:
+        note = f"... and {counted(hidden, 'more finding')}; --report FILE.json keeps them all"
+        terminal.show(Text(), styled((note, "dim")))
+    if ordered:
+        terminal.show(Text())
+
+
+def finding_lines(finding: Finding, replay_command: str) -> list[Text]:
+    title = f"{finding.severity}[{finding.kind}]", _SEVERITY_STYLES[finding.severity]
+    lines = [styled(title, (f": {_bounded(finding.message)}", "bold"))]
+    for row in site_rows(finding):
+        lines.append(styled("  ", (row.place, "cyan"), f"  {row.source}  ", (row.what, "yellow")))
+    if finding.traceback:
+        lines += [styled("  ", _bounded(row)) for row in finding.traceback.rstrip().split("\n")]
+    lines.append(styled("  ", ("fix", "bold green"), f": {finding.fix}"))
+    lines.append(styled("  ", ("replay", "bold"), f": {replay_command}"))
+    return lines
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    """Such as "1 error, 2 warnings"."""
+    severities = [finding.severity for finding in findings]
+    counts = [counted(severities.count(s), s) for s in ("error", "warning") if s in severities]
+    return ", ".join(counts) or "no findings"
+
+
+def _bounded(text: str) -> str:
+    return text if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "..."

@@ -1,0 +1,50 @@
+"""How a run ended, gathered from its records, and said in one line."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from npusim.support.units import show_time
+from npusim.trace.findings import Finding
+from npusim.trace.records import EndRecord, FaultRecord, FindingRecord, Record, TaskRecord
+from npusim.views.findings import tally
+from npusim.views.terminal import counted, styled
+
+
+class RunSummary:
+    """A subscriber."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self._end: EndRecord | None = None
+        self._tasks = 0
+        self._faults = 0
+
+    def __call__(self, record: Record) -> None:
+        if type(record) is TaskRecord:
+            self._tasks += 1
+        elif type(record) is FaultRecord:
+            self._faults += 1
+        elif type(record) is FindingRecord:
+            self.findings.append(record.finding)
+        elif type(record) is EndRecord:
+            self._end = record
+
+    @property
+    def ok(self) -> bool:
+        return self._end is not None and self._end.ok
+
+    @property
+    def interrupted(self) -> bool:
+        return self._end is None or self._end.name == "interrupted"
+
+    def line(self) -> Text:
+        verdict = ("ok", "bold green") if self.ok else ("failed", "bold red")
+        if self.interrupted:
+            verdict = "interrupted", "bold yellow"
+        facts = [counted(self._tasks, "task")]
+        if self._faults:
+            facts.append(f"{counted(self._faults, 'fault')} fired")
+        if self._end is not None:
+            facts.append(f"{show_time(self._end.time_ns)} of modelled time")
+        return styled(verdict, f": {tally(self.findings)}; {', '.join(facts)}")

@@ -1,0 +1,77 @@
+"""Where views print. It takes no markup, and escapes control characters in all that it shows."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import TextIO, TypeAlias
+
+from rich.console import Console
+from rich.text import Text
+
+from npusim.trace.findings import printable
+
+Part: TypeAlias = str | tuple[str, str]
+"""Text, or text and its Rich style."""
+
+_NARROWEST_WRAP = 30
+
+
+def styled(*parts: Part) -> Text:
+    text = Text()
+    for part in parts:
+        content, style = (part, "") if isinstance(part, str) else part
+        text.append(printable(content), style)
+    return text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+class Terminal:
+    def __init__(self, file: TextIO) -> None:
+        self.console = Console(
+            file=file,
+            color_system=None if os.environ.get("NO_COLOR") else "auto",
+            force_jupyter=False,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+
+    @classmethod
+    def stdout(cls) -> Terminal:
+        return cls(sys.stdout)
+
+    @classmethod
+    def stderr(cls) -> Terminal:
+        return cls(sys.stderr)
+
+    def show(self, *lines: Text) -> None:
+        """Lines are never broken here, so that a command can be copied whole."""
+        # What the program has printed comes first. It may have closed or replaced either stream.
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stdout.flush()
+        with contextlib.suppress(OSError, ValueError):
+            self.console.print(Text("\n").join(lines), soft_wrap=True)
+
+    def hanging(self, head: Text, *paragraphs: Text, width: int | None = None) -> list[Text]:
+        """`head`, then the paragraphs in a column. Only a terminal, or `width`, wraps them."""
+        if self.console.is_terminal:
+            width = min(width or self.console.width, self.console.width)
+        room = 0 if width is None else width - head.cell_len
+        lines: list[Text] = []
+        for paragraph in paragraphs:
+            lines += paragraph.wrap(self.console, room) if room >= _NARROWEST_WRAP else [paragraph]
+        indent = Text(" " * head.cell_len)
+        lines = [(indent if number else head) + line for number, line in enumerate(lines)]
+        for line in lines:
+            line.rstrip()
+        return lines
+
+    def error(self, message: str) -> None:
+        """Only an indented line, such as quoted source, starts a new one."""
+        first, *rest = message.split("\n    ")
+        self.show(styled(("error", "bold red"), f": {first}"), *(styled("    ", r) for r in rest))
