@@ -27,7 +27,7 @@ from npusim.runtime import (
     values,
 )
 from npusim.runtime.host import HostThread
-from npusim.runtime.kernel import Kernel, Layout
+from npusim.runtime.kernel import Kernel
 from npusim.runtime.launch import Buffers, launch
 from npusim.runtime.region import Array
 from npusim.support.bad_input import one_of, whole_number
@@ -70,8 +70,7 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         host = door.enter()
         if type(kernel) is not Kernel:
             raise TypeError("`launch` takes a kernel: put `@npusim.kernel` on the function")
-        layout = kernel.layout(len(args))
-        buffers = _buffers(door, kernel, layout, args) if args else ()
+        buffers = _buffers(door, kernel, args) if args or kernel.needs_arguments else ()
         return Task(door, launch(host, self._it, kernel, args, buffers))
 
     def memcpy(self, dst: Buffer, src: Buffer) -> Task:
@@ -189,9 +188,9 @@ def stops(mode: FailureMode) -> bool:
     return one_of("failure mode", mode, ["continue", "stop"]) == "stop"
 
 
-def _buffers(door: Door, kernel: Kernel, layout: Layout, args: tuple[Any, ...]) -> Buffers:
+def _buffers(door: Door, kernel: Kernel, args: tuple[Any, ...]) -> Buffers:
     buffers = []
-    for position, (name, mode) in enumerate(layout):
+    for position, (name, mode) in enumerate(kernel.layout(len(args))):
         arg = args[position]
         if mode is not None:
             if type(arg) is not Buffer or arg._door is not door:

@@ -84,7 +84,7 @@ class Scheduler:
         return True
 
     def spend(self, cost: int) -> None:
-        """The current thread takes `cost` nanoseconds over a call; machines run meanwhile."""
+        """The current thread takes `cost` nanoseconds over a call, which may be a mere poll."""
         thread = self.current
         if thread is None or self.ending is not None:
             raise RunOver
@@ -97,14 +97,18 @@ class Scheduler:
             thread.polls += 1
             if thread.polls - thread.polls_at_last_wait > self._patience:
                 cost += self._spin(thread)
-        if cost and self.chooser.varies:
+        if cost:
+            self.work(thread, cost)
+
+    def work(self, thread: Thread, cost: int) -> None:
+        """The thread keeps the turn for `cost` nanoseconds; machines run meanwhile."""
+        if self.chooser.varies:
             cost += self.chooser.lateness(thread.key)
         until = self.now + cost
         heap = self._machine_heap
         while heap and heap[0][0] <= until:
-            due, ticket, machine = heappop(heap)
+            self.now, ticket, machine = heappop(heap)
             if ticket == machine.ticket:
-                self.now = due
                 machine.ticket = OFF
                 machine.step()
         self.now = until

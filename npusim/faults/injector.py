@@ -69,6 +69,7 @@ class Injector:
         self._armed.append(_Armed(fault, f"fault {len(self._armed) + 1}", line))
         self._by_call.clear()
         self._by_kernel.clear()
+        self._process.quiet_calls.clear()
         self._process.faults = self
 
     def call_begins(self, call: Call) -> None:
@@ -79,6 +80,8 @@ class Injector:
                 for armed in self._armed
                 if KINDS[armed.fault.kind].on_call and matches(record.name, armed.fault.call or "*")
             ]
+        if not candidates:
+            self._process.quiet_calls.add(record.name)
         # All of them count the call before one of them fails it.
         for armed in [each for each in candidates if each.counts(record.device, call.stream)]:
             if self._fires(armed, record, record.name):

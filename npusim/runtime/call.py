@@ -46,7 +46,7 @@ class Call:
         file, line = host.line
         start = scheduler.now
         scheduler.spend(process.call_time if cost is None else cost)
-        if process.recorder.count >= process.limits.max_records:
+        if process.recorder.count >= process.max_records:
             process.stop_at_limit("records", process.limits.max_records, host.line)
         self.host = host
         self.stream = stream
@@ -71,7 +71,9 @@ class Call:
                 f"it is called inside {host.in_callback}, where it may fail or deadlock",
                 "have the callback hand the work to another thread, through a queue",
             )
-        if process.faults is not None:
+        if process.faults is None:
+            process.quiet_calls.add(record.name)
+        elif record.name not in process.quiet_calls:
             try:
                 process.faults.call_begins(self)
             except AclError as error:

@@ -22,10 +22,9 @@ class Callback(Task):
     wait_state = "running"
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], block: bool) -> None:
-        self.name = function_name(function)
+        super().__init__(function_name(function), waits=block)
         self.function = function
         self.user_args = args
-        self.waits = block
         self.delivery: Delivery | None = None
 
     @property

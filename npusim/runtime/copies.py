@@ -15,7 +15,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.profile import Profile
 from npusim.runtime.region import Array, BadAddress, Region
 from npusim.runtime.stream import Stream
-from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.submit import admit, enqueue, submit
 from npusim.runtime.synchronize import synchronize
 from npusim.runtime.task import Task, TaskError
 from npusim.support.units import SECOND
@@ -27,12 +27,12 @@ Memory: TypeAlias = Region | Array
 
 
 class Copy(Task):
-    kind = name = "memcpy"
+    kind = "memcpy"
 
     def __init__(self, dst: Region, src: Region) -> None:
+        super().__init__(self.kind, _accesses(dst, src))
         self.dst = dst
         self.src = src
-        self.accesses = _accesses(dst, src)
 
     def duration(self) -> int:
         process = self.stream.process
@@ -46,12 +46,12 @@ class Copy(Task):
 
 
 class Fill(Task):
-    kind = name = "memset"
+    kind = "memset"
 
     def __init__(self, dst: Region, byte: int) -> None:
+        super().__init__(self.kind, (dst.access("write"),))
         self.dst = dst
         self.byte = byte
-        self.accesses = (dst.access("write"),)
 
     def duration(self) -> int:
         process = self.stream.process
@@ -93,10 +93,8 @@ def memcpy_pageable(host: HostThread, stream: Stream, dst: Memory, src: Memory) 
 
 
 def memset_async(host: HostThread, stream: Stream, dst: Region, byte: int) -> Task:
-    with Call(host, "aclrtMemsetAsync", stream) as call:
-        call.detail(bytes=dst.nbytes, value=byte)
-        admit(call, stream)
-        return enqueue(call, stream, Fill(dst, byte))
+    detail = {"bytes": dst.nbytes, "value": byte}
+    return submit(host, "aclrtMemsetAsync", stream, Fill(dst, byte), detail)
 
 
 def _admit_copy(call: Call, stream: Stream, dst: Memory, src: Memory) -> None:

@@ -40,10 +40,11 @@ class Event(Handle):
 
 
 class RecordEvent(Task):
-    kind = name = "record_event"
+    kind = "record_event"
     timestamp = 0
 
     def __init__(self, event: Event) -> None:
+        super().__init__(self.kind)
         self.event = event
 
     def run(self) -> None:
@@ -54,9 +55,10 @@ class RecordEvent(Task):
 
 
 class ResetEvent(Task):
-    kind = name = "reset_event"
+    kind = "reset_event"
 
     def __init__(self, event: Event) -> None:
+        super().__init__(self.kind)
         self.event = event
 
     def run(self) -> None:
@@ -64,13 +66,12 @@ class ResetEvent(Task):
 
 
 class WaitEvent(Task):
-    kind = name = "wait_event"
-    waits = True
+    kind = "wait_event"
 
     def __init__(self, event: Event, timeout: int | None) -> None:
+        super().__init__(self.kind, waits=True, timeout=timeout)
         self.event = event
         self.record = event.latest
-        self.timeout = timeout
 
     def ready(self) -> bool:
         event = self.event

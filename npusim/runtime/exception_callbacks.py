@@ -77,10 +77,10 @@ class ExceptionCallbacks:
 
     def _post(self, task: Task, failure: Failure) -> None:
         stream, call = task.stream, task.call
-        kernel = task.name if task.kind == "kernel" else None
+        kernel, args = task.name if task.kind == "kernel" else None, getattr(task, "args", ())
         assert call.thread is not None
         info = ExceptionInfo(
-            task.id, stream.id, call.thread, stream.device.id, failure.code, kernel, task.args
+            task.id, stream.id, call.thread, stream.device.id, failure.code, kernel, args
         )
         line = call.file, call.line
         if self._thread is None:

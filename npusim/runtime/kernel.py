@@ -71,11 +71,12 @@ class Kernel:
         self.name = name
         self.core = CORES[one_of("core", core, CORES)]
         self.duration_of = duration if callable(duration) else None
-        self.duration = 0 if callable(duration) else nanoseconds("duration", duration)
+        self.duration = None if callable(duration) else nanoseconds("duration", duration)
         self.spin_until = spin_until
         self.detail = {"kernel": name}
         self.__doc__ = function.__doc__
         self._signature = inspect.signature(function)
+        self.needs_arguments = bool(self._signature.parameters)
         self._layouts: dict[int, Layout] = {}
 
     def layout(self, count: int) -> Layout:

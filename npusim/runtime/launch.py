@@ -9,13 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from npusim.engine.endings import Crashed
-from npusim.runtime.call import Call
 from npusim.runtime.device_fault import CoreError
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.kernel import Kernel, Trap
 from npusim.runtime.region import BadAddress, Region
 from npusim.runtime.stream import Stream
-from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.submit import submit
 from npusim.runtime.task import Task, TaskError
 from npusim.support.units import nanoseconds, show_time
 from npusim.trace.findings import place
@@ -26,21 +25,20 @@ Buffers: TypeAlias = tuple[tuple[int, Region, AccessMode], ...]
 
 
 class Launch(Task):
+    __slots__ = ("args", "buffers", "kernel")
+
     kind = "kernel"
     wait_state = "running"
 
     def __init__(
         self, kernel: Kernel, args: tuple[Any, ...], buffers: Buffers, timeout: int
     ) -> None:
+        accesses = tuple([region.access(mode) for _, region, mode in buffers]) if buffers else ()
+        spins = kernel.spin_until is not None
+        Task.__init__(self, kernel.name, accesses, spins, timeout, kernel.duration)
         self.kernel = kernel
-        self.name = kernel.name
         self.args = args
         self.buffers = buffers
-        self.timeout = timeout
-        if buffers:
-            self.accesses = tuple([region.access(mode) for _, region, mode in buffers])
-        if kernel.spin_until is not None:
-            self.waits = True
 
     @property
     def label(self) -> str:
@@ -58,9 +56,10 @@ class Launch(Task):
         return TaskError(core.timeout, reason, core.fault, CoreError.UNKNOWN)
 
     def ready(self) -> bool:
-        assert self.kernel.spin_until is not None
+        condition = self.kernel.spin_until
+        assert condition is not None
         try:
-            if self._call(self.kernel.spin_until, writing=False, convert=bool):
+            if self.run(lambda *args: bool(condition(*args))):
                 self.waits = False
                 return True
         except TaskError as error:
@@ -77,30 +76,22 @@ class Launch(Task):
         )
 
     def duration(self) -> int:
-        kernel = self.kernel
-        if kernel.duration_of is None:
-            return kernel.duration
+        seconds = self.kernel.duration_of
+        assert seconds is not None
         try:
-            duration: int = self._call(kernel.duration_of, writing=False, convert=_duration)
+            duration: int = self.run(lambda *args: nanoseconds("duration", seconds(*args)))
         except TaskError as error:
             self.doom = error
             return self.stream.process.task_latency
         return duration
 
-    def run(self) -> None:
-        self._call(self.kernel.function, writing=True)
-
-    def _call(
-        self,
-        function: Callable[..., Any],
-        writing: bool,
-        convert: Callable[[Any], Any] | None = None,
-    ) -> Any:
+    def run(self, question: Callable[..., Any] | None = None) -> Any:
+        """Run the kernel; or ask a `question` of its arguments, which changes nothing."""
         process = self.stream.process
         process.in_kernel = True
         try:
-            result = self._on_arrays(function, writing) if self.buffers else function(*self.args)
-            return result if convert is None else convert(result)
+            function = question or self.kernel.function
+            return self._on_arrays(function, not question) if self.buffers else function(*self.args)
         except BadAddress as error:
             raise self.exception(str(error)) from None
         except (Trap, IndexError) as error:
@@ -141,15 +132,10 @@ class Launch(Task):
                 store()
 
 
-def _duration(seconds: object) -> int:
-    return nanoseconds("a kernel's duration", seconds)
-
-
 def launch(
     host: HostThread, stream: Stream, kernel: Kernel, args: tuple[Any, ...], buffers: Buffers
 ) -> Task:
-    with Call(host, "aclrtLaunchKernel", stream) as call:
-        call.record.detail = kernel.detail
-        admit(call, stream)
-        host.process.kernels_run[kernel.name] = None
-        return enqueue(call, stream, Launch(kernel, args, buffers, host.process.op_timeout))
+    process = host.process
+    process.kernels_run[kernel.name] = None
+    task = Launch(kernel, args, buffers, process.op_timeout)
+    return submit(host, "aclrtLaunchKernel", stream, task, kernel.detail)

@@ -28,9 +28,10 @@ class Notify(Handle):
 
 
 class RecordNotify(Task):
-    kind = name = "record_notify"
+    kind = "record_notify"
 
     def __init__(self, notify: Notify) -> None:
+        super().__init__(self.kind)
         self.notify = notify
 
     def run(self) -> None:
@@ -40,12 +41,11 @@ class RecordNotify(Task):
 
 
 class WaitNotify(Task):
-    kind = name = "wait_notify"
-    waits = True
+    kind = "wait_notify"
 
     def __init__(self, notify: Notify, timeout: int | None) -> None:
+        super().__init__(self.kind, waits=True, timeout=timeout)
         self.notify = notify
-        self.timeout = timeout
 
     def ready(self) -> bool:
         notify = self.notify

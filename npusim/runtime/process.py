@@ -58,7 +58,11 @@ class Process:
         self.alive: dict[Handle, None] = {}
         self.exception_callbacks = ExceptionCallbacks(self)
         self.faults: FaultHooks | None = None
-        self.tasks_queued = 0
+        self.quiet_calls: set[str] = set()
+        """Calls that have been made before, and that no fault has an eye on."""
+        self.tasks_left = limits.max_tasks
+        self.max_records = limits.max_records
+        self.stream_depth = profile.stream_depth
         # For the report on a fault that never fired.
         self.calls_made: dict[str, None] = {}
         self.kernels_run: dict[str, None] = {}

@@ -70,13 +70,25 @@ class Stream(Handle):
             self.start()
 
     def step(self) -> None:
+        """The hottest loop of a run, and so one long function."""
         queue, scheduler = self.queue, self.scheduler
         self.blocked = False
-        if self.busy:
-            self.busy = False
-            self._finish(queue[0])
         while queue and self.stopped_at is None:
             task = queue[0]
+            if self.busy:
+                self.busy = False
+                try:
+                    if task.doom is not None:
+                        raise task.doom
+                    task.run()
+                except TaskError as error:
+                    self._fail(task, error)
+                else:
+                    if task.point is not None:
+                        task.point.finish()
+                    self._retire(task, "done", None, None)
+                continue
+
             if task.state == "queued":
                 task.started = scheduler.now
                 if self.context.failure is not None:
@@ -91,25 +103,22 @@ class Stream(Handle):
                 if self._keeps_waiting(task):
                     return
                 continue
+
             task.state = "running"
-            if duration := self._duration(task):
-                self.busy = True
+            self.busy = True
+            if (duration := task.fixed_duration) is None:
+                duration = task.duration()
+            if duration and scheduler.chooser.varies:
+                duration = scheduler.chooser.duration(self.key, duration)
+            if task.point is not None:
+                duration = task.point.duration(duration)
+            if duration:
+                timeout = task.timeout
+                if timeout is not None and scheduler.now + duration > task.started + timeout:
+                    task.doom = task.timed_out()
+                    duration = max(0, task.started + timeout - scheduler.now)
                 scheduler.schedule(self, duration)
                 return
-            self._finish(task)
-
-    def _duration(self, task: Task) -> int:
-        duration = task.duration()
-        if duration and self.scheduler.chooser.varies:
-            duration = self.scheduler.chooser.duration(self.key, duration)
-        if task.point is not None:
-            duration = task.point.duration(duration)
-        if task.timeout is not None:
-            left = max(0, task.started + task.timeout - self.scheduler.now)
-            if duration > left:
-                task.doom = task.timed_out()
-                return left
-        return duration
 
     def _keeps_waiting(self, task: Task) -> bool:
         if task.state == "waiting" and self.context.failure is not None:
@@ -124,29 +133,16 @@ class Stream(Handle):
         self.blocked = True
         return True
 
-    def _finish(self, task: Task) -> None:
-        if task.doom is not None:
-            self._fail(task, task.doom)
-            return
-        try:
-            task.run()
-        except TaskError as error:
-            self._fail(task, error)
-        else:
-            if task.point is not None:
-                task.point.finish()
-            self._retire(task, "done")
-
     def _fail(self, task: Task, error: TaskError) -> None:
         task.code = error.code
-        self._retire(task, "failed", error.reason)
+        self._retire(task, "failed", error.reason, None)
         task_failed(task, error)
 
     def _skip(self, task: Task, failure: Failure) -> None:
         self._retire(task, "skipped", f"its context has stopped: {failure.summary}", failure.origin)
 
     def _retire(
-        self, task: Task, state: TaskState, reason: str | None = None, origin: Origin | None = None
+        self, task: Task, state: TaskState, reason: str | None, origin: Origin | None
     ) -> None:
         self.queue.popleft()
         task.state = state
@@ -187,7 +183,7 @@ class Stream(Handle):
             if task.state == "queued":
                 task.started = self.scheduler.now
             task.code = code
-            self._retire(task, "aborted", reason)
+            self._retire(task, "aborted", reason, None)
 
     def unsubscribe(self) -> None:
         host, self.subscriber = self.subscriber, None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from npusim.engine.endings import Stuck
 from npusim.engine.thread import Wait
 from npusim.runtime.call import Call
@@ -9,6 +11,49 @@ from npusim.runtime.context import own_stream
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
+from npusim.trace.codes import Code
+from npusim.trace.records import CallRecord
+
+_OK = Code.SUCCESS
+
+
+def submit(host: HostThread, name: str, stream: Stream, task: Task, detail: dict[str, Any]) -> Task:
+    """A whole call that only queues `task`. When nothing can go wrong it skips `Call`'s checks."""
+    context, process, scheduler = stream.context, host.process, host.scheduler
+    if (
+        host.context is not context
+        or context.failure is not None
+        or stream.death is not None
+        or host.in_callback is not None
+        or len(stream.queue) >= process.stream_depth
+        or process.recorder.count >= process.max_records
+        or scheduler.ending is not None
+        or name not in process.quiet_calls
+    ):
+        with Call(host, name, stream) as call:
+            call.record.detail = detail
+            admit(call, stream)
+            return enqueue(call, stream, task)
+    file, line = host.line
+    start = scheduler.now
+    scheduler.work(host.thread, process.call_time)
+    record = CallRecord(
+        name,
+        scheduler.now,
+        host.id,
+        stream.device.id,
+        stream.id,
+        None,
+        file,
+        line,
+        start,
+        _OK,
+        detail,
+    )
+    _append(host, record, stream, task)
+    scheduler.changes += 1
+    process.recorder.emit(record)
+    return task
 
 
 def admit(call: Call, stream: Stream) -> None:
@@ -16,7 +61,7 @@ def admit(call: Call, stream: Stream) -> None:
     context = stream.context
     if call.host.context is not context or stream.death is not None:
         own_stream(call, stream)
-    if len(stream.queue) >= stream.process.profile.stream_depth:
+    if len(stream.queue) >= stream.process.stream_depth:
         _make_room(call, stream)
     failure = context.failure
     if failure is not None and failure.is_noticed(stream.scheduler.now):
@@ -24,27 +69,31 @@ def admit(call: Call, stream: Stream) -> None:
 
 
 def enqueue(call: Call, stream: Stream, task: Task) -> Task:
-    process, record = stream.process, call.record
-    if process.tasks_queued >= process.limits.max_tasks:
-        process.stop_at_limit("tasks", process.limits.max_tasks, call.line)
-    process.tasks_queued += 1
+    _append(call.host, call.record, stream, task)
+    return task
+
+
+def _append(host: HostThread, record: CallRecord, stream: Stream, task: Task) -> None:
+    process = host.process
+    process.tasks_left -= 1
+    if process.tasks_left < 0:
+        process.stop_at_limit("tasks", process.limits.max_tasks, host.line)
     task.stream = stream
     task.call = record
-    task.id = record.task = stream.tasks_queued = stream.tasks_queued + 1
+    task.id = record.task = stream.tasks_queued = task_id = stream.tasks_queued + 1
     if not stream.is_default:
-        call.host.last_task_id = task.id
+        host.last_task_id = task_id
     if process.faults is not None:
         process.faults.task_queued(task)
     if not stream.queue:
         stream.start()
     stream.queue.append(task)
-    return task
 
 
 def _make_room(call: Call, stream: Stream) -> None:
     """S12: the submission blocks until a task leaves."""
     host, scheduler = call.host, stream.scheduler
-    depth = stream.process.profile.stream_depth
+    depth = stream.process.stream_depth
     while len(stream.queue) >= depth:
         if scheduler.driver.blocks_anywhere:
             host.awaits(_room(stream))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from npusim.engine.thread import Waiters
 from npusim.runtime.device_fault import Detail, ErrorType
@@ -29,32 +29,61 @@ class TaskError(Exception):
 
 
 class Task:
-    # Class-level defaults keep the commonest tasks cheap to make.
+    __slots__ = (
+        "accesses",
+        "after",
+        "call",
+        "code",
+        "doom",
+        "fixed_duration",
+        "id",
+        "name",
+        "point",
+        "seq",
+        "started",
+        "state",
+        "stream",
+        "timeout",
+        "waiters",
+        "waits",
+    )
+
     kind: ClassVar[str]
-    name: str
+    wait_state: ClassVar[TaskState] = "waiting"
+    """A task that is "running" while it holds the stream is not skipped by a failure (F3)."""
+
+    # Set when it is queued.
     stream: Stream
     id: int
     call: CallRecord
-    state: TaskState = "queued"
-    started = 0
-    seq = 0
-    """The number of its record, once it has left the stream."""
-    after: tuple[int, ...] = ()
-    args: tuple[Any, ...] = ()
-    accesses: tuple[Access, ...] = ()
-    waiters: Waiters | None = None
-    code: Code | None = None
-    """Why it failed, or was aborted."""
-    point: TaskPoint | None = None
-    """Set when faults have an eye on it."""
-    doom: TaskError | None = None
-    """How it will fail when its time is up, in place of running."""
 
-    waits = False
-    """It holds its stream until `ready()`."""
-    wait_state: ClassVar[TaskState] = "waiting"
-    """A task that is "running" while it holds the stream is not skipped by a failure (F3)."""
-    timeout: int | None = None
+    def __init__(
+        self,
+        name: str,
+        accesses: tuple[Access, ...] = (),
+        waits: bool = False,
+        timeout: int | None = None,
+        fixed_duration: int | None = None,
+    ) -> None:
+        self.name = name
+        self.accesses = accesses
+        self.waits = waits
+        """It holds its stream until `ready()`."""
+        self.timeout = timeout
+        self.fixed_duration = fixed_duration
+        """Saves asking `duration()`."""
+        self.state: TaskState = "queued"
+        self.started = 0
+        self.seq = 0
+        """The number of its record, once it has left the stream."""
+        self.after: tuple[int, ...] = ()
+        self.waiters: Waiters | None = None
+        self.code: Code | None = None
+        """Why it failed, or was aborted."""
+        self.point: TaskPoint | None = None
+        """Set when faults have an eye on it."""
+        self.doom: TaskError | None = None
+        """How it will fail when its time is up, in place of running."""
 
     @property
     def label(self) -> str:

@@ -26,12 +26,12 @@ CONDITIONS: dict[str, Callable[[int, int], bool]] = {
 
 
 class WriteValue(Task):
-    kind = name = "write_value"
+    kind = "write_value"
 
     def __init__(self, word: Region, value: int) -> None:
+        super().__init__(self.kind, (word.access("write"),))
         self.word = word
         self.value = value
-        self.accesses = (word.access("write"),)
 
     def run(self) -> None:
         try:
@@ -41,15 +41,13 @@ class WriteValue(Task):
 
 
 class WaitValue(Task):
-    kind = name = "wait_value"
-    waits = True
+    kind = "wait_value"
 
     def __init__(self, word: Region, value: int, condition: str, timeout: int | None) -> None:
+        super().__init__(self.kind, (word.access("watch"),), waits=True, timeout=timeout)
         self.word = word
         self.value = value
         self.condition = condition
-        self.timeout = timeout
-        self.accesses = (word.access("watch"),)
         self.seen = 0
 
     def ready(self) -> bool:

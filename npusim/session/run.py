@@ -41,8 +41,7 @@ class Run:
     ) -> None:
         self.options = options
         self.log = Log()
-        self.recorder = Recorder()
-        self.recorder.subscribers += [self.log.append, *subscribers] if keep_log else subscribers
+        self.recorder = Recorder([self.log.append, *subscribers] if keep_log else subscribers)
         self.scheduler = Scheduler(Chooser(options.schedule), options.limits.max_polls)
         devices = visible_devices(options.devices, options.visible_devices)
         self.process = Process(
@@ -98,7 +97,7 @@ class Run:
     def _checksum(self) -> str:
         process, recorder = self.process, self.recorder
         names = [*process.calls_made, *process.kernels_run, type(self.scheduler.ending).__name__]
-        return recorder.checksum.text(f"{recorder.count} {recorder.total_time} {names}")
+        return recorder.checksum.text(f"{recorder.count} {self.scheduler.now} {names}")
 
     def _compare(self, checksum: str) -> None:
         expected = self.options.expected_checksum

@@ -17,16 +17,15 @@ _WHOLE = 4
 
 class Checksum:
     def __init__(self) -> None:
-        self.next_seq = 1
         self._marks: list[Record] = []
         self._sums: list[int] = []
 
-    def mark(self, record: Record, total_time: int) -> None:
-        """`total_time` sums the times of all records so far, so those in between count too."""
-        text = f"{record.name} {record.thread} {getattr(record, 'code', None)} {total_time}"
+    def mark(self, record: Record) -> int:
+        """Take in a record, whose time stands for those before it. Gives the next one wanted."""
+        text = f"{record.name} {record.thread} {getattr(record, 'code', None)} {record.time_ns}"
         self._sums.append(zlib.crc32(text.encode(errors="replace"), sum(self._sums[-1:])))
         self._marks.append(record)
-        self.next_seq += 1 + self.next_seq // 2
+        return record.seq + 1 + record.seq // 2
 
     def text(self, whole_run: str) -> str:
         whole = zlib.crc32(whole_run.encode(errors="replace"), sum(self._sums[-1:]))

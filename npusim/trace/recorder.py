@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from npusim.trace.checksum import Checksum
@@ -13,19 +13,18 @@ Subscriber: TypeAlias = Callable[[Record], None]
 
 
 class Recorder:
-    def __init__(self) -> None:
-        self.subscribers: list[Subscriber] = []
+    def __init__(self, subscribers: Sequence[Subscriber]) -> None:
         self.count = 0
-        self.total_time = 0
         self.checksum = Checksum()
+        self._subscribers = tuple(subscribers)
+        self._next_mark = 1
         self._findings: dict[tuple[object, ...], Finding] = {}
 
     def emit(self, record: Record) -> None:
         record.seq = self.count = seq = self.count + 1
-        self.total_time += record.time_ns
-        if seq == self.checksum.next_seq:
-            self.checksum.mark(record, self.total_time)
-        for subscriber in self.subscribers:
+        if seq == self._next_mark:
+            self._next_mark = self.checksum.mark(record)
+        for subscriber in self._subscribers:
             subscriber(record)
 
     def report(self, finding: Finding) -> None:

@@ -1,0 +1,121 @@
+"""Empty kernels on four streams joined by events, on npusim and on a SimPy model of the same."""
+
+import collections
+import math
+
+import simpy
+import trio
+
+import npusim
+from npusim.api.scenario import Scenario
+from npusim.session.replay import make_options
+from npusim.session.run import Run
+from tests.benchmarks.measure import Figure, best_times
+
+STREAMS = 4
+TASKS = 200_000
+KERNELS_BETWEEN_EVENTS = 10
+CALL_NS, KERNEL_NS, RECORD_NS, DEPTH = 2_000, 10_000, 1_000, 1_792
+
+
+@npusim.kernel(duration=KERNEL_NS / 1e9)
+def empty():
+    pass
+
+
+async def program(rt, tasks):
+    rt.set_device(0)
+    streams = [rt.create_stream() for _ in range(STREAMS)]
+    events = [rt.create_event("ex") for _ in range(STREAMS)]
+    start = rt.now
+    for step in range(tasks // STREAMS):
+        for stream in streams:
+            stream.launch(empty)
+        if step % KERNELS_BETWEEN_EVENTS == 0:
+            for index, stream in enumerate(streams):
+                stream.record(events[index])
+                streams[(index + 1) % STREAMS].wait(events[index])
+    await rt.synchronize_device()
+    elapsed = rt.now - start
+    await rt.reset_device(0)
+    return elapsed
+
+
+def on_npusim(tasks, scenario=program):
+    """Every record is made and handed to a subscriber, which keeps the last few."""
+    recent = collections.deque(maxlen=16)
+    run = Run(
+        make_options({"max_tasks": 10 * tasks, "max_records": 30 * tasks}), [recent.append], False
+    )
+    outcome = trio.run(run.play, Scenario(scenario, (tasks,)))
+    outcome.check()
+    assert recent[-1].seq > 2 * tasks
+    return outcome.value
+
+
+def on_simpy(tasks, host_time=True):
+    """A process and a store for each stream. It makes no records, and checks nothing."""
+    env = simpy.Environment()
+    queues = [simpy.Store(env, DEPTH if host_time else math.inf) for _ in range(STREAMS)]
+
+    def stream(queue):
+        while True:
+            kind, argument = yield queue.get()
+            if kind == "kernel":
+                yield env.timeout(KERNEL_NS)
+                argument()
+            elif kind == "record":
+                yield env.timeout(RECORD_NS)
+                argument.succeed()
+            else:
+                yield argument
+
+    def work():
+        for step in range(tasks // STREAMS):
+            for queue in queues:
+                yield queue, ("kernel", empty.function)
+            if step % KERNELS_BETWEEN_EVENTS == 0:
+                for index, queue in enumerate(queues):
+                    event = env.event()
+                    yield queue, ("record", event)
+                    yield queues[(index + 1) % STREAMS], ("wait", event)
+
+    def host():
+        for queue, task in work():
+            if host_time:
+                yield env.timeout(CALL_NS)
+            yield queue.put(task)
+
+    for queue in queues:
+        env.process(stream(queue))
+    env.process(host())
+    env.run()
+    return env.now / 1e9
+
+
+def figures():
+    ours, theirs = on_npusim(TASKS // 10), on_simpy(TASKS // 10)
+    assert math.isclose(ours, theirs, rel_tol=1e-3), "the two must model the same thing"
+    npusim_time, simpy_time, bare_time, small_time = best_times(
+        lambda: on_npusim(TASKS),
+        lambda: on_simpy(TASKS),
+        lambda: on_simpy(TASKS, host_time=False),
+        lambda: on_npusim(TASKS // 10),
+    )
+    yield Figure(
+        f"{TASKS:,} empty tasks: speed against SimPy",
+        simpy_time / npusim_time,
+        f"{npusim_time:.2f} s against {simpy_time:.2f} s",
+        at_least=1.0,
+    )
+    yield Figure(
+        "  against a SimPy model whose calls take no time",
+        bare_time / npusim_time,
+        f"{npusim_time:.2f} s against {bare_time:.2f} s",
+    )
+    yield Figure(
+        "ten times the tasks: time",
+        npusim_time / small_time,
+        f"{npusim_time:.2f} s against {small_time:.3f} s",
+        at_most=12,
+    )
