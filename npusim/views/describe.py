@@ -43,6 +43,11 @@ def is_trouble(record: Record) -> bool:
 
 def describe(record: Record) -> list[Text]:
     """A headline, and any lines that go under it."""
+    if isinstance(record, HostRecord) and record.name == "thread_start":
+        name = _short(str((record.detail or {}).get("name")))
+        return [styled((f"thread {record.thread} `{name}` starts", "dim"))]
+    if isinstance(record, HostRecord) and record.name == "thread_exit":
+        return [styled((f"thread {record.thread} ends", "dim"))]
     if isinstance(record, CallRecord):
         return _call(record)
     if isinstance(record, TaskRecord):

@@ -152,7 +152,7 @@ class LiveLog:
             (where + " " * (_WHERE_WIDTH - cell_len(where)), style or "cyan"),
             (f" {event.get('line', ''):>4}  ", style or "dim"),
         )
-        return tuple(self._terminal.hanging(head, *event["event"])), {}
+        return tuple(self._terminal.hanging(head, *event["event"], overhang=2)), {}
 
 
 def _clock(ns: int) -> str:

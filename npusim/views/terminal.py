@@ -57,14 +57,24 @@ class Terminal:
         with contextlib.suppress(OSError, ValueError):
             self.console.print(Text("\n").join(lines), soft_wrap=True)
 
-    def hanging(self, head: Text, *paragraphs: Text, width: int | None = None) -> list[Text]:
-        """`head`, then the paragraphs in a column. Only a terminal, or `width`, wraps them."""
-        if self.console.is_terminal:
-            width = min(width or self.console.width, self.console.width)
-        room = 0 if width is None else width - head.cell_len
+    def hanging(self, head: Text, *paragraphs: Text, overhang: int = 0) -> list[Text]:
+        """`head`, then the paragraphs in a column. Only a terminal wraps them: pipes go to grep.
+
+        A paragraph's later lines are indented by `overhang` more than its first.
+        """
+        room = self.console.width - head.cell_len
         lines: list[Text] = []
         for paragraph in paragraphs:
-            lines += paragraph.wrap(self.console, room) if room >= _NARROWEST_WRAP else [paragraph]
+            if not self.console.is_terminal or room < _NARROWEST_WRAP:
+                lines.append(paragraph)
+                continue
+            inset = len(paragraph) - len(paragraph.plain.lstrip()) + overhang
+            first = paragraph.wrap(self.console, room)[0]
+            rest = paragraph[len(first) :]
+            rest = rest[len(rest) - len(rest.plain.lstrip()) :]
+            lines.append(first)
+            if rest:
+                lines += [Text(" " * inset) + row for row in rest.wrap(self.console, room - inset)]
         indent = Text(" " * head.cell_len)
         lines = [(indent if number else head) + line for number, line in enumerate(lines)]
         for line in lines:

@@ -1,0 +1,56 @@
+"""The built-in scenarios and plans, each with its first line. None of them is run."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from rich.text import Text
+
+from npusim.support.bundled import bundled
+from npusim.support.reading import decode, read_bytes
+from npusim.views.terminal import Terminal, styled
+
+
+def show_catalogue(terminal: Terminal) -> None:
+    scenarios, plans = bundled("scenarios", ".py"), bundled("faults", ".toml")
+    width = max(map(len, [*scenarios, *plans]), default=0)
+
+    def section(title: str, use: str, files: dict[str, Path], read: Callable[[str], str]) -> None:
+        terminal.show(styled((title, "bold"), (f"  {use}", "dim")))
+        for folder, names in _by_folder(files).items():
+            if folder:
+                terminal.show(Text(), styled((f"{title}: {folder}", "bold")))
+            for name in names:
+                first_line = read(decode(read_bytes(files[name]))).partition("\n")[0]
+                head = styled((f"  {name:<{width}}  ", "cyan"))
+                terminal.show(*terminal.hanging(head, styled(first_line)))
+
+    section("Scenarios", "npusim run NAME", scenarios, _docstring)
+    terminal.show(Text())
+    section("Fault plans", "npusim run TARGET --faults NAME", plans, _first_comment)
+
+
+def _by_folder(files: dict[str, Path]) -> dict[str, list[str]]:
+    """Names under their sub-folder; those at the top come first, under ""."""
+    if not files:
+        return {}
+    top = os.path.commonpath([path.parent for path in files.values()])
+    groups: dict[str, list[str]] = {}
+    for name, path in files.items():
+        groups.setdefault("/".join(path.parent.relative_to(top).parts), []).append(name)
+    return dict(sorted(groups.items()))
+
+
+def _docstring(source: str) -> str:
+    try:
+        return ast.get_docstring(ast.parse(source)) or ""
+    except (SyntaxError, ValueError):
+        return "(not valid Python)"
+
+
+def _first_comment(source: str) -> str:
+    comments = (line for line in source.split("\n") if line.startswith("#"))
+    return next(comments, "").lstrip("# ")
