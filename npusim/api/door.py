@@ -10,8 +10,9 @@ from collections.abc import Callable, Generator
 from threading import get_ident
 from typing import Any, Generic, TypeVar
 
+from npusim.api.unawaited import report_unawaited
 from npusim.engine import fiber
-from npusim.engine.endings import Halted, RunOver
+from npusim.engine.endings import Foreign, Halted, RunOver
 from npusim.engine.thread import Blocking
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
@@ -71,15 +72,9 @@ class Door:
             scheduler.spend(0)
 
     def report_missing_await(self) -> None:
-        if (pending := self.pending) is not None:
-            self.pending = None
-            self.process.report(
-                "missing_await",
-                "error",
-                f"`{pending.name}` was called but not awaited, so it did nothing",
-                f"write `await {pending.name}(...)`, in an `async def`",
-                (pending.line, "is not awaited"),
-            )
+        pending, self.pending = self.pending, None
+        if pending is not None and not isinstance(self.scheduler.ending, Foreign):
+            report_unawaited(self.process, pending.name, pending.line)
             self.scheduler.end(Halted())
 
 
@@ -122,6 +117,8 @@ def check_function(function: object, usage: str) -> None:
     if inspect.iscoroutine(function):
         function.close()
         raise TypeError(f"pass the function and its arguments, without calling it: `{usage}`")
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise TypeError(f"a function with `yield` in it would never run: `{usage}`")
     if not callable(function):
         raise TypeError(f"expected a function, not {type(function).__name__}: `{usage}`")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import linecache
 import os
@@ -13,6 +14,7 @@ from typing import Any
 
 import attrs
 
+from npusim.api import unawaited
 from npusim.api.door import Door, check_function
 from npusim.api.runtime import Runtime
 from npusim.engine.endings import Crashed
@@ -39,7 +41,9 @@ class Stage:
         self._driver = TrioDriver(run.scheduler)
 
     def start_main(self, body: Blocking[Any], line: Line) -> None:
-        threads.start(HostThread(self.run.process, "main", False, line), body)
+        context = contextvars.copy_context()  # which every thread inherits
+        context.run(unawaited.running.set, self.run.process)
+        context.run(threads.start, HostThread(self.run.process, "main", False, line), body)
 
     async def play(self) -> None:
         """Until the run ends, or its main thread pauses it."""
@@ -158,4 +162,7 @@ def target_of(
     if isinstance(main, str | os.PathLike):
         return ScenarioFile(os.fspath(main), args)
     check_function(main, "npusim.run(main, *args)")
+    code = getattr(main, "__code__", None)
+    if code is not None and not code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
+        raise TypeError(f"a scenario is given the runtime: write `async def {code.co_name}(rt)`")
     return Scenario(main, args)

@@ -65,6 +65,10 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
 
     __slots__ = ()
 
+    @property
+    def device_id(self) -> int:
+        return self._it.device.id
+
     def launch(self, kernel: Kernel, *args: Any) -> Task:
         door = self._door
         host = door.enter()

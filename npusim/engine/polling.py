@@ -9,6 +9,7 @@ from npusim.engine.thread import Thread
 DEFAULT_BUDGET = 50_000
 BUSY_POLLS = 5_000
 LAST_POLLS = 256
+GRACE_TURNS = 32
 
 _US = 1_000
 _BUSY_STRETCH = 50_000 * _US

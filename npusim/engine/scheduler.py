@@ -56,6 +56,7 @@ class Scheduler:
         self._tickets = OFF
         self._threads_made = 0
         self._keeping_alive = 0
+        self._turns_all_spent = 0
 
     # Machines
 
@@ -204,7 +205,9 @@ class Scheduler:
             return
         due = sorted(self._ready.actors(), key=lambda thread: thread.id)
         spent = all(t.polls > self.poll_budget and t.seen_changes == self.changes for t in due)
-        if spent and not self._try_last_resorts():
+        # A thread that has only now stopped may have set a plain flag: let the others see it.
+        self._turns_all_spent = self._turns_all_spent + 1 if spent else 0
+        if self._turns_all_spent > polling.GRACE_TURNS * len(due) and not self._try_last_resorts():
             self.end(Stuck(tuple(due)))
 
     def _try_last_resorts(self) -> bool:

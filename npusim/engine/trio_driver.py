@@ -67,18 +67,16 @@ class TrioDriver:
     async def _live(self, fiber: Fiber) -> None:
         scheduler, thread = self._scheduler, fiber.thread
         task = trio.lowlevel.current_task()
-        # Shielded, so that a deadline in sight can only be one that the program has set.
         while True:
             following = None
-            with trio.CancelScope(shield=True) as shield:
-                try:
-                    following = await self._keep_turn(fiber, task, shield)
-                except RunOver:
-                    pass
-                except KeyboardInterrupt:
-                    raise
-                except BaseException as error:
-                    scheduler.end(Crashed(error, thread))
+            try:
+                following = await self._keep_turn(fiber, task)
+            except RunOver:
+                pass
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                scheduler.end(Crashed(error, thread))
             if following is thread:
                 await trio.lowlevel.checkpoint()
                 continue
@@ -88,19 +86,18 @@ class TrioDriver:
                 return
             await self._lots[thread.id].park()
 
-    async def _keep_turn(
-        self, fiber: Fiber, task: trio.lowlevel.Task, shield: trio.CancelScope
-    ) -> Thread | None:
+    async def _keep_turn(self, fiber: Fiber, task: trio.lowlevel.Task) -> Thread | None:
         """Run the thread for as long as it is the next to run, and say who follows."""
         scheduler, thread = self._scheduler, fiber.thread
+        scope = _innermost_scope(task)
         while scheduler.ending is None:
             request = fiber.advance()
             if request is DONE:
                 del self._fibers[thread.id]
                 scheduler.retire(thread)
-            elif type(request) is not Wait or _in_trio_block(task):
+            elif type(request) is not Wait or _innermost_scope(task) is not scope:
                 scheduler.end(_foreign(fiber, request, task))
-                shield.cancel()
+                self._hand_to(None)
                 await fiber.unwind(request)
             elif request is PAUSE:
                 break
@@ -114,12 +111,15 @@ class TrioDriver:
         return None
 
 
-def _in_trio_block(task: trio.lowlevel.Task) -> bool:
-    return bool(task.child_nurseries) or trio.current_effective_deadline() != float("inf")
+def _innermost_scope(task: trio.lowlevel.Task) -> object:
+    """Changes when the program enters a nursery, a timeout or a cancel scope."""
+    return task._cancel_status  # trio has no public way to ask
 
 
 def _foreign(fiber: Fiber, request: object, task: trio.lowlevel.Task) -> Foreign:
     what = "another library's awaitable"
+    if type(request).__name__ == "_GatheringFuture":
+        what = "asyncio.gather"
     file, line = "", 0
     for frame in fiber.position():
         package = frame.f_globals.get("__name__", "").partition(".")[0]
@@ -131,5 +131,5 @@ def _foreign(fiber: Fiber, request: object, task: trio.lowlevel.Task) -> Foreign
     if task.child_nurseries:
         what = "a trio nursery"
     elif type(request) is Wait:
-        what = "a trio timeout"
+        what = "a trio timeout or cancel scope"
     return Foreign(what, file, line)

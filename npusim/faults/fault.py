@@ -45,6 +45,8 @@ class Fault:
         definition = KINDS[one_of("kind", kind, KINDS)]
         given = known_keys(keys, [*_SELECTORS, *definition.options])
         given = {key: value for key, value in given.items() if value is not None}
+        if hasattr(given.get("stream"), "device_id"):  # stream ids count per device
+            given["device"] = given["stream"].device_id
         _check_together(definition, given)
         selectors = {key: _parse(key, given[key]) for key in _SELECTORS if key in given}
         options = {

@@ -147,7 +147,12 @@ class Injector:
                 fix = late if matches(guess, fault.kernel) else f"did you mean kernel {guess!r}?"
             message = f"{fault!r} never fired: {why}. {ran}"
             self._process.report(
-                "unfired_fault", "warning", message, fix, (armed.line, "injects it")
+                "unfired_fault",
+                "warning",
+                message,
+                fix,
+                (armed.line, "injects it"),
+                cause=armed.key,
             )
 
 

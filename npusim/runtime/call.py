@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from npusim.runtime.errors import AclError, Failure, remember
 from npusim.trace.codes import Code
@@ -115,7 +115,12 @@ class Call:
         return error
 
     def report(
-        self, kind: str, severity: Severity, why: str, fix: str, *others: tuple[Line, str]
+        self,
+        kind: str,
+        severity: Severity | Literal["diagnosis"],
+        why: str,
+        fix: str,
+        *others: tuple[Line, str],
     ) -> None:
         """A finding about this call."""
         name = self.record.name

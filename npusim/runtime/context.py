@@ -79,7 +79,7 @@ def current_context(call: Call) -> Context:
         others = [each for device in host.process.devices for each in device.contexts]
         sites = [(c.made, f"{c.maker} sets {c.label}, for itself only") for c in others[:3]]
     fix = f"call `set_device` or `set_context` on {host.label} before this line"
-    call.report("no_context", "warning", why, fix, *sites)
+    call.report("no_context", "diagnosis", why, fix, *sites)
     raise call.error(Code.RT_CONTEXT_NULL, why)
 
 
@@ -94,7 +94,7 @@ def own_stream(call: Call, stream: Stream) -> None:
         )
         call.report(
             "wrong_context",
-            "warning",
+            "diagnosis",
             why,
             "make one stream for each context, or switch to the stream's context first",
             (stream.made, f"makes {stream.label} in {stream.context.label}"),

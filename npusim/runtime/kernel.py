@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, overload
@@ -67,6 +68,7 @@ class Kernel:
     ) -> None:
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise TypeError(f"kernel `{name}` must be a plain `def`: a kernel can't await or yield")
+        self._declared = function, name, core, duration, spin_until
         self.function = function
         self.name = name
         self.core = CORES[one_of("core", core, CORES)]
@@ -75,6 +77,7 @@ class Kernel:
         self.spin_until = spin_until
         self.detail = {"kernel": name}
         self.__doc__ = function.__doc__
+        self.__module__ = getattr(function, "__module__", __name__)
         self._signature = inspect.signature(function)
         self.needs_arguments = bool(self._signature.parameters)
         self._layouts: dict[int, Layout] = {}
@@ -110,6 +113,13 @@ class Kernel:
         if any(hasattr(arg, "address") and not isinstance(arg, np.ndarray) for arg in args):
             raise TypeError(f"to run a kernel on buffers, write `stream.launch({self.name}, ...)`")
         return self.function(*args)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it has taken its function's place in the module, as a decorator does."""
+        name = getattr(self.function, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Kernel, self._declared
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"

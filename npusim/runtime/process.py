@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import attrs
 
@@ -75,10 +75,18 @@ class Process:
         return number
 
     def report(
-        self, kind: str, severity: Severity, message: str, fix: str, *sites: tuple[Line, str]
+        self,
+        kind: str,
+        severity: Severity | Literal["diagnosis"],
+        message: str,
+        fix: str,
+        *sites: tuple[Line, str],
+        cause: object = None,
     ) -> None:
+        """A "diagnosis" is a warning, unless the program then fails."""
         placed = tuple(Site(*line, what) for line, what in sites if line[0])
-        self.recorder.report(Finding(kind, severity, message, placed, fix))
+        finding = Finding(kind, "error" if severity == "error" else "warning", message, placed, fix)
+        self.recorder.report(finding, cause, escalates=severity == "diagnosis")
 
     def stop_at_limit(self, noun: str, limit: int, line: Line) -> NoReturn:
         self.report(

@@ -7,7 +7,15 @@ from typing import Any
 
 import attrs
 
-from npusim.support.bad_input import BadInput, fold, one_of, real_number, unknown, whole_number
+from npusim.support.bad_input import (
+    BadInput,
+    fold,
+    one_of,
+    quoted,
+    real_number,
+    unknown,
+    whole_number,
+)
 from npusim.support.reading import check_version, known_keys, read_toml
 from npusim.support.units import parse_size, parse_time
 
@@ -51,10 +59,11 @@ _KEYS = [field.name for field in attrs.fields(Profile) if field.name != "name"]
 
 def load_profile(source: str | os.PathLike[str]) -> Profile:
     """A built-in profile by name, or a TOML file."""
-    if fold(str(source)) in PROFILES:
-        return PROFILES[fold(str(source))]
+    source = str(source)
+    if fold(source) in PROFILES:
+        return PROFILES[fold(source)]
     if not os.path.exists(source):
-        raise BadInput(unknown("profile", str(source), PROFILES) + ", and no file has that name")
+        raise BadInput(unknown("profile", source, PROFILES) + ", and no file has that name")
     table = read_toml(source)
     try:
         return profile_from_table(table)
@@ -65,7 +74,7 @@ def load_profile(source: str | os.PathLike[str]) -> Profile:
 def profile_from_table(table: dict[str, Any]) -> Profile:
     table = known_keys(table, ["version", "base", *_KEYS])
     check_version(table.pop("version", 1), PROFILE_VERSION)
-    base = PROFILES[one_of("base", str(table.pop("base", "a2")), PROFILES)]
+    base = PROFILES[one_of("base", quoted(table.pop("base", "a2")).strip("'"), PROFILES)]
     return attrs.evolve(base, **{key: _parse(key, value) for key, value in table.items()})
 
 
@@ -78,7 +87,7 @@ def profile_to_table(profile: Profile) -> dict[str, Any]:
 def _parse(key: str, value: object) -> Any:
     nominal = getattr(PROFILES["a2"], key)
     if isinstance(nominal, bool):
-        return one_of(key, str(value), ["true", "false"]) == "true"
+        return one_of(key, quoted(value).strip("'"), ["true", "false"]) == "true"
     if isinstance(nominal, float):
         return real_number(key, parse_time(key, value), 1e-9, 1e9)
     if key == "memory" or key.endswith("bandwidth"):

@@ -87,6 +87,10 @@ def given_options(keywords: RunKeywords) -> dict[str, Any]:
         fields["devices"] = check_devices(given["devices"])
     if "profile" in given:
         fields["profile"] = load_profile(given["profile"])
-    if limits := {k: whole_number(k, v, 1) for k, v in given.items() if k.startswith("max_")}:
-        fields["limits"] = Limits(**limits)
+    fields["limits"] = Limits(**given_limits(keywords))
     return fields
+
+
+def given_limits(keywords: RunKeywords) -> dict[str, int]:
+    limits = {key: value for key, value in keywords.items() if key.startswith("max_")}
+    return {key: whole_number(key, value, 1) for key, value in limits.items() if value is not None}

@@ -24,6 +24,7 @@ from npusim.session.options import (
     check_devices,
     check_schedule,
     check_seed,
+    given_limits,
     given_options,
 )
 from npusim.support.bad_input import BadInput, quoted, whole_number
@@ -47,7 +48,8 @@ def make_options(keywords: RunKeywords, devices: object = None) -> Options:
         if name != "limits" and value != getattr(replayed, name):
             what = "seed" if name == "schedule" else name
             raise BadInput(f"the replay token already sets the {what}, differently: give only one")
-    return attrs.evolve(replayed, **given)
+    limits = attrs.evolve(replayed.limits, **given_limits(keywords))
+    return attrs.evolve(replayed, limits=limits)
 
 
 def encode(options: Options, checksum: str) -> str:

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import attrs
-
 from npusim.engine.choices import Chooser
-from npusim.engine.endings import Crashed, Finished, Foreign, Interrupted, Stuck
+from npusim.engine.endings import Crashed, Foreign, Interrupted, Stuck
 from npusim.engine.scheduler import Scheduler
 from npusim.faults.injector import Injector
 from npusim.runtime.device import visible_devices
@@ -19,13 +17,9 @@ from npusim.session.crash import crash_finding, foreign_finding
 from npusim.session.options import Options
 from npusim.session.outcome import Outcome, has_errors
 from npusim.support.units import SECOND
-from npusim.trace.findings import Finding
 from npusim.trace.log import Log
 from npusim.trace.recorder import Recorder, Subscriber
 from npusim.trace.records import EndRecord
-
-# A misused call is only a warning if the program copes with its error.
-_DIAGNOSES = ("no_context", "wrong_context")
 
 
 class Target(Protocol):
@@ -74,7 +68,9 @@ class Run:
     def finish(self) -> Outcome:
         ending, recorder = self.scheduler.ending, self.recorder
         error = ending.error if isinstance(ending, Crashed) else None
-        if isinstance(ending, Crashed) and (crash := crash_finding(ending)):
+        crash = crash_finding(ending) if isinstance(ending, Crashed) else None
+        failed = crash is not None or isinstance(ending, Stuck)
+        if crash is not None:
             recorder.report(crash)
         if isinstance(ending, Foreign):
             recorder.report(foreign_finding(ending))
@@ -83,7 +79,7 @@ class Run:
             self.injector.report_unfired()
             self._compare(checksum)
         token = replay.encode(self.options, checksum)
-        findings = _settled(recorder.findings, token, failed=not isinstance(ending, Finished))
+        findings = recorder.findings(failed, token)
         now = self.scheduler.now
         for finding in findings:
             recorder.emit_finding(finding, now)
@@ -117,15 +113,3 @@ class Run:
             "unseeded random numbers, the order of a set, state kept from an earlier run",
             *sites,
         )
-
-
-def _settled(findings: list[Finding], token: str, failed: bool) -> list[Finding]:
-    failed = failed and has_errors(findings)
-    return [
-        attrs.evolve(
-            finding,
-            replay=token,
-            severity="error" if failed and finding.kind in _DIAGNOSES else finding.severity,
-        )
-        for finding in findings
-    ]

@@ -33,7 +33,7 @@ def unknown(what: str, word: object, valid: Iterable[str]) -> str:
     """A message for a name that isn't one of `valid`."""
     names = list(valid)
     message = f"unknown {what} {quoted(word)}"
-    if guess := nearest(str(word), names):
+    if guess := nearest(word if isinstance(word, str) else quoted(word), names):
         message += f"; did you mean {guess!r}?"
     if len(names) <= _LISTED:
         message += f" (valid: {', '.join(names)})"

@@ -78,7 +78,7 @@ def known_keys(table: Mapping[str, Any], valid: Iterable[str]) -> dict[str, Any]
 
 
 def check_version(version: object, newest: int) -> None:
-    if str(version).strip() not in {
+    if quoted(version).strip("' ") not in {
         f"{n}{end}" for n in range(1, newest + 1) for end in ("", ".0")
     }:
         raise BadInput(

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import attrs
+
 from npusim.trace.checksum import Checksum
 from npusim.trace.findings import Finding
 from npusim.trace.records import FindingRecord, Record
@@ -18,7 +20,7 @@ class Recorder:
         self.checksum = Checksum()
         self._subscribers = tuple(subscribers)
         self._next_mark = 1
-        self._findings: dict[tuple[object, ...], Finding] = {}
+        self._findings: dict[tuple[object, ...], tuple[Finding, bool]] = {}
 
     def emit(self, record: Record) -> None:
         record.seq = self.count = seq = self.count + 1
@@ -27,14 +29,24 @@ class Recorder:
         for subscriber in self._subscribers:
             subscriber(record)
 
-    def report(self, finding: Finding) -> None:
-        """Keep a finding, unless the same lines have already given one of its kind."""
-        lines = tuple((site.file, site.line) for site in finding.sites)
-        self._findings.setdefault((finding.kind, lines or finding.message), finding)
+    def report(self, finding: Finding, cause: object = None, escalates: bool = False) -> None:
+        """Keep a finding, unless one of its kind has the same `cause`: by default, its lines.
 
-    @property
-    def findings(self) -> list[Finding]:
-        return list(self._findings.values())
+        One that `escalates` is a warning if the program copes, and an error if it then fails.
+        """
+        if cause is None:
+            cause = tuple((site.file, site.line) for site in finding.sites) or finding.message
+        self._findings.setdefault((finding.kind, cause), (finding, escalates))
+
+    def findings(self, failed: bool, replay: str) -> list[Finding]:
+        return [
+            attrs.evolve(
+                finding,
+                replay=replay,
+                severity="error" if failed and escalates else finding.severity,
+            )
+            for finding, escalates in self._findings.values()
+        ]
 
     def emit_finding(self, finding: Finding, now: int) -> None:
         file, line = (finding.sites[0].file, finding.sites[0].line) if finding.sites else ("", 0)

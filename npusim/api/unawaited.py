@@ -1,0 +1,40 @@
+"""Turns a forgotten `await` into a finding, on our calls and on the program's own coroutines."""
+
+import contextvars
+import sys
+import warnings
+from typing import Any
+
+from npusim.runtime.process import Process
+from npusim.trace.findings import Line
+
+running: contextvars.ContextVar[Process | None] = contextvars.ContextVar("npusim", default=None)
+
+
+def report_unawaited(process: Process, name: str, line: Line) -> None:
+    process.report(
+        "missing_await",
+        "error",
+        f"`{name}` was called but not awaited, so it did nothing",
+        f"write `await {name}(...)`, in an `async def`; to go on meanwhile, use `rt.spawn`",
+        (line, "is not awaited"),
+    )
+
+
+def _dropped(coroutine: Any) -> None:
+    process = running.get()
+    if process is None:
+        _warn(coroutine)
+    elif process.scheduler.ending is None:
+        frame = sys._getframe(1)
+        ours = frame.f_globals.get("__name__", "").startswith("npusim.")
+        current = process.scheduler.current
+        line = (
+            current.owner.line if ours and current else (frame.f_code.co_filename, frame.f_lineno)
+        )
+        report_unawaited(process, coroutine.__name__, line)
+
+
+# Python calls this when a coroutine is dropped unawaited. Outside a run it warns as ever.
+_warn = vars(warnings)["_warn_unawaited_coroutine"]
+vars(warnings)["_warn_unawaited_coroutine"] = _dropped
