@@ -88,6 +88,7 @@ def test_a_fault_that_never_fires_changes_nothing():
                 stream.launch(nop)
             except npusim.AclError:
                 return accepted
+        pytest.fail("no launch was refused")
 
     trap = npusim.Fault("trap", noticed="at_once")
     idle = npusim.Fault("call_error", call="aclrtLaunchKernel", code=207001, nth=99)
