@@ -28,9 +28,11 @@ MAX_ROWS = 500
 MAX_TROUBLE_ROWS = 50
 """Shown after `MAX_ROWS`."""
 
+_BULK = (CallRecord, TaskRecord)
+_NAMING = ("thread_start", "aclrtCreateStream")
 _SAME_TROUBLE = 3
 _THREAD_WIDTH = 11
-_STREAM_WIDTH = 8
+_SHORTEST_NAME = 6
 _WHERE_WIDTH = 15
 
 
@@ -51,9 +53,13 @@ class LiveLog:
         self._trouble_rows = 0
 
     def __call__(self, record: Record) -> None:
+        is_routine = isinstance(record, _BULK) and not record.code and record.name not in _NAMING
+        if is_routine and self._rows > MAX_ROWS:  # the short way, for runs of a million tasks
+            self._hidden += 1
+            return
         if record.seq == 1 and not isinstance(record, FindingRecord | EndRecord):
             self._show_heading()
-        if record.name in ("thread_start", "aclrtCreateStream"):
+        if record.name in _NAMING:
             self._learn_name(record)
         if type(record) is EndRecord:
             self._finish()
@@ -132,14 +138,13 @@ class LiveLog:
         return self._threads.get(record.thread, f"thread {record.thread}")
 
     def _where(self, record: Record) -> str:
+        device = "" if record.device is None else f"d{record.device}"
+        if record.stream is None:
+            return device
+        task = "" if record.task is None else f"/t{record.task}"
         name = self._streams.get((record.device, record.stream))
-        stream = f"s{record.stream}" if name is None else _clipped(name, _STREAM_WIDTH)
-        parts = (
-            (record.device, f"d{record.device}"),
-            (record.stream, stream),
-            (record.task, f"t{record.task}"),
-        )
-        return "/".join(text for value, text in parts if value is not None)
+        room = max(_SHORTEST_NAME, _WHERE_WIDTH - len(f"{device}/{task}"))
+        return f"{device}/{f's{record.stream}' if name is None else _clipped(name, room)}{task}"
 
     def _render(self, logger: Any, method: str, event: Any) -> tuple[tuple[Text, ...], Any]:
         """The structlog processor. It gives the arguments of `Terminal.show`."""

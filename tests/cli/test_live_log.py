@@ -97,7 +97,8 @@ def test_no_color_is_respected_and_rows_fit_the_terminal(npusim, on_a_terminal, 
     monkeypatch.setenv("NO_COLOR", "1")
     wrapped = npusim("run", "stop-on-failure").err
     assert "\x1b" not in wrapped
-    assert max(map(len, wrapped.splitlines())) <= 100
+    log = wrapped.partition("\n\n")[0]  # findings follow it, and are never wrapped
+    assert max(map(len, log.splitlines())) <= 100
     monkeypatch.delenv("FORCE_COLOR")
     assert npusim("run", "stop-on-failure").err.split() == wrapped.split()
 
