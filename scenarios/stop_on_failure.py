@@ -23,14 +23,18 @@ async def serve_reports(rt, context, done):
         await rt.process_report(0.1)
 
 
-def on_exception(info):
-    print(
-        f"exception callback: kernel {info.kernel}, task {info.task_id}, stream {info.stream_id}, "
-        f"thread {info.thread_id}, device {info.device_id}, {info.code}"
-    )
-
-
 async def main(rt: npusim.Runtime):
+    seen = {}
+
+    def show(what, value):
+        print(f"{what}: {value}")
+        seen[what] = value
+
+    def on_exception(info):
+        where = f"task {info.task_id}, stream {info.stream_id}, thread {info.thread_id}"
+        what = f"kernel {info.kernel}, {where}, device {info.device_id}, {info.code}"
+        show("exception callback", what)
+
     rt.set_device(0)
     stream = rt.create_stream(failure_mode="stop")
     counter = await rt.to_device([0], "int32", name="counter")
@@ -38,24 +42,25 @@ async def main(rt: npusim.Runtime):
     reporter = rt.spawn(serve_reports, rt, rt.context, done, name="reporter")
     stream.subscribe(reporter)
     rt.on_exception(on_exception)
+    # Without "at_sync", the host might learn of the trap in time to refuse the last callback.
     rt.inject(npusim.Fault("trap", kernel="double", noticed="at_sync"))
 
-    stream.callback(print, "callback before the trap: runs on the report thread")
+    stream.callback(show, "callback before the trap", "runs on the report thread")
     stream.launch(inc, counter)
     stream.launch(double, counter)
-    print("last task id:", rt.last_task_id())
-    stream.callback(print, "callback after the trap: never runs")
+    show("last task id", rt.last_task_id())
+    stream.callback(show, "callback after the trap", "never runs")
     try:
         await stream.synchronize()
     except npusim.AclError as error:
-        print("synchronize:", error.code)
+        show("synchronize", error.code)
 
-    print("verbose query:", rt.error_verbose(0).type)
-    print("peek:", rt.peek_last_error())
-    print("get:", rt.get_last_error())
-    print("peek again:", rt.peek_last_error())
-    print("recent message:", rt.recent_error_message())
-    print("counter:", (await rt.read_now(counter))[0])
+    show("verbose query", rt.error_verbose(0).type)
+    show("peek", rt.peek_last_error())
+    show("get", rt.get_last_error())
+    show("peek again", rt.peek_last_error())
+    show("recent message", rt.recent_error_message())
+    show("counter", (await rt.read_now(counter)).item())
 
     done.set()
     await reporter.join()
@@ -63,3 +68,4 @@ async def main(rt: npusim.Runtime):
     rt.free(counter)
     await stream.destroy(force=True)
     await rt.reset_device(0, force=True)
+    return seen
