@@ -1,7 +1,8 @@
 """The same failing work in both failure modes: later kernels run by default, but not in stop mode.
 
 This is hardware run H4. Either way the synchronize returns 507035. Only the counter tells whether
-the kernel behind the trap ran.
+the kernel behind the trap ran. Reading it after a kernel was skipped earns a `tainted_read`
+warning, which is expected here.
 """
 
 import npusim

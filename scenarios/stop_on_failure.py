@@ -1,7 +1,8 @@
 """A kernel traps in stop mode: the exception callback, the failed synchronize, the error queries.
 
 This is hardware run H3. Queueing succeeds, since it only queues. The trap stops the context, so
-the callback behind it never runs, and the error reaches the program at the synchronize.
+the callback behind it never runs, and the error reaches the program at the synchronize. The
+counter is then read on purpose, to show how far the work got, so expect a `tainted_read` warning.
 """
 
 import npusim
