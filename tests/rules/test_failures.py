@@ -101,6 +101,16 @@ async def test_F2_device_synchronize_returns_the_first_error_and_clears_all(rt):
     await second.synchronize()
 
 
+@program(seeds=NOMINAL, allow={"unchecked_error"})
+async def test_F2_the_default_streams_error_is_first_however_late_it_was_first_used(rt):
+    created = rt.create_stream()
+    created.launch(busy, SLOW)
+    created.launch(cube_trap)
+    rt.default_stream.launch(trap)
+    with fails(507035):
+        await rt.synchronize_device()
+
+
 @program()
 async def test_F2_events_and_queries_neither_report_nor_clear_the_error(rt):
     stream, event = rt.create_stream(), rt.create_event()
@@ -196,6 +206,22 @@ async def test_F3_every_synchronize_and_query_returns_the_error(rt):
     for call in (event.synchronize, event.query, rt.synchronize_device):
         with fails(507035):
             await call()
+
+
+@pytest.mark.parametrize("target", ["stream", "event", "device"])
+@program(seeds=NOMINAL)
+async def test_F3_a_synchronize_with_a_timeout_returns_the_error_too(rt, target):
+    stream, event = rt.create_stream(), rt.create_event()
+    stream.launch(busy, AGES)
+    stream.record(event)
+    await stopped_stream(rt)
+    calls = {
+        "stream": stream.synchronize,
+        "event": event.synchronize,
+        "device": rt.synchronize_device,
+    }
+    with fails(507035):
+        await calls[target](timeout=SLOW)
 
 
 @program()

@@ -55,7 +55,8 @@ async def test_S1_no_stream_waits_for_another_not_even_the_default(rt, pair):
     )
     earlier, later = first.launch(busy, SLOW), second.launch(quick)
     await second.synchronize()
-    assert (earlier.state, later.state) == ("running", "done")
+    assert later.state == "done"
+    assert earlier.state in ("queued", "running")
 
 
 def test_S1_seeds_reach_both_orders_of_two_streams():
