@@ -98,7 +98,7 @@ class Session:
         if self._outcome is None:
             if self._run.scheduler.ending is None:
                 self._play(None)
-            self._run.scheduler.drain()
+            self._run.drain()
             self._outcome = self._run.finish()
         return self._outcome
 

@@ -30,6 +30,7 @@ from npusim.runtime import (
     exception_callbacks,
     memory,
     notify,
+    recovery,
     stream_calls,
     synchronize,
     threads,
@@ -40,6 +41,7 @@ from npusim.runtime.event import EventKind
 from npusim.runtime.exception_callbacks import ExceptionInfo
 from npusim.runtime.host import HostThread
 from npusim.runtime.mailbox import function_name
+from npusim.runtime.recovery import AbortCallback
 from npusim.runtime.region import Array
 from npusim.support.bad_input import one_of, whole_number
 from npusim.support.units import SECOND, nanoseconds
@@ -289,6 +291,35 @@ class Runtime:
             check_function(fn, "rt.on_exception(fn)")
         exception_callbacks.register(host, fn)
         return Registration(self._door, lambda host: exception_callbacks.unregister(host, fn))
+
+    def on_abort(self, fn: AbortCallback) -> Registration:
+        """Call `fn(device_id, stage)` inside each `abort_device`: with "pre", then "post"."""
+        host = self._door.enter()
+        check_function(fn, "rt.on_abort(fn)")
+        recovery.set_abort_callback(host, fn, True)
+        return Registration(self._door, lambda host: recovery.set_abort_callback(host, fn, False))
+
+    def abort_device(self, id: int) -> Pending[None]:
+        """Drop every task of the device and clear its contexts' errors, so that streams work."""
+        host = self._door.enter()
+        steps = recovery.abort_device(host, operator.index(id))
+        return Pending(self._door, host, "rt.abort_device", steps)
+
+    def repair(self, id: int) -> Pending[None]:
+        """Repair what `error_verbose` reports, after `abort_device`. Bad memory loses its data."""
+        host = self._door.enter()
+        steps = recovery.repair(host, operator.index(id), only_uce=False)
+        return Pending(self._door, host, "rt.repair", steps)
+
+    def mem_uce_info(self, id: int) -> tuple[tuple[int, int], ...]:
+        """The (address, bytes) ranges with an uncorrectable error: the older `error_verbose`."""
+        return recovery.uce_info(self._door.enter(), operator.index(id))
+
+    def mem_uce_repair(self, id: int) -> Pending[None]:
+        """The older `repair`, for those ranges only."""
+        host = self._door.enter()
+        steps = recovery.repair(host, operator.index(id), only_uce=True)
+        return Pending(self._door, host, "rt.mem_uce_repair", steps)
 
     def last_task_id(self) -> int:
         """The last task that this thread queued on a stream that it created; 0 if none."""

@@ -56,6 +56,10 @@ class Fiber:
                 answer = error = None
         return DONE
 
+    def inherit(self, values: dict[contextvars.ContextVar[Any], Any]) -> None:
+        for variable, value in values.items():
+            self._context.run(variable.set, value)
+
     def position(self) -> list[types.FrameType]:
         """The frames of the innermost suspended coroutine, outermost first."""
         frames = []

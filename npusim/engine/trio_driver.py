@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+
 import trio
 
 from npusim.engine.endings import Crashed, Foreign, Interrupted, RunOver
@@ -25,6 +27,7 @@ class TrioDriver:
         self._lots: dict[int, trio.lowlevel.ParkingLot] = {}
         self._nursery: trio.Nursery | None = None
         self._turns = 0
+        self._outer = contextvars.copy_context()
         scheduler.driver = self
 
     def start(self, thread: Thread, body: Blocking[None]) -> None:
@@ -35,6 +38,12 @@ class TrioDriver:
 
     async def run(self) -> None:
         """Run until the run ends or a thread pauses it."""
+        # A notebook sends output to a cell by a context variable, which differs from run to run.
+        outer, before = contextvars.copy_context(), self._outer
+        changed = {var: value for var, value in outer.items() if before.get(var, DONE) is not value}
+        for fiber in self._fibers.values():
+            fiber.inherit(changed)
+        self._outer = outer
         try:
             async with trio.open_nursery() as self._nursery:
                 self._hand_to(self._scheduler.current or self._scheduler.next_thread())

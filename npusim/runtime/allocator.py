@@ -5,19 +5,21 @@ from __future__ import annotations
 import bisect
 import functools
 import hashlib
-import mmap
-import sys
 from typing import TYPE_CHECKING, TypeAlias
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from npusim.engine.thread import Waiters
 from npusim.runtime.handle import Death, Handle
+from npusim.support.pages import untouched_pages
 from npusim.trace.findings import Line
+from npusim.trace.records import Block
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
+    from npusim.runtime.task import TaskError
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -25,7 +27,6 @@ ALIGNMENT = 64
 _SPACE_BYTES = 1 << 44
 _CHUNK = 1 << 16
 _PATTERN_BYTES = 4_099  # a prime, so that it lines up with no shape
-_MAP_NORESERVE = 0x4000
 
 
 def _round_up(size: int, step: int) -> int:
@@ -43,12 +44,13 @@ def _pattern(seed: int) -> Bytes:
     return np.frombuffer(block * (_CHUNK // _PATTERN_BYTES + 2), np.uint8)
 
 
-def _untouched_pages(size: int) -> Bytes:
-    if sys.platform == "linux" and size >= 1 << 28:
-        # Without this flag Linux refuses more than the machine has, even if it is never used.
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-        return np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
-    return np.empty(size, np.uint8)
+@attrs.frozen
+class Broken:
+    """Addresses that fail whoever touches them, with this error (R4)."""
+
+    low: int
+    high: int
+    error: TaskError
 
 
 class Allocation(Handle):
@@ -63,6 +65,7 @@ class Allocation(Handle):
         self.size = size
         self.end = address + _round_up(charged(size), ALIGNMENT)
         """Where its neighbour may begin."""
+        self.block = Block(self.label, address, size, made, space.device is None)
         self.watchers = Waiters()
         self._bytes: Bytes | None = None
         self._unfilled = bytearray()
@@ -71,7 +74,7 @@ class Allocation(Handle):
     def bytes(self, low: int, high: int, overwriting: bool = False) -> Bytes:
         """All its bytes, of which those at the addresses `low` to `high` are fit to use."""
         if self._bytes is None:
-            self._bytes = _untouched_pages(self.end - self.address)
+            self._bytes = untouched_pages(self.end - self.address)
             self._unfilled_count = -(-len(self._bytes) // _CHUNK)
             self._unfilled = bytearray(b"\1") * self._unfilled_count
         if self._unfilled_count:
@@ -91,6 +94,11 @@ class Allocation(Handle):
             self._unfilled_count -= 1
             chunk = self._unfilled.find(1, chunk, stop)
 
+    def scramble(self, low: int, high: int) -> None:
+        """Replace what these addresses hold with junk."""
+        part = self.bytes(low, high)[low - self.address : high - self.address]
+        part[:] = np.resize(_pattern(self.space.pattern_seed + 1), len(part))
+
     def release(self, death: Death) -> None:
         self.death = death
         self._bytes = None
@@ -104,6 +112,7 @@ class AddressSpace:
         self.device = device
         self.pattern_seed = pattern_seed
         self.used = 0
+        self.broken: list[Broken] = []
         self.live: dict[int, Allocation] = {}
         self._starts: list[int] = []
         self._top = _SPACE_BYTES * (1 if device is None else 2 + device.id)

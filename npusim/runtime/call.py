@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal
 
+from npusim.runtime.device_gate import check_device
 from npusim.runtime.errors import AclError, Failure, remember
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line, Severity
@@ -28,7 +29,7 @@ _UNSAFE_IN_CALLBACKS = (  # C9
 class Call:
     """One call in progress: `with Call(host, "aclrtMalloc") as call:`."""
 
-    __slots__ = ("changes", "host", "record", "stream")
+    __slots__ = ("changes", "delay", "host", "record", "stream")
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class Call:
         changes: bool = True,
         form: type[CallRecord] = CallRecord,
         cost: int | None = None,
+        detail: dict[str, Any] | None = None,
     ) -> None:
         """`changes` is False for a call that a thread could repeat for ever to no effect."""
         process, scheduler = host.process, host.scheduler
@@ -56,14 +58,17 @@ class Call:
             device, stream_id = stream.device.id, stream.id
         elif device is None and host.context is not None and form is not HostRecord:
             device = host.context.device.id
-        self.record = form(name, start, host.id, device, stream_id, None, file, line, start)
+        self.record = form(
+            name, start, host.id, device, stream_id, None, file, line, start, None, detail
+        )
+        self.delay = 0
+        """Set by a fault: the thread is this late with a blocking call."""
 
     def __enter__(self) -> Call:
         record, host = self.record, self.host
         if type(record) is HostRecord:
             return self
         process = host.process
-        process.calls_made[record.name] = None
         if host.in_callback and record.name.startswith(_UNSAFE_IN_CALLBACKS):
             self.report(
                 "illegal_in_callback",
@@ -71,15 +76,22 @@ class Call:
                 f"it is called inside {host.in_callback}, where it may fail or deadlock",
                 "have the callback hand the work to another thread, through a queue",
             )
-        if process.faults is None:
-            process.quiet_calls.add(record.name)
-        elif record.name not in process.quiet_calls:
+        if record.name not in process.quiet_calls:
             try:
-                process.faults.call_begins(self)
+                self._offer()
             except AclError as error:
                 self.__exit__(AclError, error, None)
                 raise
         return self
+
+    def _offer(self) -> None:
+        process = self.host.process
+        process.calls_made[self.record.name] = None
+        watched = process.faults is not None and process.faults.call_begins(self)
+        if (device := process.watched_devices.get(self.record.device)) is not None:
+            check_device(self, device)
+        if not watched and not process.watched_devices:
+            process.quiet_calls.add(self.record.name)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
@@ -110,6 +122,9 @@ class Call:
     def error_from(self, failure: Failure) -> AclError:
         """The error by which this call hands an earlier failure to the program."""
         self.record.origin = failure.origin
+        if failure.hidden:
+            self.detail(hides=tuple(failure.hidden))
+            failure.hidden.clear()
         error = self.error(failure.code, failure.summary)
         error.failure = failure
         return error

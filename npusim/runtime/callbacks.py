@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from npusim.engine.thread import Blocking
+from npusim.engine.thread import Blocking, Wait
 from npusim.runtime.call import Call
 from npusim.runtime.handle import living
 from npusim.runtime.host import Awaited, HostThread
@@ -26,6 +26,7 @@ class Callback(Task):
         self.function = function
         self.user_args = args
         self.delivery: Delivery | None = None
+        self.delay = 0
 
     @property
     def label(self) -> str:
@@ -39,6 +40,7 @@ class Callback(Task):
         after = (call.seq, stream.last_seq) if stream.last_seq else (call.seq,)
         line = call.file, call.line
         self.delivery = Delivery(self.kind, self.function, self.user_args, self, line, after)
+        self.delivery.delay = self.delay
         if self.waits:
             self.delivery.on_return = self._returned
         if (server := self.server()) is None:
@@ -164,6 +166,8 @@ def process_report(host: HostThread, timeout: int | None) -> Blocking[None]:
     with Call(host, "aclrtProcessReport", changes=False) as call:
         if timeout is not None and timeout <= 0:
             raise call.error(Code.INVALID_PARAM, "the timeout must be above 0, or -1 for none")
+        if call.delay:
+            yield Wait(host.deadline(call.delay))
         ready = host.mailbox.ready
         awaited = Awaited(
             "a callback to run" if host.subscriptions else "a subscription",

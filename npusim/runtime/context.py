@@ -26,7 +26,7 @@ class Context(Handle):
         self.maker = call.host.label
         self.streams: dict[Stream, None] = {}
         self.stops_on_failure = False
-        self.failure: Failure | None = None
+        self.failure: Failure | None = device.failure
         """The error that has stopped it (F3)."""
         self.host_func_thread: HostThread | None = None
         self._default_stream: Stream | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from npusim.engine.thread import Blocking, Wait
 from npusim.runtime.call import Call
 from npusim.runtime.context import current_context
 from npusim.runtime.device import Device
+from npusim.runtime.failure import call_failed
 from npusim.runtime.handle import used_after_death
 from npusim.runtime.host import HostThread
 from npusim.runtime.profile import Profile
@@ -17,10 +18,10 @@ from npusim.runtime.region import Array, BadAddress, Region
 from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue, submit
 from npusim.runtime.synchronize import synchronize
-from npusim.runtime.task import Task, TaskError
+from npusim.runtime.task import Task
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
-from npusim.trace.records import Access
+from npusim.trace.records import Access, AccessMode
 
 Memory: TypeAlias = Region | Array
 """An array is ordinary host memory."""
@@ -34,6 +35,11 @@ class Copy(Task):
         self.dst = dst
         self.src = src
 
+    def regions(self) -> list[tuple[Region, AccessMode]]:
+        written = _front(self.dst, self.src.nbytes)
+        assert isinstance(written, Region)
+        return [(self.src, "read"), (written, "write")]
+
     def duration(self) -> int:
         process = self.stream.process
         return process.task_latency + _transfer_time(process.profile, self.dst, self.src)
@@ -42,7 +48,7 @@ class Copy(Task):
         try:
             _move(self.dst, self.src)
         except BadAddress as error:
-            raise TaskError(Code.RT_SYS_DMA, str(error)) from None
+            raise error.in_copy() from None
 
 
 class Fill(Task):
@@ -53,6 +59,9 @@ class Fill(Task):
         self.dst = dst
         self.byte = byte
 
+    def regions(self) -> list[tuple[Region, AccessMode]]:
+        return [(self.dst, "write")]
+
     def duration(self) -> int:
         process = self.stream.process
         return process.task_latency + _transfer_time(process.profile, self.dst, self.dst)
@@ -62,12 +71,14 @@ class Fill(Task):
         try:
             self.dst.write(item.view(self.dst.dtype).reshape(()))
         except BadAddress as error:
-            raise TaskError(Code.RT_SYS_DMA, str(error)) from None
+            raise error.in_copy() from None
 
 
 def memcpy(host: HostThread, dst: Memory, src: Memory) -> Blocking[None]:
     yield host.turn()
-    with Call(host, "aclrtMemcpy", changes=isinstance(dst, Region)) as call:
+    with Call(
+        host, "aclrtMemcpy", changes=isinstance(dst, Region), detail=_detail(dst, src)
+    ) as call:
         current_context(call)
         _check(call, dst, src)
         _move_now(call, dst, src)
@@ -76,7 +87,7 @@ def memcpy(host: HostThread, dst: Memory, src: Memory) -> Blocking[None]:
 
 
 def memcpy_async(host: HostThread, stream: Stream, dst: Region, src: Region) -> Task:
-    with Call(host, "aclrtMemcpyAsync", stream) as call:
+    with Call(host, "aclrtMemcpyAsync", stream, detail=_detail(dst, src)) as call:
         _admit_copy(call, stream, dst, src)
         return enqueue(call, stream, Copy(dst, src))
 
@@ -84,7 +95,9 @@ def memcpy_async(host: HostThread, stream: Stream, dst: Region, src: Region) -> 
 def memcpy_pageable(host: HostThread, stream: Stream, dst: Memory, src: Memory) -> Blocking[None]:
     """M5: with ordinary host memory, the asynchronous copy is a synchronize and then a copy."""
     yield host.turn()
-    with Call(host, "aclrtMemcpyAsync", stream, changes=isinstance(dst, Region)) as call:
+    with Call(
+        host, "aclrtMemcpyAsync", stream, detail=_detail(dst, src), changes=isinstance(dst, Region)
+    ) as call:
         _admit_copy(call, stream, dst, src)
         if src.nbytes:
             yield from synchronize(call, stream.context, [stream])
@@ -105,9 +118,12 @@ def _admit_copy(call: Call, stream: Stream, dst: Memory, src: Memory) -> None:
         raise call.error(Code.RT_FEATURE_NOT_SUPPORT, why)
 
 
+def _detail(dst: Memory, src: Memory) -> dict[str, Any]:
+    return {"bytes": src.nbytes, "from": _where(_device(src)), "to": _where(_device(dst))}
+
+
 def _check(call: Call, dst: Memory, src: Memory) -> None:
     source, target = _device(src), _device(dst)
-    call.record.detail = {"bytes": src.nbytes, "from": _where(source), "to": _where(target)}
     if src.nbytes > dst.nbytes:
         why = (
             f"the source has {src.nbytes:,} bytes ({src.dtype}), "
@@ -133,6 +149,8 @@ def _move_now(call: Call, dst: Memory, src: Memory) -> None:
     try:
         _move(dst, src)
     except BadAddress as error:
+        if error.fault is not None and error.fault.device is not None:
+            raise call_failed(call, error.fault.device, error.fault) from None
         raise call.error(Code.RT_PARAM_INVALID, str(error)) from None
 
 

@@ -11,7 +11,9 @@ from npusim.trace.codes import Code
 if TYPE_CHECKING:
     from npusim.runtime.call import Call
     from npusim.runtime.context import Context
+    from npusim.runtime.errors import Failure
     from npusim.runtime.handle import Handle
+    from npusim.runtime.host import HostThread
     from npusim.runtime.process import Process
 
 
@@ -33,6 +35,13 @@ class Device:
         """Its events and notifies."""
         self.peers: dict[Device, None] = {}
         self.fault = DeviceFault()
+        self.failure: Failure | None = None
+        """Stops every context, new ones too, until an abort (R4)."""
+        self.needs_abort = False
+        self.aborted_by: HostThread | None = None
+        # Only a forced reset clears these two.
+        self.lost: Failure | None = None
+        self.wedged: Failure | None = None
 
 
 def find_device(call: Call, device_id: int) -> Device:

@@ -28,7 +28,7 @@ def reset_device(host: HostThread, device_id: int, force: bool) -> Blocking[None
     yield host.turn()
     with Call(host, "aclrtResetDevice" + "Force" * force, device=device_id) as call:
         device = find_device(call, device_id)
-        if force and not device.contexts and not device.memory.live:
+        if force and not (device.contexts or device.memory.live or device.lost or device.wedged):
             why = f"device {device_id} is not in use, so there is nothing to reset"
             raise call.error(Code.RT_CONTEXT_RELEASE_ERROR, why)
         device.references = 0 if force else max(0, device.references - 1)
@@ -62,13 +62,17 @@ def _release(call: Call, device: Device, force: bool) -> None:
     device.peers.clear()
     device.default_context = None
     device.events = device.references = 0
-    device.fault = DeviceFault()
+    if force:
+        device.lost = device.wedged = None
+    if device.lost is None:
+        device.fault, device.failure, device.needs_abort = DeviceFault(), None, False
+        device.memory.broken.clear()
 
 
 def create_context(host: HostThread, device_id: int) -> Context:
     with Call(host, "aclrtCreateContext", device=device_id) as call:
         host.context = context = Context(call, find_device(call, device_id))
-        host.process.alive[context] = None
+        host.process.alive[context] = context.device
         call.detail(context=context.id)
         return context
 

@@ -50,6 +50,7 @@ class DeviceFault:
 
     def verbose(self, profile: Profile) -> ErrorVerbose:
         if profile.every_error_type or self.type is ErrorType.MEMORY:
-            return ErrorVerbose(self.type, self.type is not ErrorType.NONE, self.detail)
+            repairable = self.type not in (ErrorType.NONE, ErrorType.OTHER)
+            return ErrorVerbose(self.type, repairable, self.detail)
         shown = ErrorType.OTHER if self.type is ErrorType.LINK else ErrorType.NONE
         return ErrorVerbose(shown, False, None)

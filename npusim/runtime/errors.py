@@ -17,6 +17,15 @@ MAX_MESSAGES = 1_000
 # E1: the outer layer refuses these before the last-error slot is reached.
 _MESSAGE_ONLY = (Code.INVALID_PARAM, Code.RT_FEATURE_NOT_SUPPORT)
 
+WAITS_CUT_SHORT = (
+    Code.RT_DEVICE_TASK_ABORT,
+    Code.RT_EVENT_SYNC_TIMEOUT,
+    Code.RT_REPORT_TIMEOUT,
+    Code.RT_STREAM_ABORT,
+    Code.RT_STREAM_SYNC_TIMEOUT,
+    Code.RT_THREAD_SUBSCRIBE,
+)
+
 
 class AclError(Exception):
     """A call of the runtime returned `code`. `call` is its C name."""
@@ -29,6 +38,7 @@ class AclError(Exception):
         self.call = call
         self.reason = reason
         self.failure: Failure | None = None
+        self.injected = False
 
     def __str__(self) -> str:
         return f"{self.call} failed with {self.code}" + (f": {self.reason}" if self.reason else "")
@@ -44,6 +54,13 @@ class Failure:
     messages: tuple[str, ...]
     noticed_at: int | None = None
     """When the host learns of it (F4). None: when it asks."""
+    hidden: list[int] = attrs.field(factory=list)
+
+    def hide(self, other: Failure) -> None:
+        """This failure takes the other's place, which no call will now return."""
+        if len(other.hidden) > len(self.hidden):
+            self.hidden, other.hidden = other.hidden, self.hidden
+        self.hidden += [*other.hidden, other.origin.seq]
 
     def is_noticed(self, now: int) -> bool:
         return self.noticed_at is not None and self.noticed_at <= now
@@ -54,6 +71,8 @@ class Failure:
 
 def remember(host: HostThread, record: CallRecord, error: AclError) -> None:
     outer = error.code in _MESSAGE_ONLY
+    if error.failure is None and error.code not in WAITS_CUT_SHORT:
+        host.process.last_refused = record
     if not outer:
         host.last_error = error.code
         host.last_error_origin = record.origin or Origin(

@@ -22,7 +22,7 @@ from npusim.runtime.synchronize import (
     raise_if_aborted,
     raise_if_stopped,
     settle,
-    still_running,
+    timed_out,
 )
 from npusim.runtime.task import Task
 from npusim.trace.codes import Code
@@ -43,7 +43,7 @@ def create_event(host: HostThread, kind: EventKind, name: str | None) -> Event:
             raise call.error(Code.RT_NO_EVENT_RESOURCE, why)
         device.events += 1
         event = Event(context, kind, name, call.line)
-        device.signals[event] = host.process.alive[event] = None
+        device.signals[event], host.process.alive[event] = None, device
         call.detail(event=event.id, name=name)
         return event
 
@@ -133,7 +133,8 @@ def synchronize_event(host: HostThread, event: Event, timeout: int | None) -> Bl
         deadline = deadline_of(call, timeout)
         if record is not None:
             if not (yield from settle(call, record, f"the record of {event.label}", deadline)):
-                raise call.error(Code.RT_EVENT_SYNC_TIMEOUT, still_running([record], timeout))
+                raise_if_stopped(call, context)
+                raise timed_out(call, Code.RT_EVENT_SYNC_TIMEOUT, [record], timeout)
             if not record.seq:
                 raise call.error(Code.RT_INTERNAL_ERROR, f"{record.stream.label} was stopped")
             call.record.after = (record.seq,)

@@ -1,43 +1,70 @@
-"""What a failed task does to its stream, context and device, and when the host learns of it (F)."""
+"""What a failure does to its stream, context and device, and when the host learns of it (F, R4)."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import attrs
+
 from npusim.engine.choices import WHEN_ASKED
+from npusim.runtime.allocator import Broken
 from npusim.runtime.device_fault import DeviceFault, ErrorType
-from npusim.runtime.errors import Failure
+from npusim.runtime.errors import AclError, Failure
+from npusim.runtime.task import TaskError
+from npusim.trace.codes import Code
 from npusim.trace.findings import place
 from npusim.trace.records import Origin
 
 if TYPE_CHECKING:
+    from npusim.runtime.call import Call
     from npusim.runtime.context import Context
-    from npusim.runtime.task import Task, TaskError
+    from npusim.runtime.device import Device
+    from npusim.runtime.task import Task
+
+_MAX_RANGES = 20  # R1
+_OPERATOR_TIMEOUTS = (Code.RT_AICORE_TIMEOUT, Code.RT_VECTOR_CORE_TIMEOUT, Code.RT_AICPU_TIMEOUT)
 
 
 def task_failed(task: Task, error: TaskError) -> None:
     stream, call = task.stream, task.call
-    context, device, scheduler = stream.context, stream.device, stream.scheduler
+    context, device = stream.context, stream.device
     origin = Origin(task.seq, task.name, device.id, stream.id, task.id, call.file, call.line)
     where = f"task {task.id} of {stream.label}, queued at {place((call.file, call.line))}"
     summary = f"{task.label} ({where}) failed: {error.reason}"
     failure = Failure(error.code, origin, summary, _messages(task, error))
-
     pinned = None if task.point is None else task.point.noticed
-    delay = scheduler.chooser.notice(stream.key) if pinned is None else pinned
-    if delay != WHEN_ASKED:
-        failure.noticed_at = scheduler.now + delay
+    _set_notice(failure, device, stream.key, pinned)
 
-    if error.fault is not ErrorType.NONE and device.fault.type in (
-        ErrorType.NONE,
-        ErrorType.AI_CORE,
-    ):
-        device.fault = DeviceFault(error.fault, error.detail, origin)
+    _mark_device(error.device or device, error, failure)
     if context.stops_on_failure:
         stop_context(context, failure)
-    else:
+    elif context.failure is None:
+        if stream.failure is not None:  # F2: the later error takes the earlier one's place
+            failure.hide(stream.failure)
         stream.failure = failure
     stream.process.exception_callbacks.task_failed(task, failure, hold=pinned == WHEN_ASKED)
+
+
+def call_failed(call: Call, device: Device, error: TaskError) -> AclError:
+    """A call that works on the device itself, such as a synchronous copy, meets a fault there."""
+    record = call.record
+    seq = device.process.recorder.count + 1
+    origin = Origin(seq, record.name, device.id, record.stream, None, record.file, record.line)
+    failure = _device_failure(device, error, origin)
+    failure.notice()
+    _mark_device(device, error, failure)
+    return call.error_from(failure)
+
+
+def device_failed(device: Device, error: TaskError, origin: Origin, pinned: int | None) -> None:
+    """A fault that no task or call caused. A task that is running takes the blow."""
+    streams = [stream for context in device.contexts for stream in context.streams]
+    if running := next((stream for stream in streams if stream.busy), None):
+        running.fail_now(error, pinned)
+    else:
+        failure = _device_failure(device, error, origin)
+        _set_notice(failure, device, f"device {device.id}", pinned)
+        _mark_device(device, error, failure)
 
 
 def stop_context(context: Context, failure: Failure) -> None:
@@ -47,6 +74,60 @@ def stop_context(context: Context, failure: Failure) -> None:
         for stream in context.streams:
             stream.mode_is_fixed = True
             stream.wake()
+            if stream.failure is not None:
+                failure.hide(stream.failure)
+                stream.failure = None
+
+
+def _set_notice(failure: Failure, device: Device, actor: str, pinned: int | None) -> None:
+    scheduler = device.process.scheduler
+    delay = scheduler.chooser.notice(actor) if pinned is None else pinned
+    if delay != WHEN_ASKED:
+        failure.noticed_at = scheduler.now + delay
+
+
+def _mark_device(device: Device, error: TaskError, failure: Failure) -> None:
+    if error.code in _OPERATOR_TIMEOUTS and device.process.profile.timeout_wedges:  # F7
+        summary = f"device {device.id} needs a forced reset, since {failure.summary}"
+        device.wedged = attrs.evolve(failure, code=Code.RT_DRV_INTERNAL_ERROR, summary=summary)
+        device.process.watch_device(device)
+    _remember(device, error, failure.origin)
+    if error.reach == "task":
+        return
+    device.failure = device.failure or failure
+    for context in device.contexts:
+        stop_context(context, failure)
+    if error.reach == "lost" and device.lost is None:
+        device.lost = failure
+        device.process.watch_device(device)
+        device.memory.broken.append(Broken(0, 1 << 63, attrs.evolve(error, device=device)))
+        for context in device.contexts:
+            for stream in context.streams:
+                stream.skip_all(failure)
+
+
+def _remember(device: Device, error: TaskError, origin: Origin) -> None:
+    """R1. A fault that stops the device outranks one that doesn't; ranges of bad memory add up."""
+    known, detail = device.fault, error.detail
+    if error.fault is ErrorType.NONE:
+        return
+    device.needs_abort = True
+    if isinstance(detail, tuple):
+        old = known.detail if isinstance(known.detail, tuple) else ()
+        for address, size in detail:
+            if (address, size) not in old:
+                stuck = attrs.evolve(error, device=device, detail=((address, size),))
+                device.memory.broken.append(Broken(address, address + size, stuck))
+        detail = tuple(dict.fromkeys(old + detail))[:_MAX_RANGES]
+    elif error.fault is known.type is ErrorType.MEMORY:
+        detail = known.detail
+    if error.reach != "task" or known.type in (ErrorType.NONE, ErrorType.AI_CORE):
+        device.fault = DeviceFault(error.fault, detail, origin)
+
+
+def _device_failure(device: Device, error: TaskError, origin: Origin) -> Failure:
+    message = f"EZ9999: device_id={device.id}: {error.reason}, error={error.code}"
+    return Failure(error.code, origin, f"device {device.id}: {error.reason}", (message,))
 
 
 def _messages(task: Task, error: TaskError) -> tuple[str, ...]:

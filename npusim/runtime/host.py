@@ -29,6 +29,8 @@ class Awaited:
     streams: tuple[Stream, ...] = ()
     """Streams that have to move on first."""
     fix: str | None = None
+    never_queued: bool = False
+    """No queued task is going to end the wait."""
     is_idle: bool = False
     """A server waiting for work, which is seldom the cause."""
 

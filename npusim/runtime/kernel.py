@@ -66,7 +66,12 @@ class Kernel:
         duration: Duration,
         spin_until: Callable[..., object] | None,
     ) -> None:
-        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        suspends = (
+            inspect.iscoroutinefunction,
+            inspect.isgeneratorfunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(test(function) for test in suspends):
             raise TypeError(f"kernel `{name}` must be a plain `def`: a kernel can't await or yield")
         self._declared = function, name, core, duration, spin_until
         self.function = function

@@ -44,6 +44,9 @@ class Launch(Task):
     def label(self) -> str:
         return f"kernel `{self.name}`"
 
+    def regions(self) -> list[tuple[Region, AccessMode]]:
+        return [(region, mode) for _, region, mode in self.buffers]
+
     def exception(self, reason: str) -> TaskError:
         core = self.kernel.core
         return TaskError(core.exception, reason, core.fault, CoreError.SOFTWARE)
@@ -53,7 +56,20 @@ class Launch(Task):
         reason = f"it ran past the operator timeout of {limit} (modelled)"
         if self.waits:
             reason += f", spinning on {self.awaited().what}"
+            self._explain_spin(limit)
         return TaskError(core.timeout, reason, core.fault, CoreError.UNKNOWN)
+
+    def _explain_spin(self, limit: str) -> None:
+        inputs = [region.allocation for _, region, mode in self.buffers if mode != "write"]
+        self.stream.process.report(
+            "spin_timeout",
+            "diagnosis",
+            f"{self.label} spun on {self.awaited().what} until the operator timeout, "
+            f"{limit} (modelled), and its condition never came true",
+            "write what it waits for from another stream or the host; a task behind it can't",
+            ((self.call.file, self.call.line), "launches it"),
+            *((each.made, f"allocates {each.label}") for each in dict.fromkeys(inputs)),
+        )
 
     def ready(self) -> bool:
         condition = self.kernel.spin_until
@@ -93,7 +109,7 @@ class Launch(Task):
             function = question or self.kernel.function
             return self._on_arrays(function, not question) if self.buffers else function(*self.args)
         except BadAddress as error:
-            raise self.exception(str(error)) from None
+            raise error.fault or self.exception(str(error)) from None
         except (Trap, IndexError) as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             what = "trap" if isinstance(error, Trap) else "index out of range"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from npusim.engine.thread import Blocking, Invoke, Waiters
+from npusim.engine.thread import Blocking, Invoke, Wait, Waiters
 from npusim.trace.findings import Line
 from npusim.trace.records import CallbackRecord
 
@@ -30,6 +30,7 @@ class Delivery:
     """Told the number of the record of the callback's end."""
     runner: HostThread | None = None
     cancelled: bool = False
+    delay: int = 0
 
 
 class Mailbox:
@@ -49,6 +50,8 @@ def function_name(function: object) -> str:
 
 
 def deliver(host: HostThread, delivery: Delivery) -> Blocking[None]:
+    if delivery.delay:
+        yield Wait(host.deadline(delivery.delay))
     if delivery.cancelled:
         return
     task, name = delivery.task, function_name(delivery.function)

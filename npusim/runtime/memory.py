@@ -24,8 +24,8 @@ def malloc(
     host: HostThread, dtype: np.dtype[Any], shape: tuple[int, ...], name: str | None, pinned: bool
 ) -> Region:
     size = math.prod(shape) * dtype.itemsize
-    with Call(host, "aclrtMallocHost" if pinned else "aclrtMalloc") as call:
-        call.detail(name=name, bytes=size)
+    detail = {"name": name, "bytes": size}
+    with Call(host, "aclrtMallocHost" if pinned else "aclrtMalloc", detail=detail) as call:
         if size == 0:
             raise call.error(Code.INVALID_PARAM, "the size is 0")
         device = current_context(call).device
@@ -36,7 +36,7 @@ def malloc(
             why = f"{size:,} bytes were asked for, and {where} has {max(0, free):,} free"
             raise call.error(Code.RT_MEMORY_ALLOCATION, why)
         allocation = space.allocate(host.process.number("buffer"), name, call.line, size)
-        host.process.alive[allocation] = None
+        host.process.alive[allocation] = space.device
         call.detail(buffer=allocation.id, address=allocation.address)
         return Region(allocation, allocation.address, dtype, shape)
 
@@ -44,7 +44,8 @@ def malloc(
 def free(host: HostThread, region: Region | None) -> None:
     """M2: at once, whatever tasks may still use it."""
     pinned = region is not None and region.device is None
-    with Call(host, "aclrtFreeHost" if pinned else "aclrtFree") as call:
+    device = region.device.id if region and region.device else None
+    with Call(host, "aclrtFreeHost" if pinned else "aclrtFree", device=device) as call:
         if region is None:
             raise call.error(Code.INVALID_PARAM, "the pointer is null")
         meant = region.allocation

@@ -61,13 +61,13 @@ class WaitNotify(Task):
             what = f"{label}, whose record is queued on {record.stream.label}"
             return Awaited(what, (record.stream,))
         fix = f"record {label} once for each wait: a wait clears it, and records don't add up"
-        return Awaited(f"{label}, which no queued task will set", fix=fix)
+        return Awaited(f"{label}, which no queued task will set", fix=fix, never_queued=True)
 
 
 def create_notify(host: HostThread, name: str | None) -> Notify:
     with Call(host, "aclrtCreateNotify") as call:
         notify = Notify(current_context(call).device, name, call.line)
-        notify.device.signals[notify] = host.process.alive[notify] = None
+        notify.device.signals[notify], host.process.alive[notify] = None, notify.device
         call.detail(notify=notify.id, name=name)
         return notify
 

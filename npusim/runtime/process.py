@@ -18,10 +18,12 @@ from npusim.runtime.profile import Profile
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding, Line, Severity, Site
 from npusim.trace.recorder import Recorder
+from npusim.trace.records import CallRecord
 
 if TYPE_CHECKING:
     from npusim.runtime.handle import Handle
     from npusim.runtime.host import HostThread
+    from npusim.runtime.recovery import AbortCallback
 
 
 @attrs.frozen
@@ -55,11 +57,17 @@ class Process:
         self.hosts: dict[int, HostThread] = {}
         """The living threads."""
         self.report_threads = 0
-        self.alive: dict[Handle, None] = {}
+        self.alive: dict[Handle, Device | None] = {}
+        """What the program has to release, each with the device that it would die with."""
+        self.abort_callbacks: list[AbortCallback] = []
+        self.watched_devices: dict[int | None, Device] = {}
+        """Those that have been in a state in which they refuse calls."""
+        self.last_refused: CallRecord | None = None
+        """The last call that failed by itself, and not by a timeout."""
         self.exception_callbacks = ExceptionCallbacks(self)
         self.faults: FaultHooks | None = None
         self.quiet_calls: set[str] = set()
-        """Calls that have been made before, and that no fault has an eye on."""
+        """Calls that have been made before, and that no fault or device has an eye on."""
         self.tasks_left = limits.max_tasks
         self.max_records = limits.max_records
         self.stream_depth = profile.stream_depth
@@ -73,6 +81,10 @@ class Process:
         """Counts events, buffers and the like from 1, for their ids."""
         self._numbers[noun] = number = self._numbers.get(noun, 0) + 1
         return number
+
+    def watch_device(self, device: Device) -> None:
+        self.watched_devices[device.id] = device
+        self.quiet_calls.clear()
 
     def report(
         self,

@@ -39,7 +39,9 @@ class Profile:
     host_bandwidth: int = 24 * _GB
     device_bandwidth: int = 800 * _GB
     peer_bandwidth: int = 48 * _GB
+    recovery_time: float = 1e-3
     every_error_type: bool = False
+    timeout_wedges: bool = False
 
 
 PROFILES = {
@@ -51,6 +53,7 @@ PROFILES = {
         device_bandwidth=1_000 * _GB,
         peer_bandwidth=200 * _GB,
         every_error_type=True,
+        timeout_wedges=True,
     ),
 }
 

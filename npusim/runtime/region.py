@@ -6,11 +6,15 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from npusim.engine.thread import Waiter
 from npusim.runtime.allocator import Allocation
+from npusim.runtime.task import TaskError
+from npusim.trace.codes import Code
+from npusim.trace.extents import overlap
 from npusim.trace.findings import place
 from npusim.trace.records import Access, AccessMode
 
@@ -21,7 +25,14 @@ Array: TypeAlias = NDArray[Any]
 
 
 class BadAddress(Exception):
-    """A region reaches outside every live allocation."""
+    """A region reaches outside every live allocation, or touches memory that has failed."""
+
+    def __init__(self, reason: str, fault: TaskError | None = None) -> None:
+        super().__init__(reason)
+        self.fault = fault
+
+    def in_copy(self) -> TaskError:
+        return self.fault or TaskError(Code.RT_SYS_DMA, str(self))
 
 
 def _dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -78,8 +89,25 @@ class Region:
                 self.shape,
                 self.strides,
                 self.dtype.itemsize,
+                self.low,
+                self.high,
+                self.is_contiguous,
+                self.allocation.block,
             )
         return access
+
+    def touches(self, low: int, high: int) -> bool:
+        if self.high <= low or high <= self.low:
+            return False
+        if self.is_contiguous:
+            return True
+        other = Region(
+            self.allocation,
+            max(low, self.low),
+            np.dtype(np.uint8),
+            (min(high, self.high) - max(low, self.low),),
+        )
+        return overlap(self.access("read"), other.access("read"))
 
     def open(self, overwriting: bool = False) -> tuple[Array, Callable[[], None]]:
         """Its contents, and the function to call once they have been changed."""
@@ -128,6 +156,9 @@ class Region:
         own = self.allocation
         if not self.nbytes:
             return []
+        for broken in own.space.broken:
+            if self.touches(broken.low, broken.high):
+                raise BadAddress(broken.error.reason, attrs.evolve(broken.error))
         if own.death is None and own.address <= self.low and self.high <= own.end:
             return [own]
         if holders := own.space.covering(self.low, self.high):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from npusim.engine.agenda import OFF
 from npusim.runtime.failure import task_failed
 from npusim.runtime.handle import Death, Handle
+from npusim.runtime.points import TaskPoint
 from npusim.runtime.task import Task, TaskError
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line
@@ -84,9 +86,8 @@ class Stream(Handle):
                 except TaskError as error:
                     self._fail(task, error)
                 else:
-                    if task.point is not None:
-                        task.point.finish()
-                    self._retire(task, "done", None, None)
+                    spoiled = None if task.point is None else task.point.finish()
+                    self._retire(task, "done", spoiled, None)
                 continue
 
             if task.state == "queued":
@@ -135,7 +136,8 @@ class Stream(Handle):
 
     def _fail(self, task: Task, error: TaskError) -> None:
         task.code = error.code
-        self._retire(task, "failed", error.reason, None)
+        earlier = self.context.failure
+        self._retire(task, "failed", error.reason, earlier.origin if earlier else None)
         task_failed(task, error)
 
     def _skip(self, task: Task, failure: Failure) -> None:
@@ -169,21 +171,37 @@ class Stream(Handle):
         self.process.recorder.emit(record)
         task.seq = self.last_seq = record.seq
         scheduler.changes += 1
-        if reason is not None:
+        if state != "done":
             task.dropped()
         if task.waiters:
             task.waiters.wake_all()
 
+    def fail_now(self, error: TaskError, noticed: int | None) -> None:
+        """Cut the running task short."""
+        task = self.queue[0]
+        task.doom = error
+        task.point = task.point or TaskPoint()
+        task.point.noticed = noticed
+        self.scheduler.schedule(self, 0)
+
     def abort(self, code: Code, reason: str, keep_queue: bool = False) -> None:
         """Stop the running task, and drop the rest unless they are to be kept."""
+        for task in self._cut_short(keep_queue):
+            task.code = code
+            self._retire(task, "aborted", reason, None)
+
+    def skip_all(self, failure: Failure) -> None:
+        """Even the running task: the device is gone."""
+        for task in self._cut_short(keep_queue=False):
+            self._skip(task, failure)
+
+    def _cut_short(self, keep_queue: bool) -> Iterator[Task]:
         self.scheduler.unschedule(self)
         self.busy = self.blocked = False
         while self.queue and not (keep_queue and self.queue[0].state == "queued"):
-            task = self.queue[0]
-            if task.state == "queued":
-                task.started = self.scheduler.now
-            task.code = code
-            self._retire(task, "aborted", reason, None)
+            if self.queue[0].state == "queued":
+                self.queue[0].started = self.scheduler.now
+            yield self.queue[0]
 
     def unsubscribe(self) -> None:
         host, self.subscriber = self.subscriber, None

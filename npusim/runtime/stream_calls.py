@@ -19,7 +19,7 @@ def create_stream(host: HostThread, name: str | None) -> Stream:
         take_stream_slot(call, context.device)
         context.device.last_stream_id += 1
         stream = Stream(context, context.device.last_stream_id, name, call.line)
-        host.process.alive[stream] = None
+        host.process.alive[stream] = stream.device
         call.record.stream = stream.id
         call.detail(name=name, context=context.id)
         return stream

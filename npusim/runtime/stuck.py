@@ -5,8 +5,8 @@ from __future__ import annotations
 from npusim.engine.endings import Stuck
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.process import Process
-from npusim.runtime.stream import Stream
-from npusim.trace.findings import Line, place
+from npusim.runtime.wait_chain import blame_ignored_error, wait_chain
+from npusim.trace.findings import Line
 
 _SHOWN = 20
 _BREAK_THE_CYCLE = "break the cycle: whatever ends one of these waits must not come after another"
@@ -32,13 +32,12 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
         waits.append(awaited)
     of_threads = len(waits)
 
-    seen: dict[Stream, None] = {}
-    for awaited in waits:  # grows as it is read
-        for stream in awaited.streams:
-            if stream not in seen and (found := _wait_of_stream(stream)):
-                seen[stream] = None
-                sites.append((found[0], f"{stream.label} waits for {found[1].what}"))
-                waits.append(found[1])
+    streams = [stream for awaited in waits for stream in awaited.streams]
+    if sites:
+        blame_ignored_error(process, streams, sites[0])
+    for line, sentence, awaited in wait_chain(streams):
+        sites.append((line, sentence))
+        waits.append(awaited)
 
     # The cause is likeliest at the far end of the chain, and least likely in an idle server.
     by_promise = waits[of_threads:] + sorted(waits[:of_threads], key=lambda wait: wait.is_idle)
@@ -69,17 +68,6 @@ def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:
     if host.awaited is None or stale:
         return host.line, Awaited("something that never happens")
     return host.awaited
-
-
-def _wait_of_stream(stream: Stream) -> tuple[Line, Awaited] | None:
-    if not stream.queue:
-        return None
-    head = stream.queue[0]
-    line = head.call.file, head.call.line
-    if stream.stopped_at is not None:
-        what = f"ever: it was stopped at {place(stream.stopped_at)}"
-        return line, Awaited(what, fix="abort a stopped stream to use it again")
-    return (line, head.awaited()) if stream.blocked else None
 
 
 def _names(hosts: list[HostThread]) -> str:

@@ -20,40 +20,33 @@ _OK = Code.SUCCESS
 def submit(host: HostThread, name: str, stream: Stream, task: Task, detail: dict[str, Any]) -> Task:
     """A whole call that only queues `task`. When nothing can go wrong it skips `Call`'s checks."""
     context, process, scheduler = stream.context, host.process, host.scheduler
+    cost = None
     if (
-        host.context is not context
-        or context.failure is not None
-        or stream.death is not None
-        or host.in_callback is not None
-        or len(stream.queue) >= process.stream_depth
-        or process.recorder.count >= process.max_records
-        or scheduler.ending is not None
-        or name not in process.quiet_calls
+        host.context is context
+        and stream.death is None
+        and host.in_callback is None
+        and len(stream.queue) < process.stream_depth
+        and process.recorder.count < process.max_records
+        and scheduler.ending is None
+        and name in process.quiet_calls
     ):
-        with Call(host, name, stream) as call:
-            call.record.detail = detail
-            admit(call, stream)
-            return enqueue(call, stream, task)
-    file, line = host.line
-    start = scheduler.now
-    scheduler.work(host.thread, process.call_time)
-    record = CallRecord(
-        name,
-        scheduler.now,
-        host.id,
-        stream.device.id,
-        stream.id,
-        None,
-        file,
-        line,
-        start,
-        _OK,
-        detail,
-    )
-    _append(host, record, stream, task)
-    scheduler.changes += 1
-    process.recorder.emit(record)
-    return task
+        file, line = host.line
+        start, cost = scheduler.now, 0
+        scheduler.work(host.thread, process.call_time)
+        if context.failure is None:
+            now, device = scheduler.now, stream.device.id
+            record = CallRecord(
+                name, now, host.id, device, stream.id, None, file, line, start, _OK, detail
+            )
+            _append(host, record, stream, task)
+            scheduler.changes += 1
+            process.recorder.emit(record)
+            return task
+    with Call(host, name, stream, cost=cost, detail=detail) as call:
+        if cost == 0:
+            call.record.start_ns = start
+        admit(call, stream)
+        return enqueue(call, stream, task)
 
 
 def admit(call: Call, stream: Stream) -> None:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from npusim.engine.thread import Blocking
 from npusim.runtime.call import Call
 from npusim.runtime.context import Context, current_context
+from npusim.runtime.errors import AclError
 from npusim.runtime.handle import living
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
+from npusim.runtime.wait_chain import blame_ignored_error
 from npusim.support.units import show_time
 from npusim.trace.codes import Code
 from npusim.trace.findings import place
@@ -29,7 +31,8 @@ def synchronize_device(host: HostThread, timeout: int | None) -> Blocking[None]:
     name = "aclrtSynchronizeDevice" if timeout is None else "aclrtSynchronizeDeviceWithTimeout"
     with Call(host, name, changes=False) as call:
         context = current_context(call)
-        yield from synchronize(call, context, list(context.streams), timeout)
+        default_first = sorted(context.streams, key=lambda stream: not stream.is_default)
+        yield from synchronize(call, context, default_first, timeout)
 
 
 def synchronize(
@@ -39,7 +42,8 @@ def synchronize(
     deadline = deadline_of(call, timeout)
     last_tasks = [stream.queue[-1] for stream in streams if stream.queue]
     if not (yield from drain(call, streams, deadline)):
-        raise call.error(Code.RT_STREAM_SYNC_TIMEOUT, still_running(last_tasks, timeout))
+        raise_if_stopped(call, context)
+        raise timed_out(call, Code.RT_STREAM_SYNC_TIMEOUT, last_tasks, timeout)
     yield from context.device.process.exception_callbacks.finish(call, context)
     for stream in streams:
         if stream.stopped_at is not None:
@@ -52,6 +56,8 @@ def synchronize(
     if failures:
         for stream in streams:
             stream.failure = None
+        for later in failures[1:]:
+            failures[0].hide(later)
         raise call.error_from(failures[0])
 
 
@@ -97,14 +103,15 @@ def deadline_of(call: Call, timeout: int | None) -> int | None:
     return call.host.deadline(timeout)
 
 
-def still_running(tasks: Sequence[Task], timeout: int | None) -> str:
+def timed_out(call: Call, code: Code, tasks: Sequence[Task], timeout: int | None) -> AclError:
     why = f"not finished after {show_time(timeout or 0)} (modelled)"
-    for task in tasks:
-        if task.stream.queue:
-            head = task.stream.queue[0]
-            line = place((head.call.file, head.call.line))
-            return f"{why}: {task.stream.label} is at {head.label}, queued at {line}"
-    return why
+    streams = [task.stream for task in tasks if task.stream.queue]
+    if streams:
+        head = streams[0].queue[0]
+        line = place((head.call.file, head.call.line))
+        why += f": {streams[0].label} is at {head.label}, queued at {line}"
+    blame_ignored_error(call.host.process, streams, (call.line, f"{call.record.name} times out"))
+    return call.error(code, why)
 
 
 def raise_if_aborted(call: Call, task: Task) -> None:

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import attrs
 
 from npusim.engine.thread import Waiters
 from npusim.runtime.device_fault import Detail, ErrorType
 from npusim.support.units import show_time
 from npusim.trace.codes import Code
-from npusim.trace.records import Access, CallRecord, TaskState
+from npusim.trace.records import Access, AccessMode, CallRecord, TaskState
 
 if TYPE_CHECKING:
+    from npusim.runtime.device import Device
     from npusim.runtime.host import Awaited
     from npusim.runtime.points import TaskPoint
+    from npusim.runtime.region import Region
     from npusim.runtime.stream import Stream
 
 
+@attrs.define(eq=False)
 class TaskError(Exception):
-    """Raised by a task that fails. `fault` is what the device will remember of it (R1)."""
+    """Raised by a task that fails."""
 
-    def __init__(
-        self, code: Code, reason: str, fault: ErrorType = ErrorType.NONE, detail: Detail = None
-    ) -> None:
-        self.code = code
-        self.reason = reason
-        self.fault = fault
-        self.detail = detail
+    code: Code
+    reason: str
+    fault: ErrorType = ErrorType.NONE
+    """What the device will remember of it (R1), with `detail`."""
+    detail: Detail = None
+    reach: Literal["task", "device", "lost"] = "task"
+    """Past the task, it stops all contexts: until an abort or, if lost, a forced reset (R4)."""
+    device: Device | None = None
+    """The device at fault, if not the task's own."""
 
 
 class Task:
@@ -88,6 +95,10 @@ class Task:
     @property
     def label(self) -> str:
         return self.name.replace("_", " ")
+
+    def regions(self) -> list[tuple[Region, AccessMode]]:
+        """The memory that it works on, for faults to aim at."""
+        return []
 
     def begin(self) -> None:
         """A task that waits has reached the head of its stream."""

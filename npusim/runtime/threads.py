@@ -68,7 +68,7 @@ def join(host: HostThread, other: HostThread, timeout: int | None) -> Blocking[b
         ended = yield from host.until(
             lambda: other.exit_seq, other.joiners, awaited, host.deadline(timeout)
         )
-        call.detail(child=other.id, ended=ended)
+        call.detail(child=other.id, timed_out=not ended)
         if ended:
             call.record.after = (other.exit_seq,)
         return ended
@@ -77,5 +77,6 @@ def join(host: HostThread, other: HostThread, timeout: int | None) -> Blocking[b
 def sleep(host: HostThread, duration: int) -> Blocking[None]:
     """A duration of 0 is a checkpoint: it costs a call, and lets other threads run."""
     name, cost = ("sleep", 0) if duration else ("checkpoint", None)
-    with Call(host, name, changes=False, form=HostRecord, cost=cost):
+    detail = {"duration_ns": duration} if duration else None
+    with Call(host, name, changes=False, form=HostRecord, cost=cost, detail=detail):
         yield Wait(host.deadline(duration))

@@ -11,7 +11,7 @@ from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.region import BadAddress, Region
 from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue
-from npusim.runtime.task import Task, TaskError
+from npusim.runtime.task import Task
 from npusim.trace.codes import Code
 
 _MASK = (1 << 64) - 1
@@ -37,7 +37,7 @@ class WriteValue(Task):
         try:
             self.word.write(np.array(self.value, np.uint64))
         except BadAddress as error:
-            raise TaskError(Code.RT_SYS_DMA, str(error)) from None
+            raise error.in_copy() from None
 
 
 class WaitValue(Task):
@@ -54,7 +54,7 @@ class WaitValue(Task):
         try:
             self.seen = int(self.word.read())
         except BadAddress as error:
-            self.doom = TaskError(Code.RT_SYS_DMA, str(error))
+            self.doom = error.in_copy()
             return True
         if CONDITIONS[self.condition](self.seen, self.value):
             return True
@@ -66,6 +66,7 @@ class WaitValue(Task):
         return Awaited(
             f'a word of {label} to satisfy "{self.condition}" {self.value}; it holds {self.seen}',
             fix=f"write that value to {label} from another stream, or from the host",
+            never_queued=True,
         )
 
 

@@ -19,7 +19,7 @@ def locate(what: str, name: str, folder: str, suffix: str) -> Path:
     """The file at `name`, else the bundled one of that name."""
     path = Path(name)
     try:
-        exists, is_folder = path.exists(), path.is_dir()
+        exists, is_folder = bool(name) and path.exists(), bool(name) and path.is_dir()
         neighbours = [] if exists else sorted(path.parent.glob(f"*{suffix}"))
     except (OSError, ValueError) as error:
         raise BadInput(f"{name[:200]}: {getattr(error, 'strerror', None) or error}") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import attrs
 
@@ -14,6 +14,10 @@ from npusim.trace.records import FindingRecord, Record
 Subscriber: TypeAlias = Callable[[Record], None]
 
 
+class Report(Protocol):
+    def __call__(self, finding: Finding, cause: object = None) -> None: ...
+
+
 class Recorder:
     def __init__(self, subscribers: Sequence[Subscriber]) -> None:
         self.count = 0
@@ -21,6 +25,9 @@ class Recorder:
         self._subscribers = tuple(subscribers)
         self._next_mark = 1
         self._findings: dict[tuple[object, ...], tuple[Finding, bool]] = {}
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        self._subscribers += (subscriber,)
 
     def emit(self, record: Record) -> None:
         record.seq = self.count = seq = self.count + 1

@@ -11,17 +11,31 @@ import attrs
 
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
-from npusim.trace.findings import Finding
+from npusim.trace.findings import Finding, Line
 
 TaskState: TypeAlias = Literal[
     "queued", "waiting", "running", "done", "failed", "skipped", "aborted"
 ]
-AccessMode: TypeAlias = Literal["read", "write", "update", "watch"]
+AccessMode: TypeAlias = Literal["read", "write", "update", "watch", "lose"]
+
+
+@attrs.frozen
+class Block:
+    """An allocation."""
+
+    label: str
+    address: int
+    size: int
+    made: Line
+    pinned: bool
 
 
 @attrs.frozen
 class Access:
-    """A strided region of emulated memory. "watch" is the read of one who waits for a value."""
+    """A strided region of emulated memory.
+
+    "watch" is the read of one who waits for a value; "lose" is a repair that destroys contents.
+    """
 
     mode: AccessMode
     buffer: int
@@ -30,6 +44,11 @@ class Access:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     itemsize: int
+    # These follow from the above and the allocation's record, so logs leave them out.
+    low: int = attrs.field(repr=False)
+    high: int = attrs.field(repr=False)
+    is_contiguous: bool = attrs.field(repr=False)
+    block: Block = attrs.field(repr=False)
 
 
 @attrs.frozen
@@ -112,8 +131,9 @@ class TaskRecord(Record):
     """What it touched; or, unless it is done, what it was to touch."""
     code: Code | None = None
     reason: str | None = None
+    """Why it is not done; or, if it is, how a fault spoiled its output."""
     origin: Origin | None = None
-    """For a skipped task, the failure that stopped it."""
+    """The failure that had stopped its context: why it was skipped, or what hides its own."""
 
 
 @attrs.define(weakref_slot=False)

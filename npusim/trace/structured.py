@@ -46,7 +46,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if attrs.has(type(value)):
-        return _plain(attrs.asdict(value, recurse=False))
+        return _plain(attrs.asdict(value, recurse=False, filter=lambda field, _: bool(field.repr)))
     return value
 
 

@@ -1,0 +1,37 @@
+"""Which bytes an access covers, and whether two accesses share any."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from npusim.trace.records import Access
+
+
+def overlap(one: Access, other: Access) -> bool:
+    if one.high <= other.low or other.high <= one.low:
+        return False
+    if one.is_contiguous and other.is_contiguous:
+        return True
+    # NumPy solves this exactly from the layouts alone, and never reads the memory.
+    return bool(np.shares_memory(_phantom(one), _phantom(other)))
+
+
+class _Layout:
+    def __init__(self, access: Access) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (access.address, True),
+            "typestr": f"|V{access.itemsize}",
+            "shape": access.shape,
+            "strides": access.strides,
+        }
+
+
+def _phantom(access: Access) -> np.ndarray[tuple[int, ...], np.dtype[np.void]]:
+    return np.asarray(_Layout(access))
+
+
+def byte_range(access: Access) -> str:
+    """As findings show it: offsets into the allocation."""
+    start, some = access.block.address, "" if access.is_contiguous else "some of "
+    return f"{some}bytes {access.low - start}..{access.high - start}"
