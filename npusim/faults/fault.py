@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import attrs
 
-from npusim.faults.kinds import KINDS, FaultKind
+from npusim.faults.catalogue import KINDS
+from npusim.faults.kinds import SELECTORS, FaultKind, matches
 from npusim.runtime.call_names import CALL_NAMES
 from npusim.support.bad_input import BadInput, one_of, quoted, real_number, unknown, whole_number
 from npusim.support.reading import known_keys
 from npusim.support.units import parse_time
 
-_SELECTORS = ("kernel", "call", "device", "stream", "nth", "probability", "at", "times", "noticed")
 _MAX_PATTERN = 200
-
-
-def matches(name: str, pattern: str) -> bool:
-    """A name matches a glob whatever its case, and always matches itself."""
-    name, pattern = name.casefold(), pattern.casefold()
-    return name == pattern or fnmatchcase(name, pattern)
 
 
 @attrs.frozen(init=False, repr=False)
@@ -43,20 +37,26 @@ class Fault:
 
     def __init__(self, /, kind: str, **keys: Any) -> None:
         definition = KINDS[one_of("kind", kind, KINDS)]
-        given = known_keys(keys, [*_SELECTORS, *definition.options])
+        given = known_keys(keys, [*SELECTORS, *definition.options])
         given = {key: value for key, value in given.items() if value is not None}
         if hasattr(given.get("stream"), "device_id"):  # stream ids count per device
             given["device"] = given["stream"].device_id
         _check_together(definition, given)
-        selectors = {key: _parse(key, given[key]) for key in _SELECTORS if key in given}
+        selectors = {key: _parse(key, given[key]) for key in SELECTORS if key in given}
         options = {
             key: check(given[key]) for key, check in definition.options.items() if key in given
         }
         self.__attrs_init__(definition.name, options=options, **selectors)
 
+    def _only_match(self, nth: int) -> Fault:
+        """The same fault, firing at its nth match."""
+        narrowed = copy.copy(self)
+        object.__setattr__(narrowed, "nth", nth)
+        return narrowed
+
     def as_table(self) -> dict[str, Any]:
         """The keys that make this fault again."""
-        selectors = {key: getattr(self, key) for key in _SELECTORS}
+        selectors = {key: getattr(self, key) for key in SELECTORS}
         if self.times == 1:
             del selectors["times"]
         given = {key: value for key, value in selectors.items() if value is not None}
@@ -71,12 +71,20 @@ def _check_together(kind: FaultKind, given: dict[str, Any]) -> None:
     for key in kind.required:
         if key not in given:
             raise BadInput(f"kind {kind.name!r} needs the key {key!r}")
-    if "kernel" in given and kind.on_kernel is None:
+    if "kernel" in given and "kernel" not in kind.tasks:
         raise BadInput(f"kind {kind.name!r} strikes no kernel, so it takes no key 'kernel'")
-    if "call" in given and kind.on_call is None:
-        raise BadInput(f"kind {kind.name!r} strikes no call, so it takes no key 'call'")
-    if "noticed" in given and kind.on_kernel is None:
+    if "call" in given:
+        call, names = _parse("call", given["call"]), kind.callable_names
+        if call not in names and not any(matches(name, call) for name in names):
+            raise BadInput(
+                f"kind {kind.name!r} can't strike call {call!r}, only {', '.join(names)}"
+            )
+    if "noticed" in given and not kind.tasks:
         raise BadInput(f"kind {kind.name!r} is noticed by the call that it fails: drop 'noticed'")
+    if "memory" in given and kind.name == "out_of_memory":  # a smaller device stays smaller
+        if extra := [key for key in given if key not in ("memory", "device", "times")]:
+            raise BadInput(f"key 'memory' shrinks the device for good, so drop {extra[0]!r}")
+        given["times"] = "always"
     triggers = [key for key in ("nth", "probability", "at") if key in given]
     if len(triggers) > 1:
         raise BadInput(f"keys {triggers[0]!r} and {triggers[1]!r} both say when: keep one of them")
@@ -86,6 +94,8 @@ def _parse(key: str, value: Any) -> Any:
     match key:
         case "kernel":
             return _text(key, value)
+        case "call" if value in CALL_NAMES:
+            return value
         case "call":
             pattern = _text(key, value)
             if not any(matches(name, pattern) for name in CALL_NAMES):

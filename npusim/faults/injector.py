@@ -3,40 +3,58 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import attrs
 
+from npusim.engine.agenda import OFF
 from npusim.engine.choices import WHEN_ASKED
-from npusim.faults.fault import Fault, matches
-from npusim.faults.kinds import KINDS
+from npusim.engine.endings import Crashed
+from npusim.faults.catalogue import KINDS
+from npusim.faults.fault import Fault
+from npusim.faults.kinds import FaultKind, matches
+from npusim.faults.point import TASK_SORTS, FaultPoint
 from npusim.runtime.call import Call
+from npusim.runtime.errors import AclError
 from npusim.runtime.points import TaskPoint
 from npusim.runtime.process import Process
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
-from npusim.support.bad_input import nearest
 from npusim.support.units import SECOND
-from npusim.trace.findings import Line
-from npusim.trace.records import CallRecord, FaultRecord
+from npusim.trace.findings import Line, Site
+from npusim.trace.records import FaultRecord, Origin
 
 _NOTICED = {None: None, "at_once": 0, "at_sync": WHEN_ASKED}
-_LISTED = 40
 
 
 @attrs.define(eq=False)
-class _Armed:
+class Armed:
     fault: Fault
+    kind: FaultKind
     key: str
     line: Line
     matched: int = 0
     fired: int = 0
+    site: Site | None = None
+    """Where it first fired."""
 
-    def counts(self, device: int | None, stream: Stream | None) -> bool:
-        """Count one more point of the right name; say whether the fault may fire there."""
-        fault = self.fault
-        if fault.device not in (None, device):
+    def is_about(self, sort: str, name: str, call: str) -> bool:
+        """Could points of this sort and name ever match?"""
+        fault, kind = self.fault, self.kind
+        if not (name in kind.calls if sort == "call" else sort in kind.tasks):
+            return False
+        if fault.kernel is not None and not (sort == "kernel" and matches(name, fault.kernel)):
+            return False
+        return fault.call is None or matches(call, fault.call)
+
+    def counts(self, point: FaultPoint) -> bool:
+        """Count the point if it matches; say whether the fault may fire there."""
+        fault, stream = self.fault, point._stream
+        if fault.device is not None and fault.device != point.device_id:
             return False
         if fault.stream is not None and (stream is None or not _is_named(stream, fault.stream)):
+            return False
+        if self.kind.where is not None and not self.kind.where(point, fault):
             return False
         self.matched += 1
         if fault.probability is not None or fault.at is not None:
@@ -57,62 +75,96 @@ def _is_named(stream: Stream, selector: int | str) -> bool:
     return matches("default" if stream.is_default else stream.name or "", selector)
 
 
+@attrs.define(eq=False)
+class _Timer:
+    key: str
+    step: Callable[[], None]
+    ticket: int = OFF
+
+
 class Injector:
     def __init__(self, process: Process) -> None:
+        self.armed: list[Armed] = []
         self.fired: list[FaultRecord] = []
         self._process = process
-        self._armed: list[_Armed] = []
-        self._by_call: dict[str, list[_Armed]] = {}
-        self._by_kernel: dict[str, list[_Armed]] = {}
+        self._watching: list[Armed] = []
+        self._candidates: dict[tuple[str, str], list[Armed]] = {}
+        self._timers: list[_Timer] = []
+        self._surveyor: Callable[[FaultPoint], None] | None = None
 
-    def arm(self, fault: Fault, line: Line = ("", 0)) -> None:
-        self._armed.append(_Armed(fault, f"fault {len(self._armed) + 1}", line))
-        self._by_call.clear()
-        self._by_kernel.clear()
-        self._process.quiet_calls.clear()
+    def survey(self, surveyor: Callable[[FaultPoint], None]) -> None:
+        """Show every point of the run to `surveyor`."""
+        self._surveyor = surveyor
         self._process.faults = self
 
-    def call_begins(self, call: Call) -> None:
-        record = call.record
-        if (candidates := self._by_call.get(record.name)) is None:
-            candidates = self._by_call[record.name] = [
-                armed
-                for armed in self._armed
-                if KINDS[armed.fault.kind].on_call and matches(record.name, armed.fault.call or "*")
-            ]
-        if not candidates:
-            self._process.quiet_calls.add(record.name)
+    def arm(self, fault: Fault, line: Line = ("", 0)) -> None:
+        kind, process = KINDS[fault.kind], self._process
+        armed = Armed(fault, kind, f"fault {len(self.armed) + 1}", line)
+        self.armed.append(armed)
+        if kind.on_arm is not None:
+            kind.on_arm(process, fault)
+        narrowed = (fault.kernel, fault.call, fault.stream) != (None, None, None)
+        if kind.strikes_at_a_time and fault.at is not None and not narrowed:
+            self._timers.append(timer := _Timer(armed.key, functools.partial(self._rings, armed)))
+            process.scheduler.schedule(
+                timer, max(0, round(fault.at * SECOND) - process.scheduler.now)
+            )
+            return
+        self._watching.append(armed)
+        self._candidates.clear()
+        process.quiet_calls.clear()
+        process.faults = self
+
+    def stop_timers(self) -> None:
+        """The program is over."""
+        for timer in self._timers:
+            self._process.scheduler.unschedule(timer)
+
+    def call_begins(self, call: Call) -> bool:
+        name = call.record.name
+        candidates = self._about("call", name, name)
+        if not candidates and self._surveyor is None:
+            return False
+        point = FaultPoint(call)
         # All of them count the call before one of them fails it.
-        for armed in [each for each in candidates if each.counts(record.device, call.stream)]:
-            if self._fires(armed, record, record.name):
-                strike = KINDS[armed.fault.kind].on_call
-                assert strike is not None
-                strike(call, armed.fault)
+        for armed in self._count(point, candidates):
+            self._try(armed, point)
+        return True
 
     def task_queued(self, task: Task) -> None:
-        if task.kind != "kernel":
+        if (sort := TASK_SORTS.get(task.kind)) is None:
             return
-        if (candidates := self._by_kernel.get(task.name)) is None:
-            candidates = self._by_kernel[task.name] = [
-                armed
-                for armed in self._armed
-                if KINDS[armed.fault.kind].on_kernel
-                and matches(task.name, armed.fault.kernel or "*")
-            ]
-        for armed in candidates:
-            if armed.counts(task.stream.device.id, task.stream):
-                task.point = task.point or TaskPoint(task)
-                task.point.at_start.append(functools.partial(self._task_starts, armed, task.point))
+        call = task.call.name
+        candidates = self._about(sort, task.name if sort == "kernel" else call, call)
+        if not candidates and self._surveyor is None:
+            return
+        point = FaultPoint(task)
+        for armed in self._count(point, candidates):
+            task.point = task.point or TaskPoint()
+            task.point.at_start.append(functools.partial(self._task_starts, armed, point, task))
 
-    def _task_starts(self, armed: _Armed, point: TaskPoint) -> None:
-        task = point.task
-        if self._fires(armed, task.call, task.name):
-            point.noticed = _NOTICED[armed.fault.noticed]
-            strike = KINDS[armed.fault.kind].on_kernel
-            assert strike is not None
-            strike(task, armed.fault)
+    def _about(self, sort: str, name: str, call: str) -> list[Armed]:
+        if (found := self._candidates.get((sort, name))) is None:
+            found = [armed for armed in self._watching if armed.is_about(sort, name, call)]
+            self._candidates[sort, name] = found
+        return found
 
-    def _fires(self, armed: _Armed, call: CallRecord, target: str) -> bool:
+    def _count(self, point: FaultPoint, candidates: list[Armed]) -> list[Armed]:
+        if self._surveyor is not None:
+            self._surveyor(point)
+        return [armed for armed in candidates if armed.counts(point)]
+
+    def _task_starts(self, armed: Armed, point: FaultPoint, task: Task) -> None:
+        assert task.point is not None
+        if self._try(armed, point) and armed.fault.noticed is not None:
+            task.point.noticed = _NOTICED[armed.fault.noticed]
+
+    def _rings(self, armed: Armed) -> None:
+        for device in self._process.devices[armed.fault.device or 0 :][:1]:
+            armed.matched += 1
+            self._try(armed, FaultPoint(device))
+
+    def _try(self, armed: Armed, point: FaultPoint) -> bool:
         fault, scheduler = armed.fault, self._process.scheduler
         if armed.spent or (fault.at is not None and scheduler.now < round(fault.at * SECOND)):
             return False
@@ -121,51 +173,27 @@ class Injector:
         ):
             return False
         armed.fired += 1
-        ids = call.thread, call.device, call.stream, call.task
-        record = FaultRecord(
-            fault.kind, scheduler.now, *ids, call.file, call.line, target, fault.as_table()
+        record = self._record(armed, point)
+        armed.site = armed.site or Site(
+            record.file, record.line, f"{fault.kind} strikes {point.name}"
         )
-        self._process.recorder.emit(record)
-        self.fired.append(record)
+        point._noticed = _NOTICED[fault.noticed]
+        point._origin = Origin(record.seq, fault.kind, record.device, None, None, *armed.line)
+        try:
+            armed.kind.strike(point, **fault.options)
+        except AclError:
+            raise
+        except Exception as error:
+            error.add_note(f"in the fault kind {fault.kind!r}")
+            scheduler.halt(Crashed(error, None))
         return True
 
-    def report_unfired(self) -> None:
-        kernels, calls = list(self._process.kernels_run), sorted(self._process.calls_made)
-        ran = f"Kernels that ran: {_listing(kernels)}. Calls: {_listing(calls)}"
-        for armed in self._armed:
-            if armed.fired:
-                continue
-            fault = armed.fault
-            why, fix = "it matched nothing", "name a kernel or call that ran"
-            if armed.matched:
-                why = f"it matched {armed.matched:,} time{'s' * (armed.matched != 1)}"
-                fix = _later_fix(fault, armed.matched)
-            elif fault.device is not None or fault.stream is not None:
-                fix += ", on that device and stream"
-            elif fault.kernel and (guess := nearest(fault.kernel, kernels)):
-                late = "inject the fault before the launch"
-                fix = late if matches(guess, fault.kernel) else f"did you mean kernel {guess!r}?"
-            message = f"{fault!r} never fired: {why}. {ran}"
-            self._process.report(
-                "unfired_fault",
-                "warning",
-                message,
-                fix,
-                (armed.line, "injects it"),
-                cause=armed.key,
-            )
-
-
-def _later_fix(fault: Fault, matched: int) -> str:
-    if fault.probability is not None:
-        return "raise `probability`, or try other seeds"
-    if fault.at is not None:
-        return "lower `at`: no match began at that modelled time or later"
-    if (fault.nth or 1) > matched:
-        return f"lower `nth` to {matched} or less"
-    return "its match was skipped, aborted or failed before this fault could strike"
-
-
-def _listing(names: list[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more or "none"
+    def _record(self, armed: Armed, point: FaultPoint) -> FaultRecord:
+        call, now = point._record, self._process.scheduler.now
+        thread, stream, task = (call.thread, call.stream, call.task) if call else (None, None, None)
+        line = (call.file, call.line) if call else armed.line
+        ids = thread, point.device_id, stream, task
+        record = FaultRecord(armed.fault.kind, now, *ids, *line, point.name, armed.fault.as_table())
+        self._process.recorder.emit(record)
+        self.fired.append(record)
+        return record

@@ -1,56 +1,123 @@
-"""The kinds of fault: where each can strike, and what it does there."""
+"""What a kind of fault is, and how one is declared. `catalogue` declares the built-in ones."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from npusim.runtime.call import Call
-from npusim.runtime.launch import Launch
-from npusim.runtime.task import Task
-from npusim.support.bad_input import BadInput
-from npusim.trace.codes import Code, parse_code
+from npusim.faults.point import FaultPoint
+from npusim.runtime.call_names import CALL_NAMES
+from npusim.support.bad_input import BadInput, fold, quoted, real_number, unknown, whole_number
 
 if TYPE_CHECKING:
     from npusim.faults.fault import Fault
+
+SELECTORS = ("kernel", "call", "device", "stream", "nth", "probability", "at", "times", "noticed")
+
+# The calls that queue each sort of task.
+QUEUED_BY = {
+    "kernel": ("aclrtLaunchKernel",),
+    "copy": ("aclrtMemcpyAsync", "aclrtMemsetAsync"),
+    "callback": ("aclrtLaunchCallback", "aclrtLaunchHostFunc"),
+}
+
+Strike: TypeAlias = Callable[..., None]
 
 
 @attrs.frozen
 class FaultKind:
     name: str
-    on_kernel: Callable[[Task, Fault], None] | None = None
-    on_call: Callable[[Call, Fault], None] | None = None
-    options: Mapping[str, Callable[[Any], Any]] = attrs.field(factory=dict)
+    strike: Strike
+    tasks: tuple[str, ...]
+    """The sorts of task that it strikes."""
+    calls: frozenset[str]
+    """The calls that it strikes."""
+    options: Mapping[str, Callable[[Any], Any]]
     """Its own keys, each with the function that checks a value."""
     required: tuple[str, ...] = ()
+    where: Callable[[FaultPoint, Fault], bool] | None = None
+    """Narrows the points that count as matches."""
+    strikes_at_a_time: bool = False
+    """With `at` and no other selector than `device`, it needs no task or call to strike."""
+    on_arm: Callable[[Any, Fault], None] | None = None
+    swept: bool = True
+    """A sweep tries it without being asked to."""
+    swept_where: Callable[[FaultPoint], bool] | None = None
+    swept_with: Mapping[str, Any] = attrs.field(factory=dict)
+    is_built_in: bool = False
+
+    @property
+    def callable_names(self) -> list[str]:
+        """What the key `call` may name."""
+        return sorted(self.calls.union(*(QUEUED_BY[sort] for sort in self.tasks)))
 
 
-def _trap(task: Task, fault: Fault) -> None:
-    assert isinstance(task, Launch)
-    task.doom = task.exception("injected trap")
+KINDS: dict[str, FaultKind] = {}
 
 
-def _call_error(call: Call, fault: Fault) -> None:
-    raise call.error(Code(fault.options["code"]), "injected error")
+def matches(name: str, pattern: str) -> bool:
+    """A name matches a glob whatever its case, and always matches itself."""
+    name, pattern = name.casefold(), pattern.casefold()
+    return name == pattern or fnmatchcase(name, pattern)
 
 
-def _error_code(value: object) -> int:
-    if (code := parse_code(value)) is Code.SUCCESS:
-        raise BadInput("code must be an error, such as 207001, and 0 is success")
-    return int(code)
+def fault_kind(
+    name: str, *, on: str | Sequence[str], swept: bool = False
+) -> Callable[[Strike], Strike]:
+    """Declare a kind of fault: a function of a `FaultPoint`, whose other parameters are its keys.
+
+    `on` is "kernel", "copy", "callback", a call's C name or a glob of them, or several of these.
+    With `swept`, a sweep tries it even when `kinds` doesn't name it.
+    """
+    return declare(name, on, swept=swept)
 
 
-KINDS = {
-    kind.name: kind
-    for kind in (
-        FaultKind("trap", on_kernel=_trap),
-        FaultKind(
-            "call_error",
-            on_call=_call_error,
-            options={"code": _error_code},
-            required=("call", "code"),
-        ),
-    )
-}
+def declare(
+    name: str,
+    on: str | Sequence[str],
+    checks: Mapping[str, Callable[[Any], Any]] | None = None,
+    **fields: Any,
+) -> Callable[[Strike], Strike]:
+    name = fold(name)
+    places = [on] if isinstance(on, str) else list(on)
+    tasks = tuple(place for place in places if place in QUEUED_BY)
+    calls: set[str] = set()
+    for pattern in (place for place in places if place not in QUEUED_BY):
+        if not (named := [call for call in CALL_NAMES if matches(call, pattern)]):
+            raise BadInput(unknown("place for a fault", pattern, [*QUEUED_BY, *CALL_NAMES]))
+        calls.update(named)
+    # A submission is one point, not two.
+    calls.difference_update(*(QUEUED_BY[sort] for sort in tasks))
+
+    def register(strike: Strike) -> Strike:
+        if name in KINDS and KINDS[name].is_built_in:
+            raise BadInput(f"{name!r} is a built-in kind of fault; choose another name")
+        _, *keys = inspect.signature(strike).parameters.values()
+        if taken := [key.name for key in keys if key.name in ("kind", *SELECTORS)]:
+            raise BadInput(f"kind {name!r} can't have a key {taken[0]!r}: every fault has it")
+        options = {key.name: (checks or {}).get(key.name) or _like_default(key) for key in keys}
+        required = tuple(key.name for key in keys if key.default is key.empty)
+        required = fields.pop("required", required)
+        KINDS[name] = FaultKind(name, strike, tasks, frozenset(calls), options, required, **fields)
+        return strike
+
+    return register
+
+
+def _like_default(key: inspect.Parameter) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if type(key.default) is int:
+            return whole_number(key.name, value, -(2**63))
+        if type(key.default) is float:
+            return real_number(key.name, value, -1e300, 1e300)
+        # A replay token has to carry it.
+        allowed = type(key.default) if type(key.default) in (bool, str) else (bool, int, float, str)
+        if not isinstance(value, allowed):
+            raise BadInput(f"{key.name} can't be {quoted(value)}")
+        return value
+
+    return check

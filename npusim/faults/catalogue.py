@@ -1,0 +1,265 @@
+"""The built-in kinds of fault. docs/fault-catalogue.md has a row for each."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npusim.faults import kinds
+from npusim.faults.kinds import matches
+from npusim.faults.point import FaultPoint
+from npusim.runtime.allocator import charged
+from npusim.runtime.device_fault import ErrorType
+from npusim.runtime.process import Process
+from npusim.runtime.region import Array
+from npusim.support.bad_input import BadInput, one_of, quoted, real_number, whole_number
+from npusim.support.units import parse_size, parse_time
+from npusim.trace.codes import Code, parse_code
+from npusim.trace.records import CallRecord
+
+if TYPE_CHECKING:
+    from npusim.faults.fault import Fault
+
+# Others take these from here, so that the built-in kinds are declared before any use.
+KINDS = kinds.KINDS
+fault_kind = kinds.fault_kind
+
+_kind = functools.partial(kinds.declare, is_built_in=True)
+_WORK = ("kernel", "copy")
+
+# Tasks
+
+
+@_kind("trap", "kernel")
+def _trap(point: FaultPoint) -> None:
+    point.trap("injected trap")
+
+
+@_kind("hang", "kernel")
+def _hang(point: FaultPoint) -> None:
+    point.hang()
+
+
+@_kind("dma_error", "copy")
+def _dma_error(point: FaultPoint) -> None:
+    point.fail(Code.RT_SYS_DMA, "injected DMA error")
+
+
+@_kind("slow", _WORK, {"factor": lambda value: real_number("factor", value, 1, 1e12)}, swept=False)
+def _slow(point: FaultPoint, factor: float = 10.0) -> None:
+    point.slow(factor)
+
+
+def _can_corrupt(point: FaultPoint, fault: Fault) -> bool:
+    outputs = point._outputs
+    return bool(outputs) and (fault.options.get("mode") != "nan" or outputs[0].dtype.kind in "fc")
+
+
+@_kind(
+    "corrupt",
+    _WORK,
+    {"mode": lambda value: one_of("mode", value, ["bit", "nan"])},
+    where=_can_corrupt,
+    swept=False,
+)
+def _corrupt(point: FaultPoint, mode: str = "bit") -> None:
+    def spoil(array: Array) -> None:
+        middle: Any = (*(slice(n // 2, n // 2 + 1) for n in array.shape), ...)
+        item = array[middle].reshape(1)
+        if mode == "nan":
+            item[0] = np.nan
+        else:  # a high bit, so that rounding can't hide it
+            item.view(np.uint8)[-1] ^= 1 if array.dtype.kind == "b" else 0x40
+
+    point.corrupt(spoil, "injected NaN" if mode == "nan" else "injected bit flip")
+
+
+# Calls
+
+
+def _error_code(value: object) -> int:
+    if (code := parse_code(value)) is Code.SUCCESS:
+        raise BadInput("code must be an error, such as 207001, and 0 is success")
+    return int(code)
+
+
+# A program can do nothing about a failed release, or a failed look at the runtime's own state.
+_NOT_SWEPT = (
+    "aclrtCtxGet",
+    "aclrtDestroy",
+    "aclrtExceptionInfoCallbackUnregister",
+    "aclrtFree",
+    "aclrtGetCurrentContext",
+    "aclrtGetThreadLastTaskId",
+    "aclrtResetDevice",
+    "aclrtUnSubscribe",
+)
+
+
+@_kind(
+    "call_error",
+    "*",
+    {"code": _error_code},
+    required=("call", "code"),
+    swept_with={"code": Code.RT_INTERNAL_ERROR},
+    swept_where=lambda point: (
+        type(point._record) is CallRecord and not point.name.startswith(_NOT_SWEPT)
+    ),
+)
+def _call_error(point: FaultPoint, code: int) -> None:
+    point.fail(Code(code), "injected error")
+
+
+def _is_refused(point: FaultPoint, fault: Fault) -> bool:
+    device, on_host = point._device, point.name == "aclrtMallocHost"
+    if (memory := fault.options.get("memory")) is None:
+        return fault.call is not None or not on_host
+    wanted = charged(point._detail["bytes"])
+    return not on_host and device is not None and device.memory.used + wanted > memory
+
+
+def _shrink(process: Process, fault: Fault) -> None:
+    for device in process.devices:
+        if fault.device in (None, device.id):
+            device.capacity = min(device.capacity, fault.options.get("memory", device.capacity))
+
+
+@_kind(
+    "out_of_memory",
+    ("aclrtMalloc", "aclrtMallocHost"),
+    {"memory": lambda value: parse_size("memory", value)},
+    where=_is_refused,
+    on_arm=_shrink,
+)
+def _out_of_memory(point: FaultPoint, memory: int | None = None) -> None:
+    why = "injected" if memory is None else f"the device has only {memory:,} bytes"
+    point.fail(Code.RT_MEMORY_ALLOCATION, f"no memory for {point._detail['bytes']:,} bytes ({why})")
+
+
+@_kind("out_of_streams", ("aclrtCreateStream", "aclrtCreateContext"))
+def _out_of_streams(point: FaultPoint) -> None:
+    point.fail(Code.RT_NO_STREAM_RESOURCE, "the device has no stream left (injected)")
+
+
+# Devices
+
+
+def _bad_range(
+    point: FaultPoint,
+    buffer: str | None = None,
+    address: int | None = None,
+    size: int | None = None,
+) -> tuple[int, int] | None:
+    """The stretch of its own device's memory by which the task meets the fault, if it does."""
+    for region in point._regions:
+        if region.device is not point._device:
+            continue
+        if address is not None:
+            if region.touches(address, address + (size or 1)):
+                return address, size or 1
+        elif buffer is None or matches(region.allocation.name or "", buffer):
+            return region.low, min(size or 1 << 63, region.high - region.low)
+    return None
+
+
+def _buffer_name(value: object) -> str:
+    if not isinstance(value, str):
+        raise BadInput(f"buffer must be a name or glob, not {quoted(value)}; or give `address`")
+    return value.strip()
+
+
+@_kind(
+    "uce",
+    _WORK,
+    {
+        "buffer": _buffer_name,
+        "address": lambda value: whole_number("address", value, 0),
+        "size": lambda value: parse_size("size", value),
+    },
+    where=lambda point, fault: _bad_range(point, **fault.options) is not None,
+)
+def _uce(
+    point: FaultPoint,
+    buffer: str | None = None,
+    address: int | None = None,
+    size: int | None = None,
+) -> None:
+    bad = _bad_range(point, buffer, address, size)
+    assert bad is not None
+    reason = f"uncorrectable memory error in {bad[1]:,} bytes at {bad[0]:#x} (injected)"
+    point.fail(
+        Code.RT_DEVICE_MEM_ERROR, reason, reach="device", error_type=ErrorType.MEMORY, detail=(bad,)
+    )
+
+
+# A whole device fails under a task, or under a call if the fault names one.
+_DEVICE_WIDE: dict[str, Any] = {
+    "on": (*_WORK, "*"),
+    "where": lambda point, fault: point.sort != "call" or bool(fault.call and point._device),
+    "strikes_at_a_time": True,
+    "swept_where": lambda point: point.sort != "call",
+}
+
+
+@_kind("ecc", **_DEVICE_WIDE)
+def _ecc(point: FaultPoint) -> None:
+    code, reason = Code.RT_HBM_MULTI_BIT_ECC_ERROR, "multi-bit ECC error (injected)"
+    point.fail(code, reason, reach="device", error_type=ErrorType.MEMORY)
+
+
+@_kind("device_lost", **_DEVICE_WIDE)
+def _device_lost(point: FaultPoint) -> None:
+    reason = "the device's heartbeat was lost (injected)"
+    point.fail(Code.RT_LOST_HEARTBEAT, reason, reach="lost", error_type=ErrorType.OTHER)
+
+
+def _crosses_devices(point: FaultPoint) -> bool:
+    if point.sort == "call":
+        ends = {point._detail["from"], point._detail["to"]}
+        return len(ends) == 2 and "host" not in ends
+    return any(region.device not in (None, point._device) for region in point._regions)
+
+
+# What crosses between devices; or any kernel that the fault names, as a collective's would be.
+_ON_A_LINK: dict[str, Any] = {
+    "on": (*_WORK, "aclrtMemcpy"),
+    "where": lambda point, fault: fault.kernel is not None or _crosses_devices(point),
+    "swept_where": _crosses_devices,
+}
+
+
+@_kind("link_down", **_ON_A_LINK)
+def _link_down(point: FaultPoint) -> None:
+    reason = "the link to the peer is down (injected)"
+    point.fail(Code.RT_LINK_ERROR, reason, error_type=ErrorType.LINK)
+
+
+@_kind("peer_fault", **_ON_A_LINK)
+def _peer_fault(point: FaultPoint) -> None:
+    reason = "the peer device is suspected of a fault (injected)"
+    point.fail(Code.RT_SUSPECT_REMOTE_ERROR, reason, error_type=ErrorType.LINK)
+
+
+@_kind(
+    "device_start",
+    ("aclrtSetDevice", "aclrtCreateContext"),
+    where=lambda point, fault: point._device is not None and not point._device.contexts,
+)
+def _device_start(point: FaultPoint) -> None:
+    point.fail(Code.RT_DEV_SETUP_ERROR, f"device {point.device_id} failed to start (injected)")
+
+
+# The host
+
+
+@_kind(
+    "stall",
+    ("callback", "aclrtProcessReport"),
+    {"delay": lambda value: parse_time("delay", value)},
+    where=lambda point, fault: point.sort != "call" or fault.call is not None,
+    swept=False,
+)
+def _stall(point: FaultPoint, delay: float = 1.0) -> None:
+    point.delay(delay)

@@ -1,0 +1,167 @@
+"""A place where a fault strikes, as a fault kind sees it, and all that a kind can do there."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+from npusim.runtime.call import Call
+from npusim.runtime.callbacks import Callback
+from npusim.runtime.device import Device
+from npusim.runtime.device_fault import Detail, ErrorType
+from npusim.runtime.failure import call_failed, device_failed
+from npusim.runtime.launch import Launch
+from npusim.runtime.points import FOR_EVER, TaskPoint
+from npusim.runtime.region import Array, Region
+from npusim.runtime.stream import Stream
+from npusim.runtime.task import Task, TaskError
+from npusim.support.bad_input import one_of, real_number
+from npusim.support.units import nanoseconds
+from npusim.trace.codes import Code, parse_code
+from npusim.trace.records import CallRecord, Origin
+
+Sort = Literal["kernel", "copy", "callback", "call", "device"]
+
+TASK_SORTS: dict[str, Sort] = {
+    "kernel": "kernel",
+    "memcpy": "copy",
+    "memset": "copy",
+    "callback": "callback",
+    "host_func": "callback",
+}
+
+
+class FaultPoint:
+    """A task that is about to start, a call about to be made, or a device at some moment."""
+
+    def __init__(self, subject: Task | Call | Device) -> None:
+        self._subject = subject
+        self._noticed: int | None = None
+        self._origin: Origin | None = None
+        self.sort: Sort = "device"
+        self.name = "device"
+        """The kernel's name, or the C name of the call that is made or that queued the task."""
+        self._record: CallRecord | None = None
+        self._stream: Stream | None = None
+        if isinstance(subject, Task):
+            self.sort, self._record, self._stream = (
+                TASK_SORTS[subject.kind],
+                subject.call,
+                subject.stream,
+            )
+            self.name = subject.name if self.sort == "kernel" else subject.call.name
+        elif isinstance(subject, Call):
+            self.sort, self._record, self._stream = "call", subject.record, subject.stream
+            self.name = subject.record.name
+
+    @property
+    def device_id(self) -> int | None:
+        if self._record is not None:
+            return self._record.device
+        assert isinstance(self._subject, Device)
+        return self._subject.id
+
+    def fail(
+        self,
+        code: Code | int | str,
+        reason: str,
+        *,
+        reach: Literal["task", "device", "lost"] = "task",
+        error_type: ErrorType | str = "none",
+        detail: Detail = None,
+    ) -> None:
+        """Fail the task or the call. `error_type` and `detail` are for the verbose query.
+
+        With a `reach` of "device", every context of the device stops until it is aborted;
+        with "lost", until it is reset by force.
+        """
+        if isinstance(error_type, str):
+            error_type = ErrorType[one_of("error type", error_type, ErrorType.__members__)]
+        code = code if isinstance(code, Code) else parse_code(code)
+        one_of("reach", reach, ["task", "device", "lost"])
+        error, subject = TaskError(code, reason, error_type, detail, reach), self._subject
+        if isinstance(subject, Task):
+            subject.doom = error
+        elif isinstance(subject, Device):
+            assert self._origin is not None
+            device_failed(subject, error, self._origin, self._noticed)
+        elif (device := self._device) is not None and (reach != "task" or error_type):
+            raise call_failed(subject, device, error)
+        else:
+            refusal = subject.error(code, reason)
+            refusal.injected = True
+            raise refusal
+
+    def trap(self, reason: str) -> None:
+        """Fail a kernel as its core does."""
+        kernel = self._kernel("trap")
+        kernel.doom = kernel.exception(reason)
+
+    def hang(self) -> None:
+        """A kernel runs until the operator timeout."""
+        self._kernel("hang")
+        self._plan("hang").delay = FOR_EVER
+
+    def slow(self, factor: float) -> None:
+        """A task takes `factor` times as long."""
+        self._plan("slow").factor *= real_number("factor", factor, 0, 1e12)
+
+    def delay(self, seconds: float) -> None:
+        """A task, a callback or `aclrtProcessReport` is late by modelled `seconds`."""
+        late = nanoseconds("delay", seconds)
+        if isinstance(self._subject, Call) and self.name != "aclrtProcessReport":
+            raise TypeError("of the calls, only aclrtProcessReport can be delayed")
+        if isinstance(self._subject, Call | Callback):
+            self._subject.delay += late
+        else:
+            self._plan("delay").delay += late
+
+    def corrupt(self, spoil: Callable[[Array], object], reason: str) -> None:
+        """When the task is done, `spoil(array)` changes its first output. No error is raised."""
+        outputs = self._outputs
+        if outputs:
+            self._plan("corrupt").at_finish.append(
+                functools.partial(_spoil, outputs[0], spoil, reason)
+            )
+
+    # For the built-in kinds and the injector.
+
+    @property
+    def _device(self) -> Device | None:
+        subject = self._subject
+        if isinstance(subject, Call):
+            devices, index = subject.host.process.devices, subject.record.device
+            return devices[index] if index is not None and 0 <= index < len(devices) else None
+        return subject.stream.device if isinstance(subject, Task) else subject
+
+    @property
+    def _regions(self) -> list[Region]:
+        subject = self._subject
+        return [r for r, _ in subject.regions() if r.nbytes] if isinstance(subject, Task) else []
+
+    @property
+    def _outputs(self) -> list[Region]:
+        pairs = self._subject.regions() if isinstance(self._subject, Task) else []
+        return [region for region, mode in pairs if mode != "read" and region.nbytes]
+
+    @property
+    def _detail(self) -> dict[str, Any]:
+        return (self._record and self._record.detail) or {}
+
+    def _kernel(self, action: str) -> Launch:
+        if not isinstance(self._subject, Launch):
+            raise TypeError(f"`{action}` is for kernels, and this point is a {self.sort}")
+        return self._subject
+
+    def _plan(self, action: str) -> TaskPoint:
+        if not isinstance(self._subject, Task) or self._subject.point is None:
+            raise TypeError(f"`{action}` is for tasks, and this point is a {self.sort}")
+        return self._subject.point
+
+
+def _spoil(region: Region, spoil: Callable[[Array], object], reason: str) -> str:
+    array, store = region.open()
+    spoil(array)
+    store()
+    return reason

@@ -1,0 +1,53 @@
+"""Warns of a fault that never fired, since a test that relied on it has tested nothing."""
+
+from __future__ import annotations
+
+from npusim.faults.injector import Armed
+from npusim.faults.kinds import matches
+from npusim.runtime.process import Process
+from npusim.support.bad_input import nearest
+
+_LISTED = 40
+
+
+def report_unfired(process: Process, faults: list[Armed]) -> None:
+    for armed in faults:
+        if armed.fired:
+            continue
+        kernels, calls = list(process.kernels_run), sorted(process.calls_made)
+        times = (
+            f"{armed.matched:,} time{'s' * (armed.matched != 1)}" if armed.matched else "nothing"
+        )
+        message = (
+            f"{armed.fault!r} never fired: it matched {times}. "
+            f"Kernels that ran: {_listing(kernels)}. Calls: {_listing(calls)}"
+        )
+        site = armed.line, "injects it"
+        process.report(
+            "unfired_fault", "warning", message, _fix(armed, kernels), site, cause=armed.key
+        )
+
+
+def _fix(armed: Armed, kernels: list[str]) -> str:
+    fault = armed.fault
+    if fault.at is not None and (armed.matched or armed.kind.strikes_at_a_time):
+        return "lower `at`: no match began at that modelled time or later"
+    if armed.matched:
+        if fault.probability is not None:
+            return "raise `probability`, or try other seeds"
+        if (fault.nth or 1) > armed.matched:
+            return f"lower `nth` to {armed.matched} or less"
+        return "its match was skipped, aborted or failed before this fault could strike"
+    if fault.device is not None or fault.stream is not None:
+        return "name a kernel or call that ran, on that device and stream"
+    if fault.kernel and not any(matches(name, fault.kernel) for name in kernels):
+        if guess := nearest(fault.kernel, kernels):
+            return f"did you mean kernel {guess!r}?"
+    elif fault.kernel and armed.line[0] and armed.kind.where is None:
+        return "inject the fault before the launch"
+    return f"name a kernel or call that ran, and that a {fault.kind!r} fault can strike"
+
+
+def _listing(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more or "none"
