@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sysconfig
 import traceback
@@ -37,7 +38,7 @@ def crash_finding(crash: Crashed) -> Finding | None:
         return None
     report = traceback.TracebackException.from_exception(error)
     _drop_our_frames(report)
-    own = [frame for frame in report.stack if not _is_library(frame.filename)] or report.stack
+    own = [frame for frame in report.stack if not is_library(frame.filename)] or report.stack
     sites = [Site(frame.filename, frame.lineno or 0, "raises it") for frame in own[-1:]]
 
     in_asyncio = [f for f in report.stack if f"{os.sep}asyncio{os.sep}" in f.filename]
@@ -65,14 +66,18 @@ def _drop_our_frames(report: traceback.TracebackException) -> None:
     pending = [report]
     while pending:
         each = pending.pop()
-        each.stack[:] = [frame for frame in each.stack if not _is_ours(frame.filename)]
+        each.stack[:] = [frame for frame in each.stack if not is_ours(frame.filename)]
         pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
 
 
-def _is_ours(file: str) -> bool:
+def is_ours(file: str) -> bool:
     return file.startswith(_PACKAGE) and not file.startswith(_BUNDLED)
 
 
-def _is_library(file: str) -> bool:
-    folders = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
-    return file.startswith(folders) and not file.startswith(_BUNDLED)
+def is_library(file: str) -> bool:
+    return file.startswith(_library_folders()) and not file.startswith(_BUNDLED)
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    return tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))

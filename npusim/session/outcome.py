@@ -16,8 +16,12 @@ def has_errors(findings: Sequence[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def raise_if_errors(findings: Sequence[Finding], cause: BaseException | None = None) -> None:
+def raise_if_errors(
+    findings: Sequence[Finding], cause: BaseException | None = None, interrupted: bool = False
+) -> None:
     __tracebackhide__ = True
+    if interrupted and not has_errors(findings):
+        raise AssertionError("npusim was interrupted before it had finished")
     if has_errors(findings):
         parts = [f"{finding}\n  replay: replay={finding.replay!r}" for finding in findings]
         raise AssertionError("\n\n".join(["npusim found errors", *parts])) from cause

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from npusim.checks.suite import Checks
 from npusim.engine.choices import Chooser
-from npusim.engine.endings import Crashed, Foreign, Interrupted, Stuck
+from npusim.engine.endings import Crashed, Finished, Foreign, Interrupted, Stuck
 from npusim.engine.scheduler import Scheduler
 from npusim.faults.injector import Injector
+from npusim.faults.unfired import report_unfired
 from npusim.runtime.device import visible_devices
+from npusim.runtime.leaks import report_leaks
 from npusim.runtime.process import Process
 from npusim.runtime.stuck import report_stuck
 from npusim.session import replay
@@ -36,6 +39,8 @@ class Run:
         self.options = options
         self.log = Log()
         self.recorder = Recorder([self.log.append, *subscribers] if keep_log else subscribers)
+        self.checks = Checks(self.recorder.report)
+        self.recorder.subscribe(self.checks.feed)
         self.scheduler = Scheduler(Chooser(options.schedule), options.limits.max_polls)
         devices = visible_devices(options.devices, options.visible_devices)
         self.process = Process(
@@ -53,7 +58,7 @@ class Run:
     async def play(self, target: Target) -> Outcome:
         try:
             await target.play(self)
-            self.scheduler.drain()
+            self.drain()
         except BaseException:
             # Ctrl-C or a cancellation: the log still gets its last record.
             self.interrupt()
@@ -65,6 +70,17 @@ class Run:
         """End the run at its next call. Safe from any thread."""
         self.scheduler.end(Interrupted())
 
+    def drain(self) -> None:
+        """Let the device finish what it can after the program."""
+        self.injector.stop_timers()
+        self.scheduler.drain()
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        ending = self.scheduler.ending
+        error = ending.error if isinstance(ending, Crashed) else None
+        return isinstance(ending, Finished) or (isinstance(error, SystemExit) and not error.code)
+
     def finish(self) -> Outcome:
         ending, recorder = self.scheduler.ending, self.recorder
         error = ending.error if isinstance(ending, Crashed) else None
@@ -74,9 +90,12 @@ class Run:
             recorder.report(crash)
         if isinstance(ending, Foreign):
             recorder.report(foreign_finding(ending))
+        if self.ran_to_its_end:
+            self.checks.finish()
+            report_leaks(self.process)
         checksum = self._checksum()
         if not isinstance(ending, Interrupted):
-            self.injector.report_unfired()
+            report_unfired(self.process, self.injector.armed)
             self._compare(checksum)
         token = replay.encode(self.options, checksum)
         findings = recorder.findings(failed, token)
@@ -93,6 +112,8 @@ class Run:
     def _checksum(self) -> str:
         process, recorder = self.process, self.recorder
         names = [*process.calls_made, *process.kernels_run, type(self.scheduler.ending).__name__]
+        options = self.options
+        names += map(str, (len(options.faults), options.devices, options.profile.name))
         return recorder.checksum.text(f"{recorder.count} {self.scheduler.now} {names}")
 
     def _compare(self, checksum: str) -> None:

@@ -1,0 +1,1 @@
+"""One file a check. Each is fed records and reports findings; none touches the runtime."""

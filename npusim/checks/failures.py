@@ -1,0 +1,86 @@
+"""Which failures the program was told of; one that no call returned is an `unchecked_error`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import attrs
+
+from npusim.trace.findings import Finding, Site
+from npusim.trace.recorder import Report
+from npusim.trace.records import CallbackRecord, CallRecord, Origin, QueryRecord, TaskRecord
+
+
+@attrs.define(eq=False)
+class Trouble:
+    """Something that kept work from being done right."""
+
+    site: Site
+    told: Literal["no", "by_callback", "by_another", "returned"] = "no"
+    stands_behind: Trouble | None = None
+    """The earlier failure that calls return in its place."""
+    is_silent: bool = False
+
+    @property
+    def reached_the_caller(self) -> bool:
+        hidden = self.stands_behind is not None and self.stands_behind.reached_the_caller
+        return hidden or self.told in ("by_another", "returned")
+
+
+class Failures:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._by_seq: dict[int, Trouble] = {}
+
+    def of_origin(self, origin: Origin) -> Trouble:
+        if origin.seq not in self._by_seq:
+            site = Site(origin.file, origin.line, f"device {origin.device} fails ({origin.name})")
+            self._by_seq[origin.seq] = Trouble(site)
+        return self._by_seq[origin.seq]
+
+    def task_failed(self, record: TaskRecord) -> Trouble:
+        site = Site(record.file, record.line, f"{task_label(record)} fails with {record.code}")
+        earlier = self.of_origin(record.origin) if record.origin else None
+        trouble = self._by_seq[record.seq] = Trouble(site, "no", earlier)
+        return trouble
+
+    def call_failed(self, record: CallRecord) -> None:
+        if record.origin is not None and type(record) is not QueryRecord:
+            self.of_origin(record.origin).told = "returned"
+            for seq in (record.detail or {}).get("hides", ()):
+                if seq in self._by_seq and self._by_seq[seq].told != "returned":
+                    self._by_seq[seq].told = "by_another"
+
+    def callback(self, record: CallbackRecord) -> None:
+        if record.kind == "exception_callback" and record.after:
+            trouble = self._by_seq[record.after[0]]
+            if trouble.told == "no":
+                trouble.told = "by_callback"
+
+    def finish(self) -> None:
+        # Those of which the program knows nothing come first, so that they stand for their line.
+        unreturned = [each for each in self._by_seq.values() if each.told != "returned"]
+        for trouble in sorted(
+            unreturned, key=lambda each: each.told != "no" or each.reached_the_caller
+        ):
+            if trouble.reached_the_caller:
+                tail = "another failure was returned in its place"
+                fix = "to see every failure, synchronize more often, or use `rt.on_exception`"
+            elif trouble.told == "by_callback":
+                tail, fix = "only an exception callback saw it", "synchronize the stream as well"
+            else:
+                tail = "the program never learned of it"
+                fix = (
+                    "synchronize that stream, or the device, and handle the error: in the default "
+                    "mode neither events, queries, destroys nor other streams report it"
+                )
+            unknown = trouble.told == "no" and not trouble.reached_the_caller
+            message = f"{trouble.site.what}, and no call returned that: {tail}"
+            severity: Literal["error", "warning"] = "error" if unknown else "warning"
+            self._report(Finding("unchecked_error", severity, message, (trouble.site,), fix))
+
+
+def task_label(record: TaskRecord) -> str:
+    if record.kind == record.name:
+        return {"memcpy": "a copy", "memset": "a fill"}.get(record.kind) or f"a {record.kind} task"
+    return f"{record.kind.replace('_', ' ')} `{record.name}`"

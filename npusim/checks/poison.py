@@ -1,0 +1,137 @@
+"""Poison marks the bytes that a task should have written and didn't, and all that is made of them.
+
+The host reading such bytes is a `tainted_read`.
+"""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from npusim.checks.failures import Failures, Trouble, task_label
+from npusim.checks.shadow import Marks, Shadow
+from npusim.trace.extents import byte_range
+from npusim.trace.findings import Finding, Site
+from npusim.trace.recorder import Report
+from npusim.trace.records import Access, CallRecord, Record, TaskRecord
+
+_HOPS = 6
+_WRITES = ("write", "update")
+
+
+@attrs.frozen
+class _Taint:
+    root: Trouble
+    hops: tuple[Site, ...] = ()
+
+
+class Poison:
+    def __init__(self, report: Report, failures: Failures) -> None:
+        self._report = report
+        self._failures = failures
+        self.shadow = Shadow(np.uint32)
+        self._taints: list[_Taint] = []
+        self._marks: dict[_Taint, int] = {}
+        self._aborts: dict[Site, Trouble] = {}
+
+    def task_went_wrong(self, record: TaskRecord) -> None:
+        label = task_label(record)
+        if record.state == "failed":
+            taint = _Taint(self._failures.task_failed(record))
+        elif record.state == "skipped":
+            assert record.origin is not None
+            skipped = _site(record, f"{label} is skipped")
+            taint = _Taint(self._failures.of_origin(record.origin), (skipped,))
+        elif record.state == "aborted":  # the program did that itself
+            site = _site(record, f"{label} is dropped: {record.reason}")
+            taint = _Taint(self._aborts.setdefault(site, Trouble(site, told="returned")))
+        else:
+            site = _site(record, f"{label} is silently corrupted: {record.reason}")
+            taint = _Taint(Trouble(site, is_silent=True))
+            self.task_done(record)
+        outputs = [
+            access
+            for access in record.accesses
+            if access.mode in _WRITES and access.low < access.high
+        ]
+        for access in outputs[:1] if record.state == "done" else outputs:
+            self.shadow.set(access, self._mark(taint))
+
+    def task_done(self, record: TaskRecord) -> None:
+        if record.kind == "memcpy":
+            self._copy(record, *record.accesses)
+            return
+        inputs = [access for access in record.accesses if access.mode in ("read", "update")]
+        worst = self._worst(inputs)
+        mark = worst and self._hop(worst, _site(record, f"{task_label(record)} computes with it"))
+        for access in record.accesses:
+            if access.mode in _WRITES:
+                self.shadow.set(access, mark)
+
+    def call(self, record: CallRecord) -> None:
+        first = record.accesses[0]
+        if first.mode == "lose":
+            assert record.origin is not None
+            cause = self._failures.of_origin(record.origin).site
+            lost = _site(record, "the repair loses what the bad memory held")
+            for access in record.accesses:
+                self.shadow.set(
+                    access, self._mark(_Taint(Trouble(cause, told="returned"), (lost,)))
+                )
+        elif len(record.accesses) == 2:
+            self._copy(record, *record.accesses)
+        elif first.mode == "write":
+            self.shadow.set(first, 0)
+        elif first.mode == "read" and (mark := self._worst([first])):
+            self._host_reads(record, first, self._taints[mark - 1])
+
+    def _copy(self, record: Record, source: Access, target: Access) -> None:
+        """Byte for byte, so that a copy of a whole batch doesn't spread one bad row over it."""
+        marks: Marks = 0
+        if present := self.shadow.distinct(source):
+            site, old = _site(record, "copies it"), self.shadow.get(source)
+            marks = self._hop(old, site) if isinstance(old, int) else old.copy()
+            if not isinstance(marks, int):
+                for mark in present:
+                    marks[old == mark] = self._hop(mark, site)
+        self.shadow.set(target, marks)
+
+    def _host_reads(self, record: CallRecord, access: Access, taint: _Taint) -> None:
+        root, label = taint.root, access.block.label
+        read = _site(record, f"the host reads {byte_range(access)} of {label}")
+        if root.reached_the_caller:
+            message = f"the host reads {label}, which has not been rebuilt since a failure"
+            fix = "after a failure, do the lost work again, or discard its results"
+        elif root.is_silent:
+            message = f"the host reads {label}, whose data was corrupted with no error"
+            fix = "no call reports corruption: check a checksum on the device, or compute twice"
+        else:
+            message = f"the host reads {label}, spoiled by a failure that no call has returned"
+            fix = "synchronize the stream that failed, and handle its error, before the read"
+        sites = (root.site, *taint.hops, read)
+        finding = Finding(
+            "tainted_read", "warning" if root.reached_the_caller else "error", message, sites, fix
+        )
+        self._report(finding, (root.site, read.file, read.line, finding.severity))
+
+    def _worst(self, accesses: list[Access]) -> int:
+        """Of the marks on these bytes, one of which the program knows nothing, if there is one."""
+        marks = [mark for access in accesses for mark in self.shadow.distinct(access)]
+        return min(marks, key=lambda m: self._taints[m - 1].root.reached_the_caller, default=0)
+
+    def _hop(self, mark: int, site: Site) -> int:
+        taint = self._taints[mark - 1]
+        if site in taint.hops:  # a loop
+            return mark
+        hops = taint.hops if len(taint.hops) < _HOPS else taint.hops[:-1]
+        return self._mark(_Taint(taint.root, (*hops, site)))
+
+    def _mark(self, taint: _Taint) -> int:
+        if taint not in self._marks:
+            self._taints.append(taint)
+            self._marks[taint] = len(self._taints)
+        return self._marks[taint]
+
+
+def _site(record: Record, what: str) -> Site:
+    return Site(record.file, record.line, what)

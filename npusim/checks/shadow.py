@@ -1,0 +1,65 @@
+"""A small number for every byte of every buffer, 0 unless set. A uniform buffer costs nothing."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.support.pages import untouched_pages
+from npusim.trace.records import Access
+
+Marks: TypeAlias = int | NDArray[Any]
+"""One mark for all the bytes, or one for each."""
+
+
+class Shadow:
+    def __init__(self, dtype: type[np.unsignedinteger[Any]]) -> None:
+        self._dtype = np.dtype(dtype)
+        self.buffers: dict[int, Marks] = {}
+
+    def get(self, access: Access) -> Marks:
+        marks = self.buffers.get(access.buffer, 0)
+        return marks if isinstance(marks, int) else _view(marks, access)
+
+    def distinct(self, access: Access) -> list[int]:
+        """The marks other than 0 on the bytes."""
+        marks = self.get(access)
+        if isinstance(marks, int):
+            return [marks] if marks and access.low < access.high else []
+        return [int(mark) for mark in np.unique(marks[marks != 0])] if marks.any() else []
+
+    def set(self, access: Access, new: Marks) -> None:
+        block, marks = access.block, self.buffers.get(access.buffer, 0)
+        if isinstance(new, int):
+            if isinstance(marks, int) and marks == new:
+                return
+            if access.is_contiguous and access.low <= block.address <= access.high - block.size:
+                self.buffers[access.buffer] = new
+                return
+        if isinstance(marks, int):
+            array = untouched_pages(block.size * self._dtype.itemsize).view(self._dtype)
+            if marks:
+                array[:] = marks
+            marks = self.buffers[access.buffer] = array
+        view = _view(marks, access)
+        if isinstance(new, int):
+            view[...] = new
+        else:
+            view[...] = new.reshape(view.shape) if new.size == view.size else new.max(initial=0)
+
+    def forget(self, buffer: int) -> None:
+        self.buffers.pop(buffer, None)
+
+
+def _view(marks: NDArray[Any], access: Access) -> NDArray[Any]:
+    start = access.block.address
+    inside = start <= access.low and access.high <= start + len(marks)
+    if access.is_contiguous or not inside or not math.prod(access.shape):
+        return marks[max(0, access.low - start) : max(0, access.high - start)]
+    width = marks.itemsize
+    strides = (*(stride * width for stride in access.strides), width)
+    offset = (access.address - start) * width
+    return np.ndarray((*access.shape, access.itemsize), marks.dtype, marks, offset, strides)
