@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from npusim.api.running import Session, run, run_async
     from npusim.api.runtime import Report, Runtime
     from npusim.api.stream import Stream
+    from npusim.faults.catalogue import fault_kind
     from npusim.faults.fault import Fault
+    from npusim.faults.point import FaultPoint
     from npusim.runtime.errors import AclError
     from npusim.runtime.exception_callbacks import ExceptionInfo
     from npusim.runtime.kernel import In, InOut, Out, Trap, kernel
+    from npusim.searching import sweep
     from npusim.session.outcome import Outcome
     from npusim.trace.codes import Code
 
@@ -25,6 +28,7 @@ __all__ = [
     "Event",
     "ExceptionInfo",
     "Fault",
+    "FaultPoint",
     "In",
     "InOut",
     "Notify",
@@ -35,9 +39,11 @@ __all__ = [
     "Session",
     "Stream",
     "Trap",
+    "fault_kind",
     "kernel",
     "run",
     "run_async",
+    "sweep",
 ]
 
 # Imported on first use, so that `npusim --help` loads neither NumPy nor trio.
@@ -48,10 +54,13 @@ _HOMES = {
     "api.running": ("Session", "run", "run_async"),
     "api.runtime": ("Report", "Runtime"),
     "api.stream": ("Stream",),
+    "faults.catalogue": ("fault_kind",),
     "faults.fault": ("Fault",),
+    "faults.point": ("FaultPoint",),
     "runtime.errors": ("AclError",),
     "runtime.exception_callbacks": ("ExceptionInfo",),
     "runtime.kernel": ("In", "InOut", "Out", "Trap", "kernel"),
+    "searching": ("sweep",),
     "session.outcome": ("Outcome",),
     "trace.codes": ("Code",),
 }

@@ -1,0 +1,1 @@
+"""Runs a target many times, varying its faults (sweep) or its schedule (explore)."""

@@ -1,0 +1,130 @@
+"""Finds a program's `except` blocks, and watches which of them a run enters."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import sys
+from collections.abc import Iterable, Sequence
+from types import FrameType
+from typing import Any
+
+import attrs
+
+from npusim.session.crash import is_library
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line
+from npusim.trace.records import CallRecord, Record
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@attrs.frozen
+class Handler:
+    file: str
+    line: int
+    body: range
+
+
+def find_handlers(lines: Iterable[Line]) -> list[Handler]:
+    """Those in the functions that hold these lines, and in whatever those functions name."""
+    by_file: dict[str, set[int]] = {}
+    for file, line in lines:
+        by_file.setdefault(file, set()).add(line)
+    handlers = set()
+    for file, numbers in by_file.items():
+        source = "" if is_library(file) else "".join(linecache.getlines(file))
+        if "except" not in source:
+            continue
+        try:
+            tree = ast.parse(source)
+        except (SyntaxError, ValueError):  # edited since it ran
+            continue
+        for function in _program(tree, numbers):
+            for node in ast.walk(function):
+                if isinstance(node, ast.ExceptHandler):
+                    body = range(node.body[0].lineno, (node.end_lineno or 0) + 1)
+                    handlers.add(Handler(file, node.lineno, body))
+    return sorted(handlers, key=lambda handler: (handler.file, handler.line))
+
+
+def _program(tree: ast.AST, numbers: set[int]) -> list[_Function]:
+    functions = [node for node in ast.walk(tree) if isinstance(node, _Function)]
+    chosen: list[_Function] = []
+    for number in sorted(numbers):
+        around = [f for f in functions if _first_line(f) <= number <= (f.end_lineno or 0)]
+        if around and around[-1] not in chosen:  # the innermost
+            chosen.append(around[-1])
+    for function in chosen:  # grows as it is read
+        names = {
+            getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(function)
+        }
+        # Test files have many functions of one name, nested in different tests.
+        chosen += [
+            f
+            for f in functions
+            if f.name in names and f not in chosen and _is_visible(f, function, functions)
+        ]
+    return chosen
+
+
+def _first_line(function: _Function) -> int:
+    return min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])
+
+
+def _is_visible(named: _Function, user: _Function, functions: list[_Function]) -> bool:
+    def holds(outer: _Function, inner: _Function) -> bool:
+        return outer.lineno <= inner.lineno <= (outer.end_lineno or 0)
+
+    return all(holds(f, user) for f in functions if f is not named and holds(f, named))
+
+
+class HandlerWatch:
+    """Traces lines only from a failed call until the next good one outside any handler.
+
+    Tracing a whole run would make it several times slower.
+    """
+
+    def __init__(self, handlers: Sequence[Handler]) -> None:
+        self.entered: set[Handler] = set()
+        self._at: dict[str, dict[int, list[Handler]]] = {}
+        for handler in handlers:
+            for line in handler.body:
+                self._at.setdefault(handler.file, {}).setdefault(line, []).append(handler)
+        self._outer_trace = sys.gettrace()
+        self._outer_error = sys.exception()
+        self._is_on = False
+
+    def __call__(self, record: Record) -> None:
+        if not isinstance(record, CallRecord):
+            return
+        failed = record.code not in (Code.SUCCESS, Code.RT_REPORT_TIMEOUT) or (
+            record.detail is not None and record.detail.get("timed_out")
+        )
+        if failed or sys.exception() is not self._outer_error:
+            self._start()
+        elif self._is_on:
+            self.stop()
+
+    def _start(self) -> None:
+        if not self._is_on:
+            self._is_on = True
+            sys.settrace(self._trace_call)
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_name != "_advance":
+            if frame.f_code.co_filename in self._at:
+                frame.f_trace = self._trace_line
+            frame = frame.f_back
+
+    def stop(self) -> None:
+        if self._is_on:
+            self._is_on = False
+            sys.settrace(self._outer_trace)
+
+    def _trace_call(self, frame: FrameType, event: str, arg: Any) -> Any:
+        return self._trace_line if frame.f_code.co_filename in self._at else None
+
+    def _trace_line(self, frame: FrameType, event: str, arg: Any) -> Any:
+        if event == "line":
+            self.entered.update(self._at[frame.f_code.co_filename].get(frame.f_lineno, ()))
+        return self._trace_line

@@ -1,0 +1,72 @@
+"""Where the runs of a search happen. Results come in the order of the jobs, wherever they ran."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from npusim.engine.hosting import run_blocking
+
+Shared = TypeVar("Shared", contravariant=True)
+Result = TypeVar("Result", covariant=True)
+S = TypeVar("S")
+R = TypeVar("R")
+
+_LARGEST_BATCH = 32
+
+
+class Job(Protocol[Shared, Result]):
+    """Some runs of a program. It, what it shares with other jobs and its result can be pickled."""
+
+    async def run(self, shared: Shared) -> Result: ...
+
+
+class Workers(Protocol):
+    def map(self, shared: S, jobs: Iterable[Job[S, R]]) -> Iterator[R]:
+        """`jobs` may be endless, and the caller may stop early."""
+
+    def close(self) -> None: ...
+
+
+class _Discard(io.TextIOBase):
+    encoding = "utf-8"
+
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+def run_jobs(shared: S, jobs: Sequence[Job[S, R]], results: list[R]) -> None:
+    """In one `trio.run`, with the program's output dropped. `results` survives a Ctrl-C."""
+    stop = False
+
+    async def run_all() -> None:
+        for job in jobs:
+            if not stop:
+                results.append(await job.run(shared))
+
+    def interrupt() -> None:
+        nonlocal stop
+        stop = True
+
+    with contextlib.redirect_stdout(_Discard()), contextlib.redirect_stderr(_Discard()):
+        run_blocking(run_all, interrupt)
+
+
+class ThisProcess:
+    def map(self, shared: S, jobs: Iterable[Job[S, R]]) -> Iterator[R]:
+        pending, size = iter(jobs), 1
+        while batch := list(itertools.islice(pending, size)):
+            results: list[R] = []
+            try:
+                run_jobs(shared, batch, results)
+            except KeyboardInterrupt:
+                yield from results
+                raise
+            yield from results
+            size = min(2 * size, _LARGEST_BATCH)
+
+    def close(self) -> None:
+        """It holds nothing."""
