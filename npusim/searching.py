@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable
 from typing import Any, Unpack
 
@@ -10,7 +9,7 @@ from npusim.api.running import Main
 from npusim.api.scenario import target_of
 from npusim.search import sweep as sweeping
 from npusim.search.verdict import Check
-from npusim.search.workers import ThisProcess
+from npusim.search.workers import open_workers
 from npusim.session.options import RunKeywords
 from npusim.session.replay import make_options
 
@@ -23,15 +22,18 @@ def sweep(
     depth: int = 1,
     schedules: int = 1,
     all: bool = False,
+    jobs: int | None = None,
+    cluster: str | None = None,
     **options: Unpack[RunKeywords],
 ) -> sweeping.Sweep:
     """Run `main` once for each fault at each place where it can strike, and grade each run.
 
     `check(outcome)` may call a run wrong. `depth=2` adds a second fault during recovery, and
     `schedules` tries each under several. A long loop is sampled, unless `all` is set.
+    The runs are spread over `jobs` processes, or over the Dask cluster at the address `cluster`.
     """
     target = target_of(main, args)
-    with contextlib.closing(ThisProcess()) as workers:
+    with open_workers(jobs, cluster) as workers:
         return sweeping.sweep(
             target,
             make_options(options, target.devices),

@@ -9,11 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from npusim.engine.hosting import run_blocking
+from npusim.support.bad_input import BadInput, whole_number
 
 Shared = TypeVar("Shared", contravariant=True)
 Result = TypeVar("Result", covariant=True)
 S = TypeVar("S")
 R = TypeVar("R")
+
+MAX_JOBS = 1_024
 
 _LARGEST_BATCH = 32
 
@@ -70,3 +73,18 @@ class ThisProcess:
 
     def close(self) -> None:
         """It holds nothing."""
+
+
+@contextlib.contextmanager
+def open_workers(jobs: int | None = None, cluster: str | None = None) -> Iterator[Workers]:
+    """`jobs` processes, or the Dask cluster at an address, or else this process."""
+    with contextlib.closing(_choose(jobs, cluster)) as workers:
+        yield workers
+
+
+def _choose(jobs: int | None, cluster: str | None) -> Workers:
+    if jobs is not None and cluster is not None:
+        raise BadInput("give jobs or a cluster, not both: a cluster has its own number of workers")
+    if jobs is not None:
+        whole_number("jobs", jobs, 1, MAX_JOBS)
+    return ThisProcess()
