@@ -9,6 +9,7 @@ from npusim.support.bad_input import whole_number
 _MACHINE = "The emulated machine"
 _OUTPUT = "Output"
 _LIMITS = "Limits"
+_WORKERS = "Where the runs happen"
 
 
 def number_option(flag: str, text: str, least: int = 1, most: int = 2**63 - 1, **more: Any) -> Any:
@@ -51,6 +52,19 @@ Seed = Annotated[
 Replay = Annotated[
     str | None,
     typer.Option("--replay", metavar="TOKEN", help="Repeat the run that printed this token."),
+]
+Jobs = Annotated[
+    int | None,
+    number_option("--jobs", "Share the runs among this many processes.", rich_help_panel=_WORKERS),
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="Send the runs to the cluster at this address.",
+        rich_help_panel=_WORKERS,
+    ),
 ]
 Devices = Annotated[
     int | None,

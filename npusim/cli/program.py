@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,20 +30,26 @@ class Program:
         self.inputs += [locate("plan", plan, "faults", ".toml") for plan in plans]
         # Loading may change the folder, so relative names are settled now.
         self.keywords = keywords.copy()
-        self.keywords["faults"] = gather_faults(plans)
+        self._plans = tuple(plans)
         profile = keywords.get("profile")
         if profile and fold(str(profile)) not in PROFILES and os.path.exists(profile):
             self.keywords["profile"] = os.path.abspath(profile)
             self.inputs.append(os.path.abspath(profile))
 
     def load(self) -> tuple[ScenarioFile, Options]:
-        """Runs the top level of the scenario's file."""
+        """Runs the top level of the scenario's file, then reads the plans.
+
+        In that order, since a plan may use a kind of fault that the scenario declares.
+        """
+        back_here = contextlib.chdir(os.getcwd()) if self._plans else contextlib.nullcontext()
         scenario = ScenarioFile(self.target, self.args, argv=True)
         if scenario.devices is not None:
             try:
                 check_devices(scenario.devices)
             except BadInput as error:
                 raise BadInput(f"{self.path}: DEVICES: {error}") from None
+        with back_here:
+            self.keywords["faults"] = gather_faults(self._plans)
         return scenario, make_options(self.keywords, scenario.devices)
 
     def replay_command(self, token: str) -> str:

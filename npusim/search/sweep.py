@@ -23,6 +23,7 @@ from npusim.trace.recorder import Subscriber
 from npusim.trace.records import CallbackRecord, CallRecord, Record
 
 MAX_DEPTH = 2
+UNREACHED = "unreached_handler"
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Told the runs that are done, and how many there will be as far as is known."""
@@ -291,7 +292,7 @@ class _Causes:
 
 def _unreached(handler: Handler) -> Finding:
     return Finding(
-        "unreached_handler",
+        UNREACHED,
         "warning",
         "no fault reached this `except` block",
         (Site(handler.file, handler.line, "was never entered"),),

@@ -20,12 +20,15 @@ def write_report(
     runs: int,
     findings: Sequence[Finding],
     verdicts: Sequence[Mapping[str, Any]] = (),
+    **more: Any,
 ) -> None:
+    """`more` are the fields that only one command has."""
     report = {
         "format": REPORT_FORMAT,
         "version": REPORT_VERSION,
         "ok": ok,
         "runs": runs,
+        **more,
         "findings": [attrs.asdict(finding) for finding in findings],
         "verdicts": list(verdicts),
     }

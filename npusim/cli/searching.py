@@ -1,0 +1,44 @@
+"""What the searching commands share: their workers, a progress bar, and a way to stop early."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from npusim.cli.interrupts import Interrupts
+from npusim.search.workers import Workers, open_workers
+from npusim.views.progress import progress_bar
+from npusim.views.terminal import Terminal
+
+
+class Search(NamedTuple):
+    workers: Workers
+    progress: Callable[[int, int | None], None]
+    """Takes the runs done and their total. After a signal, it raises `KeyboardInterrupt`."""
+
+
+@contextlib.contextmanager
+def searching(
+    verb: str,
+    terminal: Terminal,
+    interrupts: Interrupts,
+    jobs: int | None,
+    cluster: str | None,
+    quiet: bool,
+) -> Iterator[Search]:
+    """A `KeyboardInterrupt` that the search doesn't catch ends the block, and no more."""
+    stop = threading.Event()
+    with (
+        open_workers(jobs, cluster) as workers,
+        progress_bar(terminal, verb, hidden=quiet) as advance,
+        interrupts.stopping(stop.set),
+    ):
+
+        def progress(done: int, total: int | None) -> None:
+            advance(done, total)
+            if stop.is_set():
+                raise KeyboardInterrupt
+
+        yield Search(workers, progress)

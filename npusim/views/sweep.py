@@ -1,0 +1,105 @@
+"""A sweep's result, on a terminal and as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TextIO
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from npusim.search.sweep import UNREACHED, Sweep
+from npusim.search.verdict import WORST_FIRST, Verdict
+from npusim.trace.findings import Finding, Site
+from npusim.views.findings import show_findings, tally
+from npusim.views.report import write_report
+from npusim.views.terminal import Part, Terminal, counted, styled
+from npusim.views.verdicts import VERDICT_STYLES, show_verdicts, source, where
+
+_SOURCE_WIDTH = 60
+
+
+def show_sweep(
+    terminal: Terminal, sweep: Sweep, replay_command: Callable[[str], str], table: bool = True
+) -> None:
+    unreached = [finding for finding in sweep.findings if finding.kind == UNREACHED]
+    findings = [finding for finding in sweep.findings if finding.kind != UNREACHED]
+    if table and sweep.verdicts:
+        show_verdicts(terminal, sweep.verdicts, replay_command)
+        if not findings:
+            terminal.show(Text())
+    show_findings(terminal, findings, replay_command)
+    if unreached:
+        terminal.show(*_unreached(unreached), Text())
+    for note in _notes(sweep):
+        terminal.show(*terminal.hanging(styled(("note", "bold"), ": "), styled(note)))
+    terminal.show(_summary(sweep))
+
+
+def _unreached(findings: Sequence[Finding]) -> list[Text]:
+    blocks = counted(len(findings), "`except` block")
+    lines = [
+        styled((f"warning[{UNREACHED}]", "bold yellow"), (f": no fault reached {blocks}", "bold"))
+    ]
+    sites = [finding.sites[0] for finding in findings]
+    width = max(cell_len(where(site)) for site in sites) + 2
+    for site in sites:
+        head = set_cell_size(where(site), width)
+        lines.append(styled("  ", (head, "cyan"), source(site, _SOURCE_WIDTH)))
+    return [*lines, styled("  ", ("fix", "bold green"), f": {findings[0].fix}")]
+
+
+def _notes(sweep: Sweep) -> list[str]:
+    notes = []
+    if sweep.left_out:
+        notes.append(
+            f"loops were sampled, which left out {sweep.left_out:,} of "
+            f"{counted(sweep.points, 'fault')}; --all tries every one"
+        )
+    if sweep.not_reached:
+        notes.append(
+            f"{counted(sweep.not_reached, 'run')} never met the fault, and got no verdict: "
+            "its call never came, or its task never started"
+        )
+    return notes
+
+
+def _summary(sweep: Sweep) -> Text:
+    ending = ("ok", "bold green") if sweep.ok else ("failed", "bold red")
+    if sweep.interrupted:
+        ending = "interrupted", "bold yellow"
+    counts = Counter(run.verdict for run in sweep.verdicts)
+    parts: list[Part] = []
+    for name in (name for name in WORST_FIRST if counts[name]):
+        parts += [", ", (f"{counts[name]:,} {name}", VERDICT_STYLES[name])]
+    facts = f"; {tally(sweep.findings)}; {counted(sweep.runs, 'run')}"
+    return styled(ending, ": ", *(parts[1:] or ["no verdicts"]), facts)
+
+
+def write_sweep_report(file: TextIO, sweep: Sweep) -> None:
+    write_report(
+        file,
+        sweep.ok,
+        sweep.runs,
+        sweep.findings,
+        [_verdict(run) for run in sweep.verdicts],
+        interrupted=sweep.interrupted,
+        points=sweep.points,
+        left_out=sweep.left_out,
+        not_reached=sweep.not_reached,
+    )
+
+
+def _verdict(run: Verdict) -> dict[str, Any]:
+    entry = {"verdict": run.verdict, "fault": run.fault.as_table(), "site": _site(run.site)}
+    if run.second_fault is not None and run.second_site is not None:
+        entry |= {
+            "second_fault": run.second_fault.as_table(),
+            "second_site": _site(run.second_site),
+        }
+    return entry | {"why": run.why, "replay": run.replay}
+
+
+def _site(site: Site) -> dict[str, Any]:
+    return {"file": site.file, "line": site.line}
