@@ -2,7 +2,7 @@
 
 This is hardware run H3. Queueing succeeds, since it only queues. The trap stops the context, so
 the callback behind it never runs, and the error reaches the program at the synchronize. The
-counter is then read on purpose, to show how far the work got, so expect a `tainted_read` warning.
+counter shows that the work before the trap was done. What `double` was to write is never read.
 """
 
 import npusim
@@ -14,14 +14,8 @@ def inc(counter: npusim.InOut):
 
 
 @npusim.kernel(duration=50e-6)
-def double(counter: npusim.InOut):
-    counter *= 2
-
-
-async def serve_reports(rt, context, done):
-    rt.set_context(context)
-    while not done.is_set():
-        await rt.process_report(0.1)
+def double(counter: npusim.In, doubled: npusim.Out):
+    doubled[:] = counter * 2
 
 
 async def main(rt: npusim.Runtime):
@@ -38,7 +32,7 @@ async def main(rt: npusim.Runtime):
 
     rt.set_device(0)
     stream = rt.create_stream(failure_mode="stop")
-    counter = await rt.to_device([0], "int32", name="counter")
+    numbers = await rt.to_device([0, 0], "int32", name="numbers")
     done = rt.signal()
     reporter = rt.spawn(serve_reports, rt, rt.context, done, name="reporter")
     stream.subscribe(reporter)
@@ -47,8 +41,8 @@ async def main(rt: npusim.Runtime):
     rt.inject(npusim.Fault("trap", kernel="double", noticed="at_sync"))
 
     stream.callback(show, "callback before the trap", "runs on the report thread")
-    stream.launch(inc, counter)
-    stream.launch(double, counter)
+    stream.launch(inc, numbers[:1])
+    stream.launch(double, numbers[:1], numbers[1:])
     show("last task id", rt.last_task_id())
     stream.callback(show, "callback after the trap", "never runs")
     try:
@@ -61,12 +55,18 @@ async def main(rt: npusim.Runtime):
     show("get", rt.get_last_error())
     show("peek again", rt.peek_last_error())
     show("recent message", rt.recent_error_message())
-    show("counter", (await rt.read_now(counter)).item())
+    show("counter", (await rt.read_now(numbers[:1])).item())
 
     done.set()
     await reporter.join()
     stream.unsubscribe(reporter)
-    rt.free(counter)
+    rt.free(numbers)
     await stream.destroy(force=True)
     await rt.reset_device(0, force=True)
     return seen
+
+
+async def serve_reports(rt, context, done):
+    rt.set_context(context)
+    while not done.is_set():
+        await rt.process_report(0.1)
