@@ -89,12 +89,28 @@ class ScenarioFile:
         self.path = str(locate("scenario", name, "scenarios", ".py"))
         self._args = args
         self._argv = argv
-        self._code = _compile(self.path)
+        self._folder = os.path.dirname(os.path.abspath(self.path))
+        self._source = decode(read_bytes(self.path, MAX_SCENARIO_BYTES))
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._code = _compile(self.path, self._source)
         self._loaded: Scenario | BaseException | None = self._load()
         self.devices = self._loaded.devices if isinstance(self._loaded, Scenario) else None
+        self._loads = isinstance(self._loaded, Scenario)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ScenarioFile, (self.path, self._args, self._argv)
+    def __getstate__(self) -> tuple[Any, ...]:
+        """With the source, as a worker may not have the file."""
+        return self.path, self._args, self._argv, self._folder, self._source, self._loads
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.path, self._args, self._argv, self._folder, self._source, loads = state
+        self._prepare()
+        if loads and not self._loads:  # not the program's fault, so not a finding
+            raise BadInput(
+                f"{self.path} loads here but not on a worker: {self._loaded!r}; "
+                "every worker needs the modules that it imports and the files that it reads"
+            )
 
     async def play(self, run: Run) -> None:
         loaded, self._loaded = self._loaded or self._load(), None
@@ -107,8 +123,8 @@ class ScenarioFile:
         module = types.ModuleType("npusim_scenario")
         module.__file__ = self.path
         sys.modules[module.__name__] = module
-        if (folder := os.path.dirname(os.path.abspath(self.path))) not in sys.path:
-            sys.path.append(folder)
+        if self._folder not in sys.path:
+            sys.path.append(self._folder)
         if self._argv:
             sys.argv = [self.path, *self._args]
         try:
@@ -128,8 +144,7 @@ class ScenarioFile:
         raise BadInput(f"{self.path}: `main` can't take `rt` and the given arguments: {problem}")
 
 
-def _compile(path: str) -> types.CodeType:
-    source = decode(read_bytes(path, MAX_SCENARIO_BYTES))
+def _compile(path: str, source: str) -> types.CodeType:
     if "\0" in source:
         raise BadInput(f"{path}: not a Python file; a scenario has `async def main(rt)`")
     try:
