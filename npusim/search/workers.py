@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import io
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeVar
 
 from npusim.engine.hosting import run_blocking
-from npusim.support.bad_input import BadInput, whole_number
+from npusim.support.bad_input import BadInput, quoted, whole_number
 
 Shared = TypeVar("Shared", contravariant=True)
 Result = TypeVar("Result", covariant=True)
@@ -22,7 +23,11 @@ _LARGEST_BATCH = 32
 
 
 class Job(Protocol[Shared, Result]):
-    """Some runs of a program. It, what it shares with other jobs and its result can be pickled."""
+    """Some runs of a program. It, what it shares with other jobs and its result can be pickled.
+
+    It may also have `died(self, shared) -> Result`, which is called in the searching process for
+    the result of a job that kills every worker that runs it. Without it, `map` raises `BadInput`.
+    """
 
     async def run(self, shared: Shared) -> Result: ...
 
@@ -41,7 +46,7 @@ class _Discard(io.TextIOBase):
         return len(text)
 
 
-def run_jobs(shared: S, jobs: Sequence[Job[S, R]], results: list[R]) -> None:
+def run_jobs(shared: S, jobs: Iterable[Job[S, R]], results: list[R]) -> None:
     """In one `trio.run`, with the program's output dropped. `results` survives a Ctrl-C."""
     stop = False
 
@@ -65,7 +70,7 @@ class ThisProcess:
             results: list[R] = []
             try:
                 run_jobs(shared, batch, results)
-            except KeyboardInterrupt:
+            except (Exception, KeyboardInterrupt):
                 yield from results
                 raise
             yield from results
@@ -85,6 +90,32 @@ def open_workers(jobs: int | None = None, cluster: str | None = None) -> Iterato
 def _choose(jobs: int | None, cluster: str | None) -> Workers:
     if jobs is not None and cluster is not None:
         raise BadInput("give jobs or a cluster, not both: a cluster has its own number of workers")
-    if jobs is not None:
-        whole_number("jobs", jobs, 1, MAX_JOBS)
-    return ThisProcess()
+    count = 1 if jobs is None else whole_number("jobs", jobs, 1, MAX_JOBS)
+    if cluster is not None:
+        return _on_cluster(cluster)
+    return ThisProcess() if count == 1 else _on_processes(count)
+
+
+# These import late, as most searches need neither loky nor Dask.
+
+
+def _on_processes(count: int) -> Workers:
+    from npusim.search.batches import Batched
+    from npusim.search.pool import Pool
+
+    pool = Pool(count)
+    pool.warm_up()
+    return Batched(pool)
+
+
+def _on_cluster(address: object) -> Workers:
+    if not isinstance(address, str) or not address.strip():
+        raise BadInput(
+            f"cluster must be a scheduler's address, such as tcp://HOST:8786, not {quoted(address)}"
+        )
+    if importlib.util.find_spec("distributed") is None:
+        raise BadInput("a cluster needs Dask: run `pip install 'npusim[cluster]'`")
+    from npusim.search.batches import Batched
+    from npusim.search.cluster import Cluster
+
+    return Batched(Cluster(address.strip()))
