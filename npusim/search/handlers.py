@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from types import FrameType
@@ -11,10 +12,15 @@ from typing import Any
 
 import attrs
 
+from npusim.faults.catalogue import KINDS
 from npusim.session.crash import is_library
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
-from npusim.trace.records import CallRecord, Record
+from npusim.trace.findings import Finding, Line, Site
+from npusim.trace.records import CallRecord, FaultRecord, Record
+
+UNREACHED = "unreached_handler"
+CALLS_WATCHED = 10
+"""After a failed call, since a program may tidy up before it raises."""
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -24,6 +30,17 @@ class Handler:
     file: str
     line: int
     body: range
+
+
+def unreached_finding(handler: Handler, replay: str) -> Finding:
+    return Finding(
+        UNREACHED,
+        "warning",
+        "no fault reached this `except` block",
+        (Site(handler.file, handler.line, "no fault led here"),),
+        "try depth 2 or other kinds; or perhaps nothing in the `try` can raise this",
+        replay,
+    )
 
 
 def find_handlers(lines: Iterable[Line]) -> list[Handler]:
@@ -80,7 +97,7 @@ def _is_visible(named: _Function, user: _Function, functions: list[_Function]) -
 
 
 class HandlerWatch:
-    """Traces lines only from a failed call until the next good one outside any handler.
+    """Traces lines only from a failed call until some good ones have followed outside handlers.
 
     Tracing a whole run would make it several times slower.
     """
@@ -94,16 +111,24 @@ class HandlerWatch:
         self._outer_trace = sys.gettrace()
         self._outer_error = sys.exception()
         self._is_on = False
+        self._calls_left: float = 0
 
     def __call__(self, record: Record) -> None:
+        if isinstance(record, FaultRecord) and not KINDS[record.name].swept:
+            self._calls_left = math.inf  # no call need fail: the program may notice at any time
         if not isinstance(record, CallRecord):
             return
         failed = record.code not in (Code.SUCCESS, Code.RT_REPORT_TIMEOUT) or (
             record.detail is not None and record.detail.get("timed_out")
         )
         if failed or sys.exception() is not self._outer_error:
+            self._calls_left = max(self._calls_left, CALLS_WATCHED)
             self._start()
-        elif self._is_on:
+        elif self._calls_left:
+            self._calls_left -= 1
+            if not self._is_on:
+                self._start()
+        else:
             self.stop()
 
     def _start(self) -> None:
@@ -113,7 +138,7 @@ class HandlerWatch:
         frame: FrameType | None = sys._getframe()
         while frame is not None and frame.f_code.co_name != "_advance":
             if frame.f_code.co_filename in self._at:
-                frame.f_trace = self._trace_line
+                frame.f_trace = self._trace_line(frame, "line", None)
             frame = frame.f_back
 
     def stop(self) -> None:

@@ -79,11 +79,12 @@ def judge(
     ending, error = run.scheduler.ending, outcome.error
     if isinstance(ending, Stuck) or found("limit"):
         return "hang", found("deadlock", "livelock", "limit")
-    if isinstance(error, AssertionError):
+    if isinstance(error, AssertionError) and _raised_on_purpose(error):
         return "wrong", found("exception")
     failed = not run.ran_to_its_end
     if isinstance(ending, Foreign | Halted) or (failed and not _stems_from_the_fault(run, error)):
-        return "crash", found("exception", "foreign_await", "missing_await")
+        errors = [finding for finding in outcome.findings if finding.severity == "error"]
+        return "crash", _with_advice(found("exception") or errors[-1], error)
     if check is not None and (complaint := failed_check(check, outcome)):
         return "wrong", complaint
     if failed:
@@ -95,8 +96,15 @@ def judge(
         return "silent", silence
     if line := _leaks_at(alive(run), clean):
         leaks = [finding for finding in outcome.findings if finding.kind == "leak"]
-        return "leak", next(f for f in leaks if [(s.file, s.line) for s in f.sites] in ([line], []))
+        return "leak", max(leaks, key=lambda f: line in [(s.file, s.line) for s in f.sites])
     return "recovered", None
+
+
+def _with_advice(crash: Finding, error: BaseException | None) -> Finding:
+    if error is None or isinstance(error, AclError) or not _raised_on_purpose(error):
+        return crash
+    fix = "if this is meant to pass the failure on, say so: `raise ... from error`"
+    return attrs.evolve(crash, fix=fix)
 
 
 def failed_check(check: Check, outcome: Outcome) -> Finding | None:

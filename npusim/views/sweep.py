@@ -9,13 +9,14 @@ from typing import Any, TextIO
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from npusim.search.sweep import UNREACHED, Sweep
+from npusim.search.handlers import UNREACHED
+from npusim.search.sweep import Sweep
 from npusim.search.verdict import WORST_FIRST, Verdict
 from npusim.trace.findings import Finding, Site
 from npusim.views.findings import show_findings, tally
 from npusim.views.report import write_report
 from npusim.views.terminal import Part, Terminal, counted, styled
-from npusim.views.verdicts import VERDICT_STYLES, show_verdicts, source, where
+from npusim.views.verdicts import VERDICT_STYLES, clipped, show_verdicts, source, where
 
 _SOURCE_WIDTH = 60
 
@@ -46,7 +47,7 @@ def _unreached(findings: Sequence[Finding]) -> list[Text]:
     width = max(cell_len(where(site)) for site in sites) + 2
     for site in sites:
         head = set_cell_size(where(site), width)
-        lines.append(styled("  ", (head, "cyan"), source(site, _SOURCE_WIDTH)))
+        lines.append(styled("  ", (head, "cyan"), clipped(source(site), _SOURCE_WIDTH)))
     return [*lines, styled("  ", ("fix", "bold green"), f": {findings[0].fix}")]
 
 

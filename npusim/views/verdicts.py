@@ -22,42 +22,40 @@ VERDICT_STYLES: dict[VerdictName, str] = {
     "recovered": "green",
 }
 
-_HEADINGS = ("verdict", "line", "fault", "runs")
+_HEADINGS = ("verdict", "line", "source", "runs")
+_WIDTH_IN_A_PIPE = 110
+_ROOM_FOR_FAULTS = 32
 _NARROWEST_SOURCE = 20
 
 
 def show_verdicts(
     terminal: Terminal, verdicts: Sequence[Verdict], replay_command: Callable[[str], str]
 ) -> None:
-    """Each row's command has a line to itself, so that it can be copied whole."""
+    """A row's command replays its first run. It has a line to itself, to be copied whole."""
     rows = _rows(verdicts)
     cells = [
-        (runs[0].verdict, where(runs[0].site), printable(runs[0].fault.kind), f"{len(runs):,}")
+        (runs[0].verdict, where(runs[0].site), source(runs[0].site), f"{len(runs):,}")
         for runs in rows
     ]
     widths = [max(map(cell_len, column)) for column in zip(_HEADINGS, *cells, strict=True)]
-    room = max(_NARROWEST_SOURCE, terminal.console.width - sum(widths) - 2 * len(widths))
+    screen = terminal.console.width if terminal.console.is_terminal else _WIDTH_IN_A_PIPE
+    spare = screen - _ROOM_FOR_FAULTS - sum(width + 2 for width in widths)
+    widths[2] = min(widths[2], max(_NARROWEST_SOURCE, widths[2] + spare))
 
     def padded(row: Sequence[str]) -> list[str]:
-        row = [*row[:-1], row[-1].rjust(widths[-1])]
+        row = [*row[:2], clipped(row[2], widths[2]), row[3].rjust(widths[3])]
         return [set_cell_size(cell, width + 2) for cell, width in zip(row, widths, strict=True)]
 
-    lines, above = [styled(("".join(padded(_HEADINGS)) + "source", "bold"))], None
+    lines, above = [styled(("".join(padded(_HEADINGS)) + "fault", "bold"))], None
     for runs, row in zip(rows, cells, strict=True):
         first = runs[0]
-        group = first.verdict, first.site.file, first.site.line
-        if above not in (None, group):
+        if above is not None and (above.verdict != first.verdict or _moves_on(above, first)):
             lines.append(Text())
-        verdict, line, fault, count = padded(row)
-        text = "" if group == above else source(first.site, room)
-        lines.append(
-            styled((verdict, VERDICT_STYLES[first.verdict]), (line, "cyan"), fault, count, text)
-        )
-        lines[-1].rstrip()
-        if first.second_fault is not None:
-            lines.append(styled("  ", (_second_faults(runs), "yellow")))
+        verdict, line, text, count = padded(row)
+        head = styled((verdict, VERDICT_STYLES[first.verdict]), (line, "cyan"), text, count)
+        lines += terminal.hanging(head, styled((_faults(runs), "yellow")))
         lines.append(styled("  ", (replay_command(first.replay), "dim")))
-        above = group
+        above = first
     terminal.show(*lines)
 
 
@@ -65,25 +63,36 @@ def where(site: Site) -> str:
     return printable(place((site.file, site.line)))
 
 
-def source(site: Site, room: int) -> str:
-    text = printable(linecache.getline(site.file, site.line).strip())
+def source(site: Site) -> str:
+    return printable(linecache.getline(site.file, site.line).strip())
+
+
+def clipped(text: str, room: int) -> str:
     return text if cell_len(text) <= room else set_cell_size(text, room - 3) + "..."
 
 
 def _rows(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
-    """Pairs of faults are too many for a row each, so they go under their first fault."""
-    rows: dict[tuple[int, str, int, str, bool], list[Verdict]] = {}
+    """Faults that a line handles well share a row. Pairs of faults go by the first of them."""
+    rows: dict[tuple[int, bool, str, int, str], list[Verdict]] = {}
     for run in verdicts:
         rank, is_pair = WORST_FIRST.index(run.verdict), run.second_fault is not None
-        key = rank, run.site.file, run.site.line, run.fault.kind, is_pair
+        key = rank, is_pair, run.site.file, run.site.line, "" if run.ok else run.fault.kind
         rows.setdefault(key, []).append(run)
     return [rows[key] for key in sorted(rows)]
 
 
-def _second_faults(runs: Sequence[Verdict]) -> str:
-    first, *others = dict.fromkeys(
+def _moves_on(above: Verdict, below: Verdict) -> bool:
+    return not below.ok and where(above.site) != where(below.site)
+
+
+def _faults(runs: Sequence[Verdict]) -> str:
+    text = ", ".join(dict.fromkeys(run.fault.kind for run in runs))
+    seconds = dict.fromkeys(
         f"{run.second_fault.kind} at {where(run.second_site)}"
         for run in runs
         if run.second_fault is not None and run.second_site is not None
     )
-    return f"then {first}" + (f" (or {counted(len(others), 'other')})" if others else "")
+    if not seconds:
+        return text
+    first, *others = seconds
+    return f"{text}; then {first}" + (f" (or {counted(len(others), 'other')})" if others else "")

@@ -71,7 +71,7 @@ def test_they_load_neither_the_emulator_nor_its_libraries():
     script = """
 import sys
 from npusim.cli import main
-statuses = [main(args) for args in (["--help"], ["run", "--help"], ["list"], ["explain", "0"])]
+statuses = [main(args) for args in (["--help"], ["sweep", "--help"], ["list"], ["explain", "0"])]
 heavy = {"numpy", "trio", "structlog", "npusim.runtime"} & sys.modules.keys()
 print(statuses, sorted(heavy), file=sys.stderr)
 """

@@ -1,0 +1,137 @@
+"""The runs of a sweep, as jobs for its workers: the clean one, and each one with faults."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from npusim.faults.fault import Fault
+from npusim.search.handlers import Handler, HandlerWatch
+from npusim.search.survey import Candidate, Survey, sample
+from npusim.search.verdict import Alive, Check, Verdict, alive, failed_check, judge
+from npusim.session.options import Options
+from npusim.session.run import Run, Target
+from npusim.trace.codes import Code
+from npusim.trace.findings import Finding, Line
+from npusim.trace.recorder import Subscriber
+from npusim.trace.records import CallbackRecord, CallRecord, Record
+
+# A verdict has already taken these into account.
+_GRADED = ("exception", "unchecked_error", "tainted_read", "leak", "unfired_fault")
+
+
+@attrs.frozen
+class Subject:
+    """What all the runs of a sweep share."""
+
+    target: Target
+    kinds: tuple[str, ...]
+    check: Check | None
+    every_point: bool
+    clean_alive: Alive = attrs.field(factory=dict)
+    handlers: Sequence[Handler] = ()
+    reached: set[Handler] = attrs.field(factory=set)
+    """The handlers that this process has seen entered, and need not watch again."""
+
+
+@attrs.define
+class Trial:
+    """What one run showed."""
+
+    replay: str
+    verdict: Verdict | None = None
+    findings: list[Finding] = attrs.field(factory=list)
+    """In a run with faults: its errors other than `reason`."""
+    reason: Finding | None = None
+    """What explains a bad verdict."""
+    candidates: list[Candidate] = attrs.field(factory=list)
+    points: int = 0
+    entered: set[Handler] = attrs.field(factory=set)
+    alive: Alive = attrs.field(factory=dict)
+    lines: dict[Line, None] = attrs.field(factory=dict)
+
+    def take(self, survey: Survey, every_point: bool) -> None:
+        self.points = len(survey.candidates)
+        self.candidates = survey.candidates if every_point else sample(survey.candidates)
+
+
+@attrs.frozen
+class CleanRun:
+    options: Options
+
+    async def run(self, subject: Subject) -> Trial:
+        survey, lines = Survey(subject.kinds), dict[Line, None]()
+
+        def note_line(record: Record) -> None:
+            lines[record.file, record.line] = None
+
+        run = Run(self.options, [note_line], keep_log=subject.check is not None)
+        run.injector.survey(survey)
+        outcome = await run.play(subject.target)
+        result = Trial(outcome.replay, None, outcome.findings, alive=alive(run), lines=lines)
+        if outcome.ok and subject.check and (complaint := failed_check(subject.check, outcome)):
+            result.findings.append(complaint)
+        result.take(survey, subject.every_point)
+        return result
+
+
+@attrs.frozen
+class FaultedRun:
+    options: Options
+    faults: tuple[Fault, ...]
+    go_deeper: bool
+
+    async def run(self, subject: Subject) -> Trial:
+        options = attrs.evolve(self.options, faults=self.options.faults + self.faults)
+        run = Run(options, keep_log=subject.check is not None)
+        ours = run.injector.armed[len(self.options.faults) :]
+        unreached = [handler for handler in subject.handlers if handler not in subject.reached]
+        watch, survey = HandlerWatch(unreached), Survey(subject.kinds, listing=False)
+        if unreached:
+            run.recorder.subscribe(watch)
+        if self.go_deeper:
+            run.injector.survey(survey)
+            run.recorder.subscribe(_list_once_told(survey, lambda: bool(ours[0].fired)))
+        try:
+            outcome = await run.play(subject.target)
+        finally:
+            watch.stop()
+
+        subject.reached.update(watch.entered)
+        result = Trial(outcome.replay, entered=watch.entered)
+        sites = [armed.site for armed in ours if armed.site is not None]
+        if len(sites) < len(ours):
+            return result
+        name, reason = judge(run, outcome, subject.check, subject.clean_alive)
+        why = reason.message if reason else _GOOD_REASONS[name]
+        second = (self.faults[1], sites[1]) if sites[1:] else (None, None)
+        result.verdict = Verdict(name, self.faults[0], sites[0], outcome.replay, why, *second)
+        result.reason = reason
+        result.findings = [
+            finding
+            for finding in outcome.findings
+            if finding.severity == "error" and finding.kind not in _GRADED and finding is not reason
+        ]
+        if name not in ("hang", "crash"):
+            result.take(survey, subject.every_point)
+        return result
+
+
+_GOOD_REASONS = {
+    "reported": "the failure reached the caller",
+    "recovered": "it finished, with no spoiled data and nothing more left alive",
+}
+
+
+def _list_once_told(survey: Survey, has_fired: Callable[[], bool]) -> Subscriber:
+    """Recovery begins when the program hears of the first fault."""
+    routine = (Code.SUCCESS, Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
+
+    def listen(record: Record) -> None:
+        failed = isinstance(record, CallRecord) and record.code not in routine
+        told = isinstance(record, CallbackRecord) and record.kind == "exception_callback"
+        if (failed or told) and has_fired():
+            survey.listing = True
+
+    return listen
