@@ -9,14 +9,14 @@ import numpy as np
 
 from npusim.faults import kinds
 from npusim.faults.kinds import matches
-from npusim.faults.point import FaultPoint
+from npusim.faults.point import FaultPoint, error_code
 from npusim.runtime.allocator import charged
 from npusim.runtime.device_fault import ErrorType
 from npusim.runtime.process import Process
 from npusim.runtime.region import Array
 from npusim.support.bad_input import BadInput, one_of, quoted, real_number, whole_number
 from npusim.support.units import parse_size, parse_time
-from npusim.trace.codes import Code, parse_code
+from npusim.trace.codes import Code
 from npusim.trace.records import CallRecord
 
 if TYPE_CHECKING:
@@ -79,12 +79,6 @@ def _corrupt(point: FaultPoint, mode: str = "bit") -> None:
 # Calls
 
 
-def _error_code(value: object) -> int:
-    if (code := parse_code(value)) is Code.SUCCESS:
-        raise BadInput("code must be an error, such as 207001, and 0 is success")
-    return int(code)
-
-
 # A program can do nothing about a failed release, or a failed look at the runtime's own state.
 _NOT_SWEPT = (
     "aclrtCtxGet",
@@ -101,7 +95,7 @@ _NOT_SWEPT = (
 @_kind(
     "call_error",
     "*",
-    {"code": _error_code},
+    {"code": lambda value: int(error_code(value))},
     required=("call", "code"),
     swept_with={"code": Code.RT_INTERNAL_ERROR},
     swept_where=lambda point: (

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
+from npusim.engine.endings import Crashed
 from npusim.runtime.call import Call
 from npusim.runtime.callbacks import Callback
 from npusim.runtime.device import Device
-from npusim.runtime.device_fault import Detail, ErrorType
-from npusim.runtime.failure import call_failed, device_failed
+from npusim.runtime.device_fault import CoreError, Detail, ErrorType
+from npusim.runtime.failure import call_failed, device_failed, doom
 from npusim.runtime.launch import Launch
 from npusim.runtime.points import FOR_EVER, TaskPoint
 from npusim.runtime.region import Array, Region
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task, TaskError
-from npusim.support.bad_input import one_of, real_number
+from npusim.support.bad_input import BadInput, one_of, quoted, real_number, whole_number
 from npusim.support.units import nanoseconds
 from npusim.trace.codes import Code, parse_code
 from npusim.trace.records import CallRecord, Origin
 
 Sort = Literal["kernel", "copy", "callback", "call", "device"]
+Reach = Literal["task", "device", "lost"]
 
 TASK_SORTS: dict[str, Sort] = {
     "kernel": "kernel",
@@ -67,8 +69,8 @@ class FaultPoint:
         code: Code | int | str,
         reason: str,
         *,
-        reach: Literal["task", "device", "lost"] = "task",
-        error_type: ErrorType | str = "none",
+        reach: Reach = "task",
+        error_type: ErrorType | int | str = "none",
         detail: Detail = None,
     ) -> None:
         """Fail the task or the call. `error_type` and `detail` are for the verbose query.
@@ -78,11 +80,11 @@ class FaultPoint:
         """
         if isinstance(error_type, str):
             error_type = ErrorType[one_of("error type", error_type, ErrorType.__members__)]
-        code = code if isinstance(code, Code) else parse_code(code)
-        one_of("reach", reach, ["task", "device", "lost"])
-        error, subject = TaskError(code, reason, error_type, detail, reach), self._subject
+        error_type, code = ErrorType(error_type), error_code(code)
+        reach = cast(Reach, one_of("reach", reach, get_args(Reach)))
+        error, subject = TaskError(code, reason, error_type, _checked(detail), reach), self._subject
         if isinstance(subject, Task):
-            subject.doom = error
+            doom(subject, error)
         elif isinstance(subject, Device):
             assert self._origin is not None
             device_failed(subject, error, self._origin, self._noticed)
@@ -96,7 +98,7 @@ class FaultPoint:
     def trap(self, reason: str) -> None:
         """Fail a kernel as its core does."""
         kernel = self._kernel("trap")
-        kernel.doom = kernel.exception(reason)
+        doom(kernel, kernel.exception(reason))
 
     def hang(self) -> None:
         """A kernel runs until the operator timeout."""
@@ -119,11 +121,21 @@ class FaultPoint:
 
     def corrupt(self, spoil: Callable[[Array], object], reason: str) -> None:
         """When the task is done, `spoil(array)` changes its first output. No error is raised."""
-        outputs = self._outputs
-        if outputs:
-            self._plan("corrupt").at_finish.append(
-                functools.partial(_spoil, outputs[0], spoil, reason)
-            )
+        plan = self._plan("corrupt")
+        if outputs := self._outputs:
+            plan.at_finish.append(functools.partial(self._spoil, outputs[0], spoil, reason))
+
+    def _spoil(self, region: Region, spoil: Callable[[Array], object], reason: str) -> str:
+        assert isinstance(self._subject, Task) and self._origin is not None
+        array, store = region.open()
+        try:
+            spoil(array)
+        except Exception as error:
+            # The kind's own bug: it must not surface in whichever call the host is making.
+            error.add_note(f"in the fault kind {self._origin.name!r}")
+            self._subject.stream.scheduler.halt(Crashed(error, None))
+        store()
+        return reason or "injected corruption"
 
     # For the built-in kinds and the injector.
 
@@ -160,8 +172,17 @@ class FaultPoint:
         return self._subject.point
 
 
-def _spoil(region: Region, spoil: Callable[[Array], object], reason: str) -> str:
-    array, store = region.open()
-    spoil(array)
-    store()
-    return reason
+def error_code(value: object) -> Code:
+    if (code := parse_code(value)) is Code.SUCCESS:
+        raise BadInput("code must be an error, such as 207001, and 0 is success")
+    return code
+
+
+def _checked(detail: Any) -> Detail:
+    if detail is None or isinstance(detail, int):
+        return detail if detail is None else CoreError(detail)
+    try:
+        return tuple((whole_number("address", a, 0), whole_number("size", n, 1)) for a, n in detail)
+    except (TypeError, ValueError):
+        wanted = "(address, bytes) pairs, or 0, 1 or 2 for an AI core"
+        raise BadInput(f"detail must be {wanted}, not {quoted(detail)}") from None

@@ -23,13 +23,19 @@ _REFUSED_WHEN_LOST = (
     "aclrtMemUceRepair",
     "aclrtRepairError",
 )
-# These concern the thread or the host, whichever device is current.
+# These concern the thread, the process or the host, whichever device is current.
 _NEVER_REFUSED = (
+    "aclrtExceptionInfoCallbackRegister",
+    "aclrtExceptionInfoCallbackUnregister",
     "aclrtFreeHost",
     "aclrtGetCurrentContext",
+    "aclrtGetThreadLastTaskId",
     "aclrtMallocHost",
     "aclrtProcessReport",
     "aclrtSetCurrentContext",
+    "aclrtSetDeviceTaskAbortCallback",
+    "aclrtSetOpExecuteTimeOut",
+    "aclrtSetOpWaitTimeout",
 )
 
 

@@ -19,10 +19,18 @@ if TYPE_CHECKING:
     from npusim.runtime.call import Call
     from npusim.runtime.context import Context
     from npusim.runtime.device import Device
+    from npusim.runtime.stream import Stream
     from npusim.runtime.task import Task
 
 _MAX_RANGES = 20  # R1
+_REACHES = ("task", "device", "lost")
 _OPERATOR_TIMEOUTS = (Code.RT_AICORE_TIMEOUT, Code.RT_VECTOR_CORE_TIMEOUT, Code.RT_AICPU_TIMEOUT)
+
+
+def doom(task: Task, error: TaskError) -> None:
+    """The task will fail with `error`, unless it is to fail with one that reaches further."""
+    if task.doom is None or _REACHES.index(error.reach) >= _REACHES.index(task.doom.reach):
+        task.doom = error
 
 
 def task_failed(task: Task, error: TaskError) -> None:
@@ -48,7 +56,9 @@ def task_failed(task: Task, error: TaskError) -> None:
 def call_failed(call: Call, device: Device, error: TaskError) -> AclError:
     """A call that works on the device itself, such as a synchronous copy, meets a fault there."""
     record = call.record
-    seq = device.process.recorder.count + 1
+    # The call's record is yet to come, after those of the tasks that a lost device drops.
+    dropped = sum(len(stream.queue) for stream in _streams(device)) if _loses(device, error) else 0
+    seq = device.process.recorder.count + dropped + 1
     origin = Origin(seq, record.name, device.id, record.stream, None, record.file, record.line)
     failure = _device_failure(device, error, origin)
     failure.notice()
@@ -58,13 +68,25 @@ def call_failed(call: Call, device: Device, error: TaskError) -> AclError:
 
 def device_failed(device: Device, error: TaskError, origin: Origin, pinned: int | None) -> None:
     """A fault that no task or call caused. A task that is running takes the blow."""
-    streams = [stream for context in device.contexts for stream in context.streams]
-    if running := next((stream for stream in streams if stream.busy), None):
+    if running := next(filter(_can_take_a_blow, _streams(device)), None):
         running.fail_now(error, pinned)
     else:
         failure = _device_failure(device, error, origin)
         _set_notice(failure, device, f"device {device.id}", pinned)
         _mark_device(device, error, failure)
+
+
+def _streams(device: Device) -> list[Stream]:
+    return [stream for context in device.contexts for stream in context.streams]
+
+
+def _can_take_a_blow(stream: Stream) -> bool:
+    """A task carries at most one fault of the whole device."""
+    return stream.busy and ((held := stream.queue[0].doom) is None or held.reach == "task")
+
+
+def _loses(device: Device, error: TaskError) -> bool:
+    return error.reach == "lost" and device.lost is None
 
 
 def stop_context(context: Context, failure: Failure) -> None:
@@ -97,13 +119,12 @@ def _mark_device(device: Device, error: TaskError, failure: Failure) -> None:
     device.failure = device.failure or failure
     for context in device.contexts:
         stop_context(context, failure)
-    if error.reach == "lost" and device.lost is None:
+    if _loses(device, error):
         device.lost = failure
         device.process.watch_device(device)
         device.memory.broken.append(Broken(0, 1 << 63, attrs.evolve(error, device=device)))
-        for context in device.contexts:
-            for stream in context.streams:
-                stream.skip_all(failure)
+        for stream in _streams(device):
+            stream.skip_all(failure)
 
 
 def _remember(device: Device, error: TaskError, origin: Origin) -> None:
@@ -111,7 +132,6 @@ def _remember(device: Device, error: TaskError, origin: Origin) -> None:
     known, detail = device.fault, error.detail
     if error.fault is ErrorType.NONE:
         return
-    device.needs_abort = True
     if isinstance(detail, tuple):
         old = known.detail if isinstance(known.detail, tuple) else ()
         for address, size in detail:
@@ -123,6 +143,7 @@ def _remember(device: Device, error: TaskError, origin: Origin) -> None:
         detail = known.detail
     if error.reach != "task" or known.type in (ErrorType.NONE, ErrorType.AI_CORE):
         device.fault = DeviceFault(error.fault, detail, origin)
+        device.needs_abort = True
 
 
 def _device_failure(device: Device, error: TaskError, origin: Origin) -> Failure:

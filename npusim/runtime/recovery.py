@@ -43,12 +43,22 @@ def abort_device(host: HostThread, device_id: int) -> Blocking[None]:
         host.process.watch_device(device)
         try:
             yield from _tell(call, device, "pre")
+            _raise_if_lost(call, device)
             _drop_tasks(call, device)
-            yield Wait(host.deadline(round(host.process.profile.recovery_time * SECOND)))
+            # Before the wait, so that a fault which strikes during it is kept.
             _clear_errors(device)
+            yield Wait(host.deadline(round(host.process.profile.recovery_time * SECOND)))
+            _raise_if_lost(call, device)
             yield from _tell(call, device, "post")
         finally:
             device.aborted_by = None
+            if device.lost is None and device.wedged is None:  # calls may be quick again
+                host.process.watched_devices.pop(device.id, None)
+
+
+def _raise_if_lost(call: Call, device: Device) -> None:
+    if device.lost is not None:
+        raise call.error_from(device.lost)
 
 
 def _tell(call: Call, device: Device, stage: AbortStage) -> Blocking[None]:
@@ -97,7 +107,7 @@ def repair(host: HostThread, device_id: int, only_uce: bool) -> Blocking[None]:
         if shown.type is ErrorType.NONE:
             return
         if not shown.try_repair:
-            why = f"an {profile.name} can repair only a memory error; reset the device instead"
+            why = f"the {profile.name} can't repair this type of fault; reset the device instead"
             raise call.error(Code.RT_PARAM_INVALID, why)
         if device.needs_abort:
             why = f"the tasks of device {device_id} have not been aborted since its fault"

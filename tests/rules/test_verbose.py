@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.rules.programs import NOMINAL, cube_trap, fails, program, stopped_stream, trap
+from npusim import Fault
+from tests.rules.programs import NOMINAL, cube_trap, fails, inc, program, stopped_stream, trap, zero
 
-NONE, AI_CORE = 0, 3
-SOFTWARE = 1
+NONE, MEMORY, AI_CORE = 0, 1, 3
+UNKNOWN, SOFTWARE = 0, 1
 
 
 @program()
@@ -49,3 +50,31 @@ async def test_R1_the_query_leaves_the_last_error_alone(rt):
 async def test_R1_an_unknown_device_is_refused(rt):
     with fails(107001):
         rt.error_verbose(2)
+
+
+@program(seeds=NOMINAL, profile="950", faults=Fault("hang"))
+async def test_R1_a_950_does_not_know_why_a_kernel_timed_out(rt):
+    rt.default_stream.launch(trap)
+    with fails(507034):
+        await rt.synchronize_device()
+    verbose = rt.error_verbose(0)
+    assert (verbose.type, verbose.detail) == (AI_CORE, UNKNOWN)
+
+
+@program(seeds=NOMINAL, profile="950")
+async def test_R1_bad_ranges_add_up_and_outrank_lesser_faults(rt):
+    first, second = await zero(rt), await zero(rt)
+    for kind, buffer, code in (
+        ("trap", first, 507035),
+        ("uce", first, 507053),
+        ("uce", second, 507053),
+        ("ecc", await zero(rt), 507054),
+        ("link_down", await zero(rt), 507056),
+    ):
+        rt.inject(Fault(kind, kernel="inc"))
+        rt.default_stream.launch(inc, buffer)
+        with fails(code):
+            await rt.synchronize_device()
+        await rt.abort_device(0)
+    verbose = rt.error_verbose(0)
+    assert (verbose.type, verbose.detail) == (MEMORY, ((first.address, 4), (second.address, 4)))
