@@ -84,6 +84,8 @@ def declare(
 ) -> Callable[[Strike], Strike]:
     name = fold(name)
     places = [on] if isinstance(on, str) else list(on)
+    if not name or not places:
+        raise BadInput("a kind of fault needs a name, and at least one place in `on`")
     tasks = tuple(place for place in places if place in QUEUED_BY)
     calls: set[str] = set()
     for pattern in (place for place in places if place not in QUEUED_BY):
@@ -96,7 +98,14 @@ def declare(
     def register(strike: Strike) -> Strike:
         if name in KINDS and KINDS[name].is_built_in:
             raise BadInput(f"{name!r} is a built-in kind of fault; choose another name")
-        _, *keys = inspect.signature(strike).parameters.values()
+        parameters = list(inspect.signature(strike).parameters.values())
+        keys = parameters[1:]
+        if (
+            not parameters
+            or inspect.iscoroutinefunction(strike)
+            or any(key.kind not in (key.POSITIONAL_OR_KEYWORD, key.KEYWORD_ONLY) for key in keys)
+        ):
+            raise BadInput(f"kind {name!r} must be a plain `def` of a point, then its keys by name")
         if taken := [key.name for key in keys if key.name in ("kind", *SELECTORS)]:
             raise BadInput(f"kind {name!r} can't have a key {taken[0]!r}: every fault has it")
         options = {key.name: (checks or {}).get(key.name) or _like_default(key) for key in keys}
