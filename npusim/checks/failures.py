@@ -8,7 +8,9 @@ import attrs
 
 from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Report
-from npusim.trace.records import CallbackRecord, CallRecord, Origin, QueryRecord, TaskRecord
+from npusim.trace.records import CallbackRecord, CallRecord, Origin, QueryRecord, Record, TaskRecord
+
+_DEVICE_QUERIES = ("aclrtGetErrorVerbose", "aclrtGetMemUceInfo")
 
 
 @attrs.define(eq=False)
@@ -32,24 +34,31 @@ class Failures:
         self._report = report
         self._by_seq: dict[int, Trouble] = {}
 
-    def of_origin(self, origin: Origin) -> Trouble:
+    def of_origin(self, origin: Origin, met_by: Record) -> Trouble:
         if origin.seq not in self._by_seq:
-            site = Site(origin.file, origin.line, f"device {origin.device} fails ({origin.name})")
+            # A fault that a plan sets off at a time has no line of its own.
+            at = origin if origin.file else met_by
+            site = Site(at.file, at.line, f"device {origin.device} fails ({origin.name})")
             self._by_seq[origin.seq] = Trouble(site)
         return self._by_seq[origin.seq]
 
     def task_failed(self, record: TaskRecord) -> Trouble:
         site = Site(record.file, record.line, f"{task_label(record)} fails with {record.code}")
-        earlier = self.of_origin(record.origin) if record.origin else None
+        earlier = self.of_origin(record.origin, record) if record.origin else None
         trouble = self._by_seq[record.seq] = Trouble(site, "no", earlier)
         return trouble
 
     def call_failed(self, record: CallRecord) -> None:
-        if record.origin is not None and type(record) is not QueryRecord:
-            self.of_origin(record.origin).told = "returned"
+        if record.origin is not None:
+            self.of_origin(record.origin, record).told = "returned"
             for seq in (record.detail or {}).get("hides", ()):
                 if seq in self._by_seq and self._by_seq[seq].told != "returned":
                     self._by_seq[seq].told = "by_another"
+
+    def query(self, record: QueryRecord) -> None:
+        """Asking the device about its fault is as good as being handed its code."""
+        if record.origin is not None and record.name in _DEVICE_QUERIES:
+            self.of_origin(record.origin, record).told = "returned"
 
     def callback(self, record: CallbackRecord) -> None:
         if record.kind == "exception_callback" and record.after:

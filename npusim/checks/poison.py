@@ -41,7 +41,7 @@ class Poison:
         elif record.state == "skipped":
             assert record.origin is not None
             skipped = _site(record, f"{label} is skipped")
-            taint = _Taint(self._failures.of_origin(record.origin), (skipped,))
+            taint = _Taint(self._failures.of_origin(record.origin, record), (skipped,))
         elif record.state == "aborted":  # the program did that itself
             site = _site(record, f"{label} is dropped: {record.reason}")
             taint = _Taint(self._aborts.setdefault(site, Trouble(site, told="returned")))
@@ -72,7 +72,7 @@ class Poison:
         first = record.accesses[0]
         if first.mode == "lose":
             assert record.origin is not None
-            cause = self._failures.of_origin(record.origin).site
+            cause = self._failures.of_origin(record.origin, record).site
             lost = _site(record, "the repair loses what the bad memory held")
             for access in record.accesses:
                 self.shadow.set(
