@@ -85,6 +85,8 @@ def _check_together(kind: FaultKind, given: dict[str, Any]) -> None:
         if extra := [key for key in given if key not in ("memory", "device", "times")]:
             raise BadInput(f"key 'memory' shrinks the device for good, so drop {extra[0]!r}")
         given["times"] = "always"
+    if "buffer" in given and "address" in given and kind.name == "uce":
+        raise BadInput("keys 'buffer' and 'address' both say where: keep one of them")
     triggers = [key for key in ("nth", "probability", "at") if key in given]
     if len(triggers) > 1:
         raise BadInput(f"keys {triggers[0]!r} and {triggers[1]!r} both say when: keep one of them")

@@ -22,14 +22,16 @@ def report_unfired(process: Process, faults: list[Armed]) -> None:
             f"{armed.fault!r} never fired: it matched {times}. "
             f"Kernels that ran: {_listing(kernels)}. Calls: {_listing(calls)}"
         )
-        site = armed.line, "injects it"
-        process.report(
-            "unfired_fault", "warning", message, _fix(armed, kernels), site, cause=armed.key
-        )
+        site, fix = (armed.line, "injects it"), _fix(armed, kernels, len(process.devices))
+        process.report("unfired_fault", "warning", message, fix, site, cause=armed.key)
 
 
-def _fix(armed: Armed, kernels: list[str]) -> str:
+def _fix(armed: Armed, kernels: list[str], devices: int) -> str:
     fault = armed.fault
+    if fault.kind == "out_of_memory" and "memory" in fault.options:
+        return "lower `memory`: every allocation fitted"
+    if fault.device is not None and fault.device >= devices:
+        return f"name a device below {devices}"
     if fault.at is not None and (armed.matched or armed.kind.strikes_at_a_time):
         return "lower `at`: no match began at that modelled time or later"
     if armed.matched:

@@ -247,7 +247,7 @@ def test_inject_takes_plans_and_lists(tmp_path):
     [
         (trap(kernel="rely"), "matched nothing", "did you mean kernel 'relu'"),
         (trap(kernel="zzz"), "matched nothing", "name a kernel or call that ran"),
-        (trap(device=5), "matched nothing", "on that device and stream"),
+        (trap(device=5), "matched nothing", "a device below 2"),
         (trap(kernel="relu", nth=9), "matched 4 times", "lower `nth` to 4"),
         (trap(at="1h"), "matched 12 times", "lower `at`"),
         (trap(probability=1e-9), "matched 12 times", "raise `probability`"),
