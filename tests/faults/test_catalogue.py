@@ -402,6 +402,7 @@ def test_a_device_can_fail_under_a_named_call(kind):
     [
         [Fault("device_lost"), Fault("trap")],
         [Fault("device_lost"), Fault("ecc")],
+        [Fault("device_lost"), Fault("hang")],
         [Fault("device_lost", at=MOMENT), Fault("ecc", at=MOMENT)],
         [Fault("ecc", at=MOMENT), Fault("device_lost", at=MOMENT)],
     ],
@@ -409,6 +410,7 @@ def test_a_device_can_fail_under_a_named_call(kind):
 )
 @program(seeds=FEW, allow=["unchecked_error"])
 async def test_a_lesser_fault_on_the_same_task_does_not_undo_a_graver(rt, faults):
+    rt.set_op_timeout(2.5 * SLOW)
     rt.inject(faults)
     rt.default_stream.launch(busy, SLOW)
     await rt.sleep(3 * SLOW)
