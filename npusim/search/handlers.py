@@ -19,9 +19,10 @@ from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.records import CallRecord, FaultRecord, Record
 
 UNREACHED = "unreached_handler"
-CALLS_WATCHED = 10
+CALLS_WATCHED = 5
 """After a failed call, since a program may tidy up before it raises."""
 
+_ROUTINE = (Code.SUCCESS, Code.RT_REPORT_TIMEOUT)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -114,11 +115,11 @@ class HandlerWatch:
         self._calls_left: float = 0
 
     def __call__(self, record: Record) -> None:
-        if isinstance(record, FaultRecord) and not KINDS[record.name].swept:
-            self._calls_left = math.inf  # no call need fail: the program may notice at any time
         if not isinstance(record, CallRecord):
+            if type(record) is FaultRecord and not KINDS[record.name].swept:
+                self._calls_left = math.inf  # no call need fail: the program may notice at any time
             return
-        failed = record.code not in (Code.SUCCESS, Code.RT_REPORT_TIMEOUT) or (
+        failed = record.code not in _ROUTINE or (
             record.detail is not None and record.detail.get("timed_out")
         )
         if failed or sys.exception() is not self._outer_error:
@@ -128,7 +129,7 @@ class HandlerWatch:
             self._calls_left -= 1
             if not self._is_on:
                 self._start()
-        else:
+        elif self._is_on:
             self.stop()
 
     def _start(self) -> None:
