@@ -17,6 +17,7 @@ from npusim.session.options import RunKeywords
 from npusim.session.outcome import Outcome, raise_if_errors
 from npusim.session.replay import make_options
 from npusim.session.run import Run
+from npusim.trace.findings import Finding
 
 Main: TypeAlias = Callable[..., Any] | str | os.PathLike[str]
 
@@ -92,6 +93,16 @@ class Session:
         if error is not None:
             raise error
         return value
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those made so far. Leaks and unchecked errors are known only at the close."""
+        return self._run.findings() if self._outcome is None else self._outcome.findings
+
+    def check(self) -> None:
+        """Raise an `AssertionError` that holds the report, if a finding so far is an error."""
+        __tracebackhide__ = True
+        raise_if_errors(self.findings)
 
     def close(self) -> Outcome:
         """Let the other threads finish, and give the run's outcome."""

@@ -30,6 +30,7 @@ from npusim.runtime import (
     exception_callbacks,
     memory,
     notify,
+    pools,
     recovery,
     stream_calls,
     synchronize,
@@ -172,6 +173,18 @@ class Runtime:
         """Release at once. Unlike CUDA's free, it waits for no task."""
         host = self._door.enter()
         memory.free(host, None if buf is None else region_of(self._door, buf, "buf"))
+
+    def mark_allocated(self, block: Buffer) -> Buffer:
+        """A pool lends this slice of a buffer: checks now treat it as an allocation of its own."""
+        host, region = self._door.enter(), region_of(self._door, block, "block")
+        if not region.is_contiguous:
+            raise ValueError("a pool's block must be contiguous")
+        block._region = pools.mark_allocated(host, region)
+        return block
+
+    def mark_freed(self, block: Buffer) -> None:
+        """The pool takes the block back. Tasks that are already queued may go on using it."""
+        pools.mark_freed(self._door.enter(), region_of(self._door, block, "block"))
 
     def mem_info(self) -> tuple[int, int]:
         """The current device's free and total bytes."""

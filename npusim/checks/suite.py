@@ -2,32 +2,87 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
+from npusim.checks.early_wait import EarlyWaits
 from npusim.checks.failures import Failures
+from npusim.checks.memory import MemoryChecks
+from npusim.checks.order import Order
 from npusim.checks.poison import Poison
-from npusim.trace.recorder import Report
-from npusim.trace.records import CallbackRecord, CallRecord, Record, TaskRecord
+from npusim.trace.recorder import Recorder
+from npusim.trace.records import CallbackRecord, CallRecord, QueryRecord, Record, TaskRecord
 
 
 class Checks:
-    def __init__(self, report: Report) -> None:
-        self._failures = Failures(report)
-        self._poison = Poison(report, self._failures)
+    def __init__(self, recorder: Recorder, proven_races: Collection[int] | None) -> None:
+        self._order = order = Order()
+        self._failures = Failures(recorder.report)
+        self._poison = Poison(recorder.report, self._failures)
         self._poisoned = self._poison.shadow.buffers
+        self._early_waits = EarlyWaits(recorder.report)
+        self._memory = MemoryChecks(recorder, order, self._raced, proven_races)
+        self._failed_tasks: dict[int, TaskRecord] = {}
+        self.doubts = self._memory.races.doubts
+        self._by_name = {
+            "aclrtCreateStream": order.stream_made,
+            "aclrtDestroyStream": order.stream_ended,
+            "aclrtDestroyStreamForce": order.stream_ended,
+            "thread_exit": order.thread_ended,
+            "aclrtRecordEvent": self._early_waits.call,
+            "aclrtStreamWaitEvent": self._early_waits.call,
+            "aclrtStreamWaitEventWithTimeout": self._early_waits.call,
+            "aclrtValueWrite": self._memory.races.signal_queued,
+        }
 
     def feed(self, record: Record) -> None:
         if type(record) is TaskRecord:
+            self._order.task(record)
+            if record.accesses:
+                self._memory.task(record)
             if record.reason is not None:
-                self._poison.task_went_wrong(record)
+                self._went_wrong(record)
             elif self._poisoned and record.accesses:
                 self._poison.task_done(record)
         elif isinstance(record, CallRecord):
+            self._order.host(record, record.links)
             if record.code:
-                self._failures.call_failed(record)
-            elif record.accesses and record.code is not None:
-                self._poison.call(record)
+                self._call_failed(record)
+            elif type(record) is QueryRecord:
+                self._failures.query(record)
+            elif record.name in self._by_name and record.code is not None:
+                self._by_name[record.name](record)
+            if record.accesses:
+                self._accessed(record)
         elif type(record) is CallbackRecord:
+            self._order.host(record, record.links)
             self._failures.callback(record)
 
-    def finish(self) -> None:
-        """The program ran to its end."""
-        self._failures.finish()
+    def _went_wrong(self, record: TaskRecord) -> None:
+        if record.state == "failed":
+            self._failed_tasks[record.seq] = record
+        self._poison.task_went_wrong(record)
+
+    def _call_failed(self, record: CallRecord) -> None:
+        self._failures.call_failed(record)
+        # Whichever call returns a task's failure, that task is over, and all before it.
+        failed = self._failed_tasks.get(record.origin.seq) if record.origin else None
+        if failed is not None and type(record) is not QueryRecord:
+            self._order.join(record, [failed])
+
+    def _accessed(self, record: CallRecord) -> None:
+        self._memory.call(record)
+        mode = record.accesses[0].mode
+        if mode == "free":
+            for access in record.accesses:
+                self._poison.shadow.forget(access.buffer)
+        elif mode in ("read", "write", "lose") and record.code == 0:
+            self._poison.call(record)
+
+    def _raced(self, record: Record) -> None:
+        if type(record) is TaskRecord:
+            self._early_waits.racing_streams.add((record.device, record.stream))
+
+    def finish(self, ran_to_its_end: bool) -> None:
+        self._early_waits.finish()
+        if ran_to_its_end:
+            self._failures.finish()

@@ -7,7 +7,7 @@ means something when a schedule is shrunk.
 
 import random
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 ChoiceKey: TypeAlias = tuple[str, str, int]
 """The actor, the kind of choice, and how many such choices that actor has had before."""
@@ -21,41 +21,79 @@ WHEN_ASKED = -1
 _US = 1_000
 
 
+class Decider(Protocol):
+    def decide(self, choice: ChoiceKey, nominal: int, other: int, odds: float) -> int:
+        """One of two values. `odds` is how likely the other one is."""
+
+
 class Chooser:
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, decider: Decider | None = None) -> None:
         self.seed = schedule if isinstance(schedule, int) else None
-        self._departures = schedule if isinstance(schedule, Mapping) else {}
+        self._decider = decider
+        self._given = schedule if isinstance(schedule, Mapping) else {}
         # Hot paths skip the chooser when it has nothing to say.
-        self.varies = self.seed is not None or bool(self._departures)
+        self.varies = self.seed is not None or bool(self._given) or decider is not None
+        self.departures: dict[ChoiceKey, int] | None = None
+        """Set this to a dict to have the run's departures from nominal noted in it."""
+        self.on_departure: Callable[[ChoiceKey, int, int], None] | None = None
+        self.last_choice: ChoiceKey = "", "", 0
         # Only `random()` is used: its sequence is the same in every version of Python.
         self._random = random.Random(self.seed or 0).random
         self._ordinals: dict[tuple[str, str], int] = {}
         self._nominal_draws: dict[str, random.Random] = {}
 
-    def lateness(self, actor: str) -> int:
+    def lateness(self, actor: str, may_jitter: bool = True) -> int:
         """Nanoseconds by which the actor's next step is late."""
-        return self._choose(actor, "turn", 0, self._draw_lateness)
+        return self._choose(actor, "turn", 0, self._draw_lateness if may_jitter else int)
 
     def duration(self, actor: str, nominal: int) -> int:
         return self._choose(actor, "duration", nominal, self._draw_duration)
 
     def notice(self, actor: str) -> int:
         """Nanoseconds until news from the actor arrives, or WHEN_ASKED."""
-        return self._choose(actor, "notice", WHEN_ASKED, self._draw_notice)
+        return self._choose(actor, "notice", WHEN_ASKED, self._draw_notice, (0, 0.5))
 
     def chance(self, actor: str, probability: float) -> bool:
         """Nominally a fixed sequence of draws, so things happen at their rate with no seed."""
         if actor not in self._nominal_draws:
             self._nominal_draws[actor] = random.Random(actor)
         nominal = self._nominal_draws[actor].random() < probability
-        return bool(self._choose(actor, "chance", nominal, lambda _: self._random() < probability))
+        other = int(not nominal), 1 - probability if nominal else probability
+        return bool(
+            self._choose(
+                actor, "chance", int(nominal), lambda _: int(self._random() < probability), other
+            )
+        )
 
-    def _choose(self, actor: str, kind: str, nominal: int, draw: Callable[[int], int]) -> int:
-        if self.seed is not None:
+    def depart(self, choice: ChoiceKey, value: int) -> None:
+        if self.departures is not None:
+            self.departures[choice] = value
+
+    def _choose(
+        self,
+        actor: str,
+        kind: str,
+        nominal: int,
+        draw: Callable[[int], int],
+        other: tuple[int, float] | None = None,
+    ) -> int:
+        """`other` is the one value besides the nominal that a decider may take, and its odds."""
+        if self.seed is not None and self.departures is None:
             return draw(nominal)
         ordinal = self._ordinals.get((actor, kind), 0)
         self._ordinals[actor, kind] = ordinal + 1
-        return self._departures.get((actor, kind, ordinal), nominal)
+        self.last_choice = choice = actor, kind, ordinal
+        if self.seed is not None:
+            value = draw(nominal)
+        elif self._decider is not None and other is not None:
+            value = self._decider.decide(choice, nominal, *other)
+        else:
+            value = self._given.get(choice, nominal)
+        if value != nominal:
+            self.depart(choice, value)
+            if self.on_departure is not None:
+                self.on_departure(choice, nominal, value)
+        return value
 
     def _draw_lateness(self, nominal: int) -> int:
         # Mostly a jitter of a few calls, and now and then as if the thread was descheduled.

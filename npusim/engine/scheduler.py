@@ -60,8 +60,15 @@ class Scheduler:
 
     # Machines
 
-    def schedule(self, machine: Machine, delay: int) -> None:
-        """Step the machine after `delay`, in place of any step that it had coming."""
+    def schedule(
+        self, machine: Machine, delay: int, is_timer: bool = True, may_jitter: bool = False
+    ) -> None:
+        """Step the machine after `delay`, in place of any step that it had coming.
+
+        A search may hurry work along, but not a timer. A seed delays it only if it `may_jitter`.
+        """
+        if self.chooser.varies:
+            delay += self.chooser.lateness(machine.key, may_jitter)
         if machine.ticket:
             self._machines.cancel(machine)
         machine.ticket = self._tickets = ticket = self._tickets + 1
@@ -181,6 +188,9 @@ class Scheduler:
         last, self.current = self.current, None
         if last is not None and last.polls > self.poll_budget:
             self._end_if_all_poll()
+        return self._next_thread()
+
+    def _next_thread(self) -> Thread | None:
         while self.ending is None:
             thread_due, machine_due = self._ready.first_due(), self._machines.first_due()
             if machine_due is not None and (thread_due is None or machine_due <= thread_due):

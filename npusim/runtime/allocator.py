@@ -19,6 +19,7 @@ from npusim.trace.records import Block
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
+    from npusim.runtime.region import Lease
     from npusim.runtime.task import TaskError
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -67,6 +68,8 @@ class Allocation(Handle):
         """Where its neighbour may begin."""
         self.block = Block(self.label, address, size, made, space.device is None)
         self.watchers = Waiters()
+        self.leases: dict[int, Lease] = {}
+        """If it is a pool: the block last lent at each address."""
         self._bytes: Bytes | None = None
         self._unfilled = bytearray()
         self._unfilled_count = 0

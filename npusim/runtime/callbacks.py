@@ -15,6 +15,7 @@ from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.task import Task
 from npusim.runtime.threads import start_server
 from npusim.trace.codes import Code
+from npusim.trace.records import Record
 
 
 class Callback(Task):
@@ -37,9 +38,9 @@ class Callback(Task):
 
     def begin(self) -> None:
         stream, call = self.stream, self.call
-        after = (call.seq, stream.last_seq) if stream.last_seq else (call.seq,)
+        links = (call, *stream.last)
         line = call.file, call.line
-        self.delivery = Delivery(self.kind, self.function, self.user_args, self, line, after)
+        self.delivery = Delivery(self.kind, self.function, self.user_args, self, line, links)
         self.delivery.delay = self.delay
         if self.waits:
             self.delivery.on_return = self._returned
@@ -48,12 +49,12 @@ class Callback(Task):
         else:
             server.mailbox.post(self.delivery)
 
-    def _returned(self, seq: int) -> None:
-        self.after = (seq,)
+    def _returned(self, end: Record) -> None:
+        self.links = (end,)
         self.stream.wake()
 
     def ready(self) -> bool:
-        return bool(self.after)
+        return bool(self.links)
 
     def run(self) -> None:
         if not self.waits:
@@ -71,7 +72,7 @@ class Callback(Task):
         if server is None:
             fix = "unsubscribe only after synchronizing the stream"
             return Awaited(f"{self.label}, but the stream has no subscriber", fix=fix)
-        state = "has ended" if server.exit_seq else "is not processing reports"
+        state = "has ended" if server.exit else "is not processing reports"
         return Awaited(
             f"{self.label} to run on {server.label}, which {state}",
             fix=f"keep {server.label} looping on `process_report` until the stream is synchronized",

@@ -38,6 +38,7 @@ class Device:
         self.failure: Failure | None = None
         """Stops every context, new ones too, until an abort (R4)."""
         self.needs_abort = False
+        self.aborts = 0
         self.aborted_by: HostThread | None = None
         # Only a forced reset clears these two.
         self.lost: Failure | None = None

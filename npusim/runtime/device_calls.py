@@ -9,6 +9,7 @@ from npusim.runtime.device import Device, find_device
 from npusim.runtime.device_fault import DeviceFault
 from npusim.runtime.handle import Death, living
 from npusim.runtime.host import HostThread
+from npusim.runtime.region import whole
 from npusim.runtime.stream import Stream
 from npusim.runtime.synchronize import drain
 from npusim.trace.codes import Code
@@ -56,7 +57,9 @@ def _release(call: Call, device: Device, force: bool) -> None:
     for signal in device.signals:
         signal.death = death
         del device.process.alive[signal]
-    for allocation in device.memory.release_all(death):
+    released = device.memory.release_all(death)
+    call.record.accesses = tuple(whole(allocation).access("free") for allocation in released)
+    for allocation in released:
         del device.process.alive[allocation]
     device.signals.clear()
     device.peers.clear()

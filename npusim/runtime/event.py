@@ -71,7 +71,7 @@ class WaitEvent(Task):
     def __init__(self, event: Event, timeout: int | None) -> None:
         super().__init__(self.kind, waits=True, timeout=timeout)
         self.event = event
-        self.record = event.latest
+        self.target = event.latest
 
     def ready(self) -> bool:
         event = self.event
@@ -81,13 +81,13 @@ class WaitEvent(Task):
                 event.flag_waiters[self.stream] = None
                 return False
         else:
-            record = self.record
+            record = self.target
             if record is None:  # V2: an "ex" event that was never recorded
                 return True
             if record.state != "done":
                 record.settled()[self.stream] = None
                 return False
-        self.after = (record.seq,)
+        self.links = (record.record,)
         return True
 
     def run(self) -> None:
@@ -97,7 +97,7 @@ class WaitEvent(Task):
 
     def awaited(self) -> Awaited:
         event = self.event
-        return awaited_record(event, event.latest if event.kind == "sync" else self.record)
+        return awaited_record(event, event.latest if event.kind == "sync" else self.target)
 
 
 def awaited_record(event: Event, record: RecordEvent | None) -> Awaited:

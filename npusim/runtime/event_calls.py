@@ -20,6 +20,7 @@ from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.synchronize import (
     deadline_of,
     raise_if_aborted,
+    raise_if_device_aborted,
     raise_if_stopped,
     settle,
     timed_out,
@@ -74,7 +75,13 @@ def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | 
         event = _use(call, handle)
         if event.kind == "plain" and event.latest is None:
             why = f'{event.label} has not been recorded; only a "sync" event can be awaited first'
+            fix = 'queue the record first, or create the event as "sync"'
+            call.report(
+                "wait_before_record", "diagnosis", why, fix, (event.made, "makes the event")
+            )
             raise call.error(Code.RT_PARAM_INVALID, why)
+        if event.kind == "ex" and event.latest is None:
+            call.detail(unrecorded=event.label)
         wait = WaitEvent(event, wait_timeout(call, timeout))
         if event.kind != "ex" and event.latest is not None and not event.reset_is_queued:
             event.pending_waits[wait] = None
@@ -121,7 +128,7 @@ def query_event(host: HostThread, event: Event) -> Blocking[bool]:
         if not event.is_complete:
             host.awaits(awaited_record(event, event.latest))
         elif event.latest is not None:
-            call.record.after = (event.latest.seq,)
+            call.record.links = (event.latest.record,)
         return event.is_complete
 
 
@@ -130,16 +137,17 @@ def synchronize_event(host: HostThread, event: Event, timeout: int | None) -> Bl
     name = "aclrtSynchronizeEvent" if timeout is None else "aclrtSynchronizeEventWithTimeout"
     with Call(host, name, changes=False) as call:
         record, context = _use(call, event).latest, _context_of(event)
-        deadline = deadline_of(call, timeout)
+        deadline, aborts = deadline_of(call, timeout), context.device.aborts
         if record is not None:
             if not (yield from settle(call, record, f"the record of {event.label}", deadline)):
                 raise_if_stopped(call, context)
                 raise timed_out(call, Code.RT_EVENT_SYNC_TIMEOUT, [record], timeout)
             if not record.seq:
                 raise call.error(Code.RT_INTERNAL_ERROR, f"{record.stream.label} was stopped")
-            call.record.after = (record.seq,)
+            call.record.links = (record.record,)
             raise_if_aborted(call, record)
         yield from host.process.exception_callbacks.finish(call, context)
+        raise_if_device_aborted(call, context, aborts)
         raise_if_stopped(call, context)
 
 
@@ -156,7 +164,7 @@ def elapsed_time(host: HostThread, start_handle: object, end_handle: object) -> 
                 raise call.error(Code.RT_EVENT_TIMESTAMP_INVALID, why)
         elapsed = (end.latest.timestamp // 1_000 - start.latest.timestamp // 1_000) * 1_000
         call.detail(elapsed_ns=elapsed)
-        call.record.after = (start.latest.seq, end.latest.seq)
+        call.record.links = (start.latest.record, end.latest.record)
         return elapsed
 
 

@@ -14,6 +14,7 @@ from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.mailbox import Delivery, function_name
 from npusim.runtime.threads import start_server
 from npusim.trace.codes import Code
+from npusim.trace.records import Record
 
 if TYPE_CHECKING:
     from npusim.runtime.context import Context
@@ -42,7 +43,7 @@ class ExceptionCallbacks:
         self._held: list[tuple[Task, Failure]] = []
         self._unfinished: dict[Delivery, Context] = {}
         self._finished = Waiters()
-        self._last_seq = 0
+        self._last_ends: dict[Context, Record] = {}
 
     def task_failed(self, task: Task, failure: Failure, hold: bool) -> None:
         """`hold` keeps the news until the host asks, or can do nothing else."""
@@ -65,7 +66,7 @@ class ExceptionCallbacks:
     def finish(self, call: Call, context: Context) -> Blocking[None]:
         """E6: a synchronize returns only after the callbacks for its context's failures."""
         self.release(context)
-        if not self._unfinished or call.host is self._thread:
+        if self._thread in (None, call.host):
             return
         ours = [delivery for delivery, of in self._unfinished.items() if of is context]
         if ours:
@@ -73,7 +74,8 @@ class ExceptionCallbacks:
             yield from call.host.until(
                 lambda: ours[-1] not in self._unfinished, self._finished, awaited
             )
-            call.record.after += (self._last_seq,)
+        if context in self._last_ends:
+            call.record.links += (self._last_ends[context],)
 
     def _post(self, task: Task, failure: Failure) -> None:
         stream, call = task.stream, task.call
@@ -86,15 +88,14 @@ class ExceptionCallbacks:
         if self._thread is None:
             self._thread = start_server(self._process, "exception callbacks", line)
         for function in self.functions:
-            delivery = Delivery("exception_callback", function, (info,), task, line, (task.seq,))
+            delivery = Delivery("exception_callback", function, (info,), task, line, (task.record,))
             delivery.on_begin = failure.notice
             delivery.on_return = self._returned
             self._unfinished[delivery] = stream.context
             self._thread.mailbox.post(delivery)
 
-    def _returned(self, seq: int) -> None:
-        del self._unfinished[next(iter(self._unfinished))]
-        self._last_seq = seq
+    def _returned(self, end: Record) -> None:
+        self._last_ends[self._unfinished.pop(next(iter(self._unfinished)))] = end
         self._finished.wake_all()
 
 

@@ -13,7 +13,7 @@ from npusim.runtime.errors import MAX_MESSAGES
 from npusim.runtime.mailbox import Mailbox
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line
-from npusim.trace.records import HostRecord, Origin
+from npusim.trace.records import HostRecord, Origin, Record
 
 if TYPE_CHECKING:
     from npusim.runtime.context import Context
@@ -58,7 +58,7 @@ class HostThread:
         self.awaited: tuple[Line, Awaited] | None = None
         self.awaited_at_change = -1
         self.value: Any = None
-        self.exit_seq = 0
+        self.exit: Record | None = None
         """The record of its end, once it has ended."""
         self.joiners = Waiters()
 
@@ -91,10 +91,10 @@ class HostThread:
                 return False
         return True
 
-    def note(self, name: str, after: tuple[int, ...] = (), /, **detail: Any) -> int:
-        """Record something that takes no time and cannot fail; gives the record's number."""
+    def note(self, name: str, links: tuple[Record, ...] = (), /, **detail: Any) -> Record:
+        """Record something that takes no time and cannot fail."""
         now = self.scheduler.now
         record = HostRecord(name, now, self.id, None, None, None, *self.line, now, Code.SUCCESS)
-        record.after, record.detail = after, detail or None
+        record.links, record.detail = links, detail or None
         self.process.recorder.emit(record)
-        return record.seq
+        return record

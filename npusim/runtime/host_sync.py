@@ -40,7 +40,7 @@ class Lock:
                 yield Wait(None, self._waiters)
             self._holder = host
             if self._released is not None:
-                call.record.after = (self._released.seq,)
+                call.record.links = (self._released,)
 
     def release(self, host: HostThread) -> None:
         with self._it.call(host, "release") as call:
@@ -66,7 +66,7 @@ class Queue:
                 awaited = Awaited(f"room in {self._it.label}", fix="keep a consumer running")
                 yield from host.until(lambda: len(self._items) < capacity, self._putters, awaited)
                 if self._puts >= capacity:
-                    call.record.after = (self._freed.popleft().seq,)
+                    call.record.links = (self._freed.popleft(),)
             self._puts += 1
             self._items.append((item, call.record))
             self._getters.wake_first()
@@ -84,7 +84,7 @@ class Queue:
                 call.detail(timed_out=True)
                 return False, None
             item, put = self._items.popleft()
-            call.record.after, call.changes = (put.seq,), True
+            call.record.links, call.changes = (put,), True
             if self._capacity is not None:
                 self._freed.append(call.record)
                 self._putters.wake_first()
@@ -123,5 +123,5 @@ class Signal:
     def _seen(self, call: Call) -> bool:
         call.detail(result=self._set_by is not None)
         if self._set_by is not None:
-            call.record.after = (self._set_by.seq,)
+            call.record.links = (self._set_by,)
         return self._set_by is not None

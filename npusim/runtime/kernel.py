@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
 import typing
@@ -80,6 +81,8 @@ class Kernel:
         self.duration_of = duration if callable(duration) else None
         self.duration = None if callable(duration) else nanoseconds("duration", duration)
         self.spin_until = spin_until
+        self.unwatched = _unused_parameters(spin_until)
+        """The positions of the arguments that `spin_until` never looks at."""
         self.detail = {"kernel": name}
         self.__doc__ = function.__doc__
         self.__module__ = getattr(function, "__module__", __name__)
@@ -128,6 +131,19 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
+
+
+def _unused_parameters(function: object) -> set[int]:
+    if not inspect.isfunction(function):
+        return set()
+    code = function.__code__
+    used = set(code.co_cellvars)
+    for instruction in dis.get_instructions(code):
+        if "FAST" in instruction.opname:  # newer Pythons load two at once
+            value = instruction.argval
+            used.update(value if isinstance(value, tuple) else [value])
+    names = code.co_varnames[: code.co_argcount]
+    return {position for position, name in enumerate(names) if name not in used}
 
 
 @overload

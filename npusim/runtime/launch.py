@@ -35,6 +35,8 @@ class Launch(Task):
     ) -> None:
         accesses = tuple([region.access(mode) for _, region, mode in buffers]) if buffers else ()
         spins = kernel.spin_until is not None
+        if spins:
+            accesses += tuple(region.access("watch") for region in _watched(kernel, buffers))
         Task.__init__(self, kernel.name, accesses, spins, timeout, kernel.duration)
         self.kernel = kernel
         self.args = args
@@ -60,7 +62,7 @@ class Launch(Task):
         return TaskError(core.timeout, reason, core.fault, CoreError.UNKNOWN)
 
     def _explain_spin(self, limit: str) -> None:
-        inputs = [region.allocation for _, region, mode in self.buffers if mode != "write"]
+        inputs = [region.allocation for region in _watched(self.kernel, self.buffers)]
         self.stream.process.report(
             "spin_timeout",
             "diagnosis",
@@ -86,7 +88,7 @@ class Launch(Task):
         return False
 
     def awaited(self) -> Awaited:
-        labels = [region.allocation.label for _, region, mode in self.buffers if mode != "write"]
+        labels = [region.allocation.label for region in _watched(self.kernel, self.buffers)]
         return Awaited(
             " and ".join(dict.fromkeys(labels)) or "a condition that no buffer can change"
         )
@@ -146,6 +148,10 @@ class Launch(Task):
         finally:
             for store in stores:
                 store()
+
+
+def _watched(kernel: Kernel, buffers: Buffers) -> list[Region]:
+    return [region for position, region, _ in buffers if position not in kernel.unwatched]
 
 
 def launch(

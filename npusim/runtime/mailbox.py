@@ -10,7 +10,7 @@ import attrs
 
 from npusim.engine.thread import Blocking, Invoke, Wait, Waiters
 from npusim.trace.findings import Line
-from npusim.trace.records import CallbackRecord
+from npusim.trace.records import CallbackRecord, Record
 
 if TYPE_CHECKING:
     from npusim.runtime.host import HostThread
@@ -24,10 +24,10 @@ class Delivery:
     args: tuple[Any, ...]
     task: Task | None
     line: Line
-    after: tuple[int, ...]
+    links: tuple[Record, ...]
     on_begin: Callable[[], None] | None = None
-    on_return: Callable[[int], None] | None = None
-    """Told the number of the record of the callback's end."""
+    on_return: Callable[[Record], None] | None = None
+    """Told the record of the callback's end."""
     runner: HostThread | None = None
     cancelled: bool = False
     delay: int = 0
@@ -58,22 +58,22 @@ def deliver(host: HostThread, delivery: Delivery) -> Blocking[None]:
     device, stream = (None, None) if task is None else (task.call.device, task.call.stream)
     task_id = None if task is None else task.id
 
-    def record(phase: Literal["begin", "end"], after: tuple[int, ...]) -> int:
+    def record(phase: Literal["begin", "end"], links: tuple[Record, ...]) -> Record:
         now = host.scheduler.now
         ids = host.id, device, stream, task_id
-        made = CallbackRecord(name, now, *ids, *delivery.line, delivery.kind, phase, after)
+        made = CallbackRecord(name, now, *ids, *delivery.line, delivery.kind, phase, links)
         host.process.recorder.emit(made)
         host.scheduler.changes += 1
-        return made.seq
+        return made
 
     outer = host.in_callback, host.line
     delivery.runner = host
     host.in_callback, host.line = f"{delivery.kind.replace('_', ' ')} `{name}`", delivery.line
     if delivery.on_begin is not None:
         delivery.on_begin()
-    record("begin", delivery.after)
+    record("begin", delivery.links)
     yield Invoke(delivery.function, delivery.args)
     host.in_callback, host.line = outer
-    seq = record("end", ())
+    end = record("end", ())
     if delivery.on_return is not None:
-        delivery.on_return(seq)
+        delivery.on_return(end)

@@ -12,7 +12,7 @@ from npusim.runtime.call import Call
 from npusim.runtime.context import current_context
 from npusim.runtime.handle import Death, used_after_death
 from npusim.runtime.host import HostThread
-from npusim.runtime.region import Array, Region
+from npusim.runtime.region import Array, Region, whole
 from npusim.trace.codes import Code
 from npusim.trace.findings import place
 from npusim.trace.records import HostRecord
@@ -61,6 +61,7 @@ def free(host: HostThread, region: Region | None) -> None:
         if allocation is None:
             raise call.error(Code.RT_PARAM_INVALID, why)
         call.detail(buffer=allocation.id)
+        call.record.accesses = (whole(allocation).access("free"),)
         _release(host, allocation)
 
 

@@ -52,7 +52,7 @@ class WaitNotify(Task):
         if not notify.set_by:
             notify.waiters[self.stream] = None
             return False
-        self.after, notify.set_by = tuple(task.seq for task in notify.set_by), ()
+        self.links, notify.set_by = tuple(task.record for task in notify.set_by), ()
         return True
 
     def awaited(self) -> Awaited:

@@ -72,7 +72,8 @@ def _drop_tasks(call: Call, device: Device) -> None:
     for stream in streams:
         stream.stopped_at = None
         stream.abort(Code.RT_DEVICE_TASK_ABORT, f"its device was aborted at {place(call.line)}")
-    call.record.after = tuple(stream.last_seq for stream in streams if stream.last_seq)
+    call.record.links = tuple(last for stream in streams for last in stream.last)
+    device.aborts += 1
 
 
 def _clear_errors(device: Device) -> None:

@@ -15,8 +15,8 @@ from npusim.runtime.allocator import Allocation
 from npusim.runtime.task import TaskError
 from npusim.trace.codes import Code
 from npusim.trace.extents import overlap
-from npusim.trace.findings import place
-from npusim.trace.records import Access, AccessMode
+from npusim.trace.findings import Line, place
+from npusim.trace.records import Access, AccessMode, Block
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
@@ -39,6 +39,19 @@ def _dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@attrs.define(eq=False)
+class Lease:
+    """A block that a program's pool has lent."""
+
+    id: int
+    block: Block
+    returned: Line | None = None
+
+
+def whole(allocation: Allocation) -> Region:
+    return Region(allocation, allocation.address, np.dtype(np.uint8), (allocation.size,))
+
+
 class Region:
     def __init__(
         self,
@@ -47,6 +60,7 @@ class Region:
         dtype: np.dtype[Any],
         shape: tuple[int, ...],
         strides: tuple[int, ...] | None = None,
+        lease: Lease | None = None,
     ) -> None:
         dense = _dense_strides(shape, dtype.itemsize)
         self.allocation = allocation
@@ -63,6 +77,9 @@ class Region:
                 self.low += min(0, (length - 1) * stride)
                 self.high += max(0, (length - 1) * stride)
                 self.is_contiguous &= length == 1 or stride == dense_stride
+        if lease is None and (lease := allocation.leases.get(address)) is not None:
+            lease = lease if lease.block.size == self.nbytes else None  # the block, sliced anew
+        self.lease = lease
         self._accesses: dict[AccessMode, Access] = {}
 
     @property
@@ -71,14 +88,16 @@ class Region:
         return self.allocation.space.device
 
     def view(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Region:
-        return Region(self.allocation, self.address, dtype, shape)
+        return Region(self.allocation, self.address, dtype, shape, None, self.lease)
 
     def sliced(self, index: tuple[Any, ...]) -> Region:
         """`index` must be a basic one: NumPy works it out on an array whose items don't exist."""
-        whole = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
-        part = whole[index if Ellipsis in index else (*index, ...)]
-        offset = part.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
-        return Region(self.allocation, self.address + offset, self.dtype, part.shape, part.strides)
+        every = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
+        part = every[index if Ellipsis in index else (*index, ...)]
+        offset = part.__array_interface__["data"][0] - every.__array_interface__["data"][0]
+        return Region(
+            self.allocation, self.address + offset, self.dtype, part.shape, part.strides, self.lease
+        )
 
     def access(self, mode: AccessMode) -> Access:
         if (access := self._accesses.get(mode)) is None:
@@ -94,6 +113,9 @@ class Region:
                 self.is_contiguous,
                 self.allocation.block,
             )
+            if self.lease is not None:
+                inner = attrs.evolve(access, buffer=self.lease.id, block=self.lease.block)
+                access = self._accesses[mode] = attrs.evolve(access, lease=inner)
         return access
 
     def touches(self, low: int, high: int) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from npusim.engine.agenda import OFF
-from npusim.runtime.failure import task_failed
+from npusim.runtime.failure import doom, task_failed
 from npusim.runtime.handle import Death, Handle
 from npusim.runtime.points import TaskPoint
 from npusim.runtime.task import Task, TaskError
@@ -38,8 +38,8 @@ class Stream(Handle):
         self.ticket = OFF
         self.queue: deque[Task] = deque()
         self.tasks_queued = 0
-        self.last_seq = 0
-        """The record of the last task that left it."""
+        self.last: tuple[TaskRecord, ...] = ()
+        """The record of the last task that left it, if one has."""
         self.busy = False
         """Its next step is the end of its head task."""
         self.blocked = False
@@ -63,9 +63,8 @@ class Stream(Handle):
 
     def start(self) -> None:
         """Step soon: it has work, and nothing coming."""
-        chooser = self.scheduler.chooser
         self.blocked = False
-        self.scheduler.schedule(self, chooser.lateness(self.key) if chooser.varies else 0)
+        self.scheduler.schedule(self, 0, is_timer=False, may_jitter=True)
 
     def wake(self) -> None:
         if self.blocked:
@@ -88,6 +87,9 @@ class Stream(Handle):
                 else:
                     spoiled = None if task.point is None else task.point.finish()
                     self._retire(task, "done", spoiled, None)
+                if scheduler.chooser.varies and queue:  # others may come between two tasks
+                    scheduler.schedule(self, 0, is_timer=False)
+                    return
                 continue
 
             if task.state == "queued":
@@ -115,10 +117,12 @@ class Stream(Handle):
                 duration = task.point.duration(duration)
             if duration:
                 timeout = task.timeout
+                timed_out = False
                 if timeout is not None and scheduler.now + duration > task.started + timeout:
-                    task.doom = task.timed_out()
+                    timed_out = True
+                    doom(task, task.timed_out())
                     duration = max(0, task.started + timeout - scheduler.now)
-                scheduler.schedule(self, duration)
+                scheduler.schedule(self, duration, timed_out)
                 return
 
     def _keeps_waiting(self, task: Task) -> bool:
@@ -160,16 +164,16 @@ class Stream(Handle):
             call.line,
             task.kind,
             state,
-            call.seq,
+            call,
             task.started,
-            task.after,
+            task.links,
             task.accesses,
             task.code,
             reason,
             origin,
         )
         self.process.recorder.emit(record)
-        task.seq = self.last_seq = record.seq
+        task.seq, task.record, self.last = record.seq, record, (record,)
         scheduler.changes += 1
         if state != "done":
             task.dropped()

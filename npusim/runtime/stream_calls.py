@@ -43,6 +43,7 @@ def abort_stream(host: HostThread, stream: Stream) -> None:
         own_stream(call, stream)
         stream.stopped_at = None
         stream.abort(Code.RT_STREAM_ABORT, f"its stream was aborted at {place(call.line)}")
+        call.record.links = stream.last
 
 
 def stop_stream(host: HostThread, stream: Stream) -> None:
@@ -53,6 +54,7 @@ def stop_stream(host: HostThread, stream: Stream) -> None:
         stream.stopped_at = call.line
         reason = f"its stream was stopped at {place(call.line)}"
         stream.abort(Code.RT_INTERNAL_ERROR, reason, keep_queue=True)
+        call.record.links = stream.last
         for task in stream.queue:
             if task.waiters:
                 task.waiters.wake_all()
@@ -68,6 +70,7 @@ def destroy_stream(host: HostThread, stream: Stream, force: bool) -> Blocking[No
         if not force:
             yield from drain(call, [stream])
         living(call, stream, Stream).release(Death(call.line))
+        call.record.links = stream.last
 
 
 def discard(host: HostThread, stream: Stream) -> None:

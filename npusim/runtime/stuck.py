@@ -71,5 +71,5 @@ def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:
 
 
 def _names(hosts: list[HostThread]) -> str:
-    others = f" and {len(hosts) - 3} more" if len(hosts) > 3 else ""
-    return " and ".join(host.label for host in hosts[:3]) + others
+    names = [host.label for host in hosts[:3]] + [f"{len(hosts) - 3} more"] * (len(hosts) > 3)
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

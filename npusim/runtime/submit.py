@@ -78,9 +78,10 @@ def _append(host: HostThread, record: CallRecord, stream: Stream, task: Task) ->
         host.last_task_id = task_id
     if process.faults is not None:
         process.faults.task_queued(task)
-    if not stream.queue:
-        stream.start()
+    was_idle = not stream.queue
     stream.queue.append(task)
+    if was_idle:
+        stream.start()
 
 
 def _make_room(call: Call, stream: Stream) -> None:

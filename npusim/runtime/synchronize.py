@@ -39,12 +39,13 @@ def synchronize(
     call: Call, context: Context, streams: Sequence[Stream], timeout: int | None = None
 ) -> Blocking[None]:
     """Wait for what the streams hold now; then raise their first error, and clear them all."""
-    deadline = deadline_of(call, timeout)
+    deadline, aborts = deadline_of(call, timeout), context.device.aborts
     last_tasks = [stream.queue[-1] for stream in streams if stream.queue]
     if not (yield from drain(call, streams, deadline)):
         raise_if_stopped(call, context)
         raise timed_out(call, Code.RT_STREAM_SYNC_TIMEOUT, last_tasks, timeout)
     yield from context.device.process.exception_callbacks.finish(call, context)
+    raise_if_device_aborted(call, context, aborts)
     for stream in streams:
         if stream.stopped_at is not None:
             why = f"{stream.label} was stopped at {place(stream.stopped_at)}"
@@ -64,12 +65,12 @@ def synchronize(
 def drain(call: Call, streams: Sequence[Stream], deadline: int | None = None) -> Blocking[bool]:
     """Wait for the tasks that the streams hold now, and order the call after them."""
     last_tasks = [stream.queue[-1] for stream in streams if stream.queue]
-    finished = [stream.last_seq for stream in streams if not stream.queue]
+    finished = [last for stream in streams if not stream.queue for last in stream.last]
     for task in last_tasks:
         if not (yield from settle(call, task, f"{task.stream.label} to finish", deadline)):
             return False
-        finished.append(task.seq or task.stream.last_seq)
-    call.record.after += tuple(seq for seq in finished if seq)
+        finished += [task.record] if task.seq else task.stream.last
+    call.record.links += tuple(finished)
     return True
 
 
@@ -89,8 +90,8 @@ def query_stream(host: HostThread, stream: Stream) -> Blocking[bool]:
         call.detail(complete=not stream.queue)
         if stream.queue:
             host.awaits(Awaited(f"{stream.label} to finish", (stream,)))
-        elif stream.last_seq:
-            call.record.after = (stream.last_seq,)
+        else:
+            call.record.links = stream.last
         return not stream.queue
 
 
@@ -118,6 +119,12 @@ def raise_if_aborted(call: Call, task: Task) -> None:
     if task.state == "aborted":
         assert task.code is not None
         raise call.error(task.code, f"the tasks of {task.stream.label} were aborted")
+
+
+def raise_if_device_aborted(call: Call, context: Context, aborts_before: int) -> None:
+    """R2. The abort has cleared whatever error the wait would have returned."""
+    if context.device.aborts != aborts_before:
+        raise call.error(Code.RT_DEVICE_TASK_ABORT, f"device {context.device.id} was aborted")
 
 
 def raise_if_stopped(call: Call, context: Context) -> None:

@@ -10,7 +10,7 @@ from npusim.engine.thread import Waiters
 from npusim.runtime.device_fault import Detail, ErrorType
 from npusim.support.units import show_time
 from npusim.trace.codes import Code
-from npusim.trace.records import Access, AccessMode, CallRecord, TaskState
+from npusim.trace.records import Access, AccessMode, CallRecord, Record, TaskRecord, TaskState
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
@@ -38,14 +38,15 @@ class TaskError(Exception):
 class Task:
     __slots__ = (
         "accesses",
-        "after",
         "call",
         "code",
         "doom",
         "fixed_duration",
         "id",
+        "links",
         "name",
         "point",
+        "record",
         "seq",
         "started",
         "state",
@@ -63,6 +64,7 @@ class Task:
     stream: Stream
     id: int
     call: CallRecord
+    record: TaskRecord  # set when it has left the stream
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class Task:
         self.started = 0
         self.seq = 0
         """The number of its record, once it has left the stream."""
-        self.after: tuple[int, ...] = ()
+        self.links: tuple[Record, ...] = ()
         self.waiters: Waiters | None = None
         self.code: Code | None = None
         """Why it failed, or was aborted."""

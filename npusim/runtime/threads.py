@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 def start(host: HostThread, body: Blocking[Any], parent: Call | None = None) -> None:
     def live() -> Blocking[None]:
-        after = () if parent is None else (parent.record.seq,)
-        host.note("thread_start", after, name=host.thread.name, daemon=host.thread.daemon)
+        links = () if parent is None else (parent.record,)
+        host.note("thread_start", links, name=host.thread.name, daemon=host.thread.daemon)
         host.value = yield from body
-        host.exit_seq = host.note("thread_exit")
+        host.exit = host.note("thread_exit")
         del host.process.hosts[host.id]
         host.joiners.wake_all()
 
@@ -66,11 +66,11 @@ def join(host: HostThread, other: HostThread, timeout: int | None) -> Blocking[b
     with Call(host, "join", changes=False, form=HostRecord) as call:
         awaited = Awaited(f"{other.label} to end")
         ended = yield from host.until(
-            lambda: other.exit_seq, other.joiners, awaited, host.deadline(timeout)
+            lambda: other.exit, other.joiners, awaited, host.deadline(timeout)
         )
         call.detail(child=other.id, timed_out=not ended)
-        if ended:
-            call.record.after = (other.exit_seq,)
+        if ended and other.exit is not None:
+            call.record.links = (other.exit,)
         return ended
 
 

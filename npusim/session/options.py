@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 import attrs
@@ -13,6 +13,7 @@ from npusim.faults.fault import Fault
 from npusim.faults.plan import Faults, gather_faults
 from npusim.runtime.process import Limits
 from npusim.runtime.profile import PROFILES, Profile, load_profile
+from npusim.session.suppress import Suppression, parse_suppressions
 from npusim.support.bad_input import BadInput, one_of, quoted, unknown, whole_number
 
 DEFAULT_DEVICES = 2
@@ -32,6 +33,7 @@ class RunKeywords(TypedDict, total=False):
     max_tasks: int | None
     max_records: int | None
     max_polls: int | None
+    suppress: str | Iterable[str] | None
 
 
 @attrs.frozen
@@ -42,6 +44,9 @@ class Options:
     profile: Profile = PROFILES["a2"]
     visible_devices: str | None = None
     limits: Limits = attrs.field(factory=Limits)
+    suppress: tuple[Suppression, ...] = ()
+    proven_races: tuple[int, ...] | None = None
+    """Races that a flag could explain, but which a search has also seen the other way round."""
     expected_checksum: str | None = None
     """Set by a replay token."""
 
@@ -87,6 +92,8 @@ def given_options(keywords: RunKeywords) -> dict[str, Any]:
         fields["devices"] = check_devices(given["devices"])
     if "profile" in given:
         fields["profile"] = load_profile(given["profile"])
+    if "suppress" in given:
+        fields["suppress"] = parse_suppressions(given["suppress"])
     fields["limits"] = Limits(**given_limits(keywords))
     return fields
 

@@ -23,7 +23,10 @@ def raise_if_errors(
     if interrupted and not has_errors(findings):
         raise AssertionError("npusim was interrupted before it had finished")
     if has_errors(findings):
-        parts = [f"{finding}\n  replay: replay={finding.replay!r}" for finding in findings]
+        parts = [
+            f"{finding}\n  replay: replay={finding.replay!r}" if finding.replay else str(finding)
+            for finding in findings
+        ]
         raise AssertionError("\n\n".join(["npusim found errors", *parts])) from cause
 
 

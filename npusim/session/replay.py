@@ -1,6 +1,7 @@
 """Replay tokens: `version:seed:checksum`, and `:rest` if the run had more options than a seed.
 
-The seed is `n` when there is none. The rest is JSON, compressed, in URL-safe base64.
+The seed is `n` when there is none. The rest is JSON, deflated, with three bytes of CRC, in
+URL-safe base64.
 """
 
 from __future__ import annotations
@@ -34,6 +35,17 @@ TOKEN_VERSION = 1
 
 _FORM = re.compile(r"(\d{1,9}):(n|\d{1,40}):([\w-]{4,200})(?::([\w-]+))?", re.ASCII)
 _DEFAULTS = Options()
+# Primes the compressor, which keeps tokens short. It is part of the format: never change it.
+_WORDS = (
+    b'"devices":"profile":{"base":"950"},"races":["link_down","peer_fault","corrupt","slow",'
+    b'"device_start","out_of_streams","out_of_memory","dma_error","device_lost","ecc","uce","hang",'
+    b'"call":"aclrtSetDevice","call":"aclrtRecordEvent","call":"aclrtStreamWaitEvent",'
+    b'"call":"aclrtSynchronizeStream","call":"aclrtCreateStream","call":"aclrtMallocHost",'
+    b'"call":"aclrtMemcpyAsync","notice",0,0],"duration",'
+    b'{"schedule":[["stream 0.1","turn",0,10000],["thread 1","turn",1,50000]]}'
+    b'{"faults":[{"kind":"call_error","call":"aclrtLaunchKernel","nth":1,"code":507000}]}'
+    b'{"faults":[{"kind":"trap","kernel":"'
+)
 
 
 def make_options(keywords: RunKeywords, devices: object = None) -> Options:
@@ -45,11 +57,11 @@ def make_options(keywords: RunKeywords, devices: object = None) -> Options:
         return Options(visible_devices=os.environ.get("ASCEND_RT_VISIBLE_DEVICES"), **given)
     replayed = decode(token)
     for name, value in given.items():
-        if name != "limits" and value != getattr(replayed, name):
+        if name not in ("limits", "suppress") and value != getattr(replayed, name):
             what = "seed" if name == "schedule" else name
             raise BadInput(f"the replay token already sets the {what}, differently: give only one")
     limits = attrs.evolve(replayed.limits, **given_limits(keywords))
-    return attrs.evolve(replayed, limits=limits)
+    return attrs.evolve(replayed, limits=limits, suppress=given.get("suppress", ()))
 
 
 def encode(options: Options, checksum: str) -> str:
@@ -66,12 +78,20 @@ def encode(options: Options, checksum: str) -> str:
         rest["visible"] = options.visible_devices
     if options.limits != _DEFAULTS.limits:
         rest["limits"] = attrs.astuple(options.limits)
+    if options.proven_races:
+        rest["races"] = options.proven_races
     seed = options.schedule if isinstance(options.schedule, int) else "n"
     token = f"{TOKEN_VERSION}:{seed}:{checksum}"
     if not rest:
         return token
-    packed = zlib.compress(json.dumps(rest, separators=(",", ":")).encode(), 9)
+    deflater = zlib.compressobj(9, wbits=-15, zdict=_WORDS)
+    data = json.dumps(rest, separators=(",", ":")).encode()
+    packed = deflater.compress(data) + deflater.flush() + _seal(data)
     return f"{token}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+
+
+def _seal(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4)[:3]
 
 
 def decode(token: object) -> Options:
@@ -92,11 +112,11 @@ def decode(token: object) -> Options:
 
 def _unpack(text: str) -> dict[str, Any]:
     try:
-        inflater = zlib.decompressobj()
+        inflater = zlib.decompressobj(-15, zdict=_WORDS)
         data = inflater.decompress(base64.urlsafe_b64decode(text + "=="), 16 * MAX_FILE_BYTES)
-        if not inflater.eof or inflater.unused_data:
+        if not inflater.eof or inflater.unused_data != _seal(data):
             raise ValueError
-        keys = ["schedule", "faults", "devices", "profile", "visible", "limits"]
+        keys = ["schedule", "faults", "devices", "profile", "visible", "limits", "races"]
         rest = known_keys(json.loads(data), keys)
         fields: dict[str, Any] = {}
         if "schedule" in rest:
@@ -109,6 +129,8 @@ def _unpack(text: str) -> dict[str, Any]:
             fields["profile"] = profile_from_table(rest["profile"])
         if "visible" in rest:
             fields["visible_devices"] = str(rest["visible"])
+        if "races" in rest:
+            fields["proven_races"] = tuple(whole_number("a race", n, 0) for n in rest["races"])
         if "limits" in rest:
             fields["limits"] = Limits(*(whole_number("a limit", n, 1) for n in rest["limits"]))
     except BadInput:

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import attrs
+
 from npusim.checks.suite import Checks
 from npusim.engine.choices import Chooser
 from npusim.engine.endings import Crashed, Finished, Foreign, Interrupted, Stuck
 from npusim.engine.scheduler import Scheduler
+from npusim.engine.steering import SteeredScheduler, Strategy
 from npusim.faults.injector import Injector
 from npusim.faults.unfired import report_unfired
 from npusim.runtime.device import visible_devices
+from npusim.runtime.errors import AclError
 from npusim.runtime.leaks import report_leaks
 from npusim.runtime.process import Process
 from npusim.runtime.stuck import report_stuck
@@ -19,7 +23,9 @@ from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding
 from npusim.session.options import Options
 from npusim.session.outcome import Outcome, has_errors
+from npusim.session.suppress import is_suppressed
 from npusim.support.units import SECOND
+from npusim.trace.findings import Finding
 from npusim.trace.log import Log
 from npusim.trace.recorder import Recorder, Subscriber
 from npusim.trace.records import EndRecord
@@ -34,14 +40,23 @@ class Target(Protocol):
 
 class Run:
     def __init__(
-        self, options: Options, subscribers: Sequence[Subscriber] = (), keep_log: bool = True
+        self,
+        options: Options,
+        subscribers: Sequence[Subscriber] = (),
+        keep_log: bool = True,
+        strategy: Strategy | None = None,
     ) -> None:
         self.options = options
         self.log = Log()
         self.recorder = Recorder([self.log.append, *subscribers] if keep_log else subscribers)
-        self.checks = Checks(self.recorder.report)
+        self.checks = Checks(self.recorder, options.proven_races)
         self.recorder.subscribe(self.checks.feed)
-        self.scheduler = Scheduler(Chooser(options.schedule), options.limits.max_polls)
+        chooser, polls = Chooser(options.schedule, strategy), options.limits.max_polls
+        self.scheduler = (
+            Scheduler(chooser, polls)
+            if strategy is None
+            else SteeredScheduler(chooser, strategy, polls)
+        )
         devices = visible_devices(options.devices, options.visible_devices)
         self.process = Process(
             self.scheduler, self.recorder, options.profile, devices, options.limits
@@ -87,18 +102,21 @@ class Run:
         crash = crash_finding(ending) if isinstance(ending, Crashed) else None
         failed = crash is not None or isinstance(ending, Stuck)
         if crash is not None:
-            recorder.report(crash)
+            recorder.report(self._with_known_cause(crash, error))
         if isinstance(ending, Foreign):
             recorder.report(foreign_finding(ending))
+        self.checks.finish(self.ran_to_its_end)
         if self.ran_to_its_end:
-            self.checks.finish()
             report_leaks(self.process)
         checksum = self._checksum()
         if not isinstance(ending, Interrupted):
             report_unfired(self.process, self.injector.armed)
             self._compare(checksum)
-        token = replay.encode(self.options, checksum)
-        findings = recorder.findings(failed, token)
+        options = self.options
+        if isinstance(self.scheduler, SteeredScheduler) and recorder.has_findings:
+            options = attrs.evolve(options, schedule=self.scheduler.chooser.departures or None)
+        token = replay.encode(options, checksum)
+        findings = self.findings(failed, token)
         now = self.scheduler.now
         for finding in findings:
             recorder.emit_finding(finding, now)
@@ -108,6 +126,19 @@ class Run:
         return Outcome(
             self.value, error, findings, self.log, self.injector.fired, now / SECOND, token
         )
+
+    def _with_known_cause(self, crash: Finding, error: BaseException | None) -> Finding:
+        """Advice to catch the error is wrong when another finding says what brought it about."""
+        lines = {(site.file, site.line) for site in crash.sites}
+        for finding in self.findings(failed=True) if isinstance(error, AclError) else ():
+            if finding.severity == "error" and lines & {(s.file, s.line) for s in finding.sites}:
+                return attrs.evolve(crash, fix=f"see the `{finding.kind}` finding, which is why")
+        return crash
+
+    def findings(self, failed: bool = False, token: str = "") -> list[Finding]:
+        """Those made so far, less the suppressed ones."""
+        found = self.recorder.findings(failed, token)
+        return [finding for finding in found if not is_suppressed(finding, self.options.suppress)]
 
     def _checksum(self) -> str:
         process, recorder = self.process, self.recorder

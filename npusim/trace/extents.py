@@ -12,8 +12,21 @@ def overlap(one: Access, other: Access) -> bool:
         return False
     if one.is_contiguous and other.is_contiguous:
         return True
+    if _are_other_columns(one, other):
+        return False
     # NumPy solves this exactly from the layouts alone, and never reads the memory.
     return bool(np.shares_memory(_phantom(one), _phantom(other)))
+
+
+def _are_other_columns(one: Access, other: Access) -> bool:
+    """The common case, quickly: rows of one pitch, of which each takes a different part."""
+    if one.is_contiguous or other.is_contiguous or one.strides[0] != other.strides[0]:
+        return False
+    pitch = abs(one.strides[0])
+    width, other_width = (
+        each.high - each.low - (each.shape[0] - 1) * pitch for each in (one, other)
+    )
+    return pitch > 0 and width <= (other.low - one.low) % pitch <= pitch - other_width
 
 
 class _Layout:

@@ -34,11 +34,16 @@ class Finding:
     """The token that repeats the run."""
     traceback: str = ""
     """For an exception: the program's own frames."""
+    story: tuple[Site, ...] = ()
+    """From a search: how the schedule that shows it departs from the nominal one."""
 
     def __str__(self) -> str:
         lines = [f"{self.severity}[{self.kind}]: {self.message}"]
         lines += [f"  {row.place}  {row.source}  {row.what}".rstrip() for row in site_rows(self)]
         lines += [f"  {line}" for line in self.traceback.splitlines()]
+        if self.story:
+            lines.append("  it happens when (times are modelled):")
+            lines += [f"    {'  '.join(row).strip()}" for row in site_rows(self, self.story)]
         lines.append(f"  fix: {self.fix}")
         return "\n".join(printable(line) for line in lines)
 
@@ -49,16 +54,17 @@ class SiteRow(NamedTuple):
     what: str
 
 
-def site_rows(finding: Finding) -> list[SiteRow]:
-    """The finding's sites with their source text, padded into columns."""
-    places = [place((site.file, site.line)) for site in finding.sites]
-    sources = [linecache.getline(site.file, site.line).strip() for site in finding.sites]
+def site_rows(finding: Finding, sites: tuple[Site, ...] | None = None) -> list[SiteRow]:
+    """The finding's sites, or others, with their source text, padded into columns."""
+    sites = finding.sites if sites is None else sites
+    places = [place((site.file, site.line)) if site.file else "" for site in sites]
+    sources = [linecache.getline(site.file, site.line).strip() for site in sites]
     sources = [s if len(s) <= _SOURCE_WIDTH else s[: _SOURCE_WIDTH - 3] + "..." for s in sources]
     place_width = max(map(len, places), default=0)
     source_width = max(map(len, sources), default=0)
     return [
         SiteRow(where.ljust(place_width), source.ljust(source_width), site.what)
-        for where, source, site in zip(places, sources, finding.sites, strict=True)
+        for where, source, site in zip(places, sources, sites, strict=True)
     ]
 
 

@@ -16,7 +16,9 @@ _CLASSES = [
     if isinstance(cls, type) and issubclass(cls, Record) and cls is not Record
 ]
 _EVENTS = [cls.event for cls in _CLASSES]
-_FIELDS = sorted({"time", *(field.name for cls in _CLASSES for field in attrs.fields(cls))})
+_FIELDS = sorted(
+    {"time", "after", "call", *(field.name for cls in _CLASSES for field in attrs.fields(cls))}
+)
 _ABSENT = object()
 
 

@@ -45,6 +45,13 @@ class Recorder:
             cause = tuple((site.file, site.line) for site in finding.sites) or finding.message
         self._findings.setdefault((finding.kind, cause), (finding, escalates))
 
+    @property
+    def has_findings(self) -> bool:
+        return bool(self._findings)
+
+    def retract(self, kind: str, cause: object) -> None:
+        self._findings.pop((kind, cause), None)
+
     def findings(self, failed: bool, replay: str) -> list[Finding]:
         return [
             attrs.evolve(

@@ -16,12 +16,14 @@ from npusim.trace.findings import Finding, Line
 TaskState: TypeAlias = Literal[
     "queued", "waiting", "running", "done", "failed", "skipped", "aborted"
 ]
-AccessMode: TypeAlias = Literal["read", "write", "update", "watch", "lose"]
+AccessMode: TypeAlias = Literal[
+    "read", "write", "update", "watch", "lose", "free", "lend", "take_back"
+]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Block:
-    """An allocation."""
+    """An allocation, or a block that a pool has lent."""
 
     label: str
     address: int
@@ -34,7 +36,8 @@ class Block:
 class Access:
     """A strided region of emulated memory.
 
-    "watch" is the read of one who waits for a value; "lose" is a repair that destroys contents.
+    "watch" is the read of one who waits for a value; "lose" is a repair that destroys contents;
+    "lend" and "take_back" are a pool's.
     """
 
     mode: AccessMode
@@ -48,7 +51,9 @@ class Access:
     low: int = attrs.field(repr=False)
     high: int = attrs.field(repr=False)
     is_contiguous: bool = attrs.field(repr=False)
-    block: Block = attrs.field(repr=False)
+    block: Block = attrs.field(repr=False, eq=False)
+    lease: Access | None = attrs.field(default=None, repr=False, eq=False)
+    """The same bytes as part of a pool's block, if they were reached through one."""
 
 
 @attrs.frozen
@@ -64,7 +69,7 @@ class Origin:
     line: int
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class Record:
     event: ClassVar[str]
 
@@ -77,14 +82,33 @@ class Record:
     file: str
     line: int
     seq: int = attrs.field(default=0, init=False)
-    """Its place in the log, from 1. Records refer to each other by it."""
+    """Its place in the log, from 1. In a log, records refer to each other by it."""
+    clock: Any = attrs.field(init=False, eq=False, repr=False)
+    """What it is ordered after. The checks set it, and it is no part of the log."""
 
     @property
     def time(self) -> float:
         return self.time_ns / SECOND
 
+    @property
+    def after(self) -> tuple[int, ...]:
+        """The numbers of the records of other threads and streams that it is ordered after."""
+        return _numbers(getattr(self, "links", ()))
 
-@attrs.define(weakref_slot=False)
+    def __getstate__(self) -> dict[str, Any]:
+        names = (field.name for field in attrs.fields(type(self)) if field.name != "clock")
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+
+def _numbers(links: tuple[Record, ...]) -> tuple[int, ...]:
+    return tuple([link.seq for link in links])
+
+
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class CallRecord(Record):
     """A call of the runtime, under its C name, made when it returns."""
 
@@ -96,26 +120,25 @@ class CallRecord(Record):
     detail: dict[str, Any] | None = None
     origin: Origin | None = None
     """Where the error that it returns or shows began, if not in this call."""
-    after: tuple[int, ...] = ()
-    """Records of other threads and streams that it is ordered after."""
+    links: tuple[Record, ...] = attrs.field(default=(), eq=_numbers, repr=False)
     accesses: tuple[Access, ...] = ()
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class QueryRecord(CallRecord):
     """A call that asks about errors. `detail["result"]` is the answer."""
 
     event: ClassVar[str] = "query"
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class HostRecord(CallRecord):
     """What a thread does outside the runtime: start, join, sleep, lock, read host memory."""
 
     event: ClassVar[str] = "host"
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class TaskRecord(Record):
     """A task, made when it leaves its stream. Its thread and line are those that queued it."""
 
@@ -123,10 +146,9 @@ class TaskRecord(Record):
 
     kind: str
     state: TaskState
-    call: int
-    """The record of the call that queued it."""
+    queued_by: CallRecord = attrs.field(repr=False)
     start_ns: int
-    after: tuple[int, ...]
+    links: tuple[Record, ...] = attrs.field(eq=_numbers, repr=False)
     accesses: tuple[Access, ...]
     """What it touched; or, unless it is done, what it was to touch."""
     code: Code | None = None
@@ -135,8 +157,13 @@ class TaskRecord(Record):
     origin: Origin | None = None
     """The failure that had stopped its context: why it was skipped, or what hides its own."""
 
+    @property
+    def call(self) -> int:
+        """The number of the record of the call that queued it."""
+        return self.queued_by.seq
 
-@attrs.define(weakref_slot=False)
+
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class CallbackRecord(Record):
     """A user's function begins or has returned, on the thread that runs it."""
 
@@ -144,10 +171,10 @@ class CallbackRecord(Record):
 
     kind: str
     phase: Literal["begin", "end"]
-    after: tuple[int, ...] = ()
+    links: tuple[Record, ...] = attrs.field(default=(), eq=_numbers, repr=False)
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class FaultRecord(Record):
     """A fault fired. `name` is its kind."""
 
@@ -162,14 +189,14 @@ class FaultRecord(Record):
         return self.name
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class FindingRecord(Record):
     event: ClassVar[str] = "finding"
 
     finding: Finding
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(weakref_slot=False, getstate_setstate=False)
 class EndRecord(Record):
     """The last record. `name` says how the run ended."""
 

@@ -17,11 +17,13 @@ LOG_FORMAT = "npusim-log"
 LOG_VERSION = 1
 
 _ALWAYS = ("seq", "time", "name", "thread", "device", "stream", "task", "file", "line")
+_LOGGED_AS = {"links": "after", "queued_by": "call"}
 
 
 @functools.cache
 def _optional_fields(cls: Any) -> list[str]:
-    return [field.name for field in attrs.fields(cls) if field.name not in (*_ALWAYS, "time_ns")]
+    names = (_LOGGED_AS.get(field.name, field.name) for field in attrs.fields(cls))
+    return [name for name in names if name not in (*_ALWAYS, "time_ns", "clock")]
 
 
 def event_fields(record: Record) -> dict[str, Any]:

@@ -27,7 +27,9 @@ async def surroundings(rt):
 
 
 def token_with(rest):
-    packed = base64.urlsafe_b64encode(zlib.compress(json.dumps(rest).encode()))
+    data = json.dumps(rest).encode()
+    sealed = zlib.compress(data, wbits=-15) + zlib.crc32(data).to_bytes(4)[:3]
+    packed = base64.urlsafe_b64encode(sealed)
     return "1:n:abcd:" + packed.decode().rstrip("=")
 
 

@@ -1,0 +1,52 @@
+"""Memory used after its free, after its device's reset, or after its return to a pool."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+from npusim.checks.wording import VERBS, issued, site_of, who
+from npusim.trace.findings import Finding, Site
+from npusim.trace.recorder import Report
+from npusim.trace.records import Access, Block, Record
+
+
+class Lifetimes:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        # Weak, so that a block is forgotten once the program can no longer name it.
+        self._ends: WeakKeyDictionary[Block, Record] = WeakKeyDictionary()
+        self.any_ended = False
+
+    def end(self, record: Record, block: Block) -> None:
+        self._ends[block] = record
+        self.any_ended = True
+
+    def is_dead(self, record: Record, access: Access) -> bool:
+        if (end := self._ends.get(access.block)) is not None:
+            self._used(record, access, end)
+            return True
+        # A pool may take a block back while tasks that were queued earlier still use it.
+        end = None if access.lease is None else self._ends.get(access.lease.block)
+        if access.lease and end and issued(record) > end.seq:
+            self._used(record, access.lease, end)
+            return True
+        return False
+
+    def _used(self, record: Record, access: Access, end: Record) -> None:
+        block, kind = access.block, "use_after_free"
+        if end.name.startswith("aclrtResetDevice"):
+            kind, when, what = "use_after_reset", "after its device's reset", "resets the device"
+            fix = "memory dies with its device: allocate it again after the reset"
+        elif issued(record) < end.seq:
+            when, what = "after it is freed", "frees it, with that task still queued"
+            fix = (
+                f"synchronize {record.clock.actor.label} before line {end.line}. "
+                "CUDA's free would wait for the task; this one waits for nothing (M2)"
+            )
+        else:
+            when, what, fix = "after it is freed", "frees it", "free it only after its last use"
+        message = f"{who(record)} {VERBS[access.mode]}s {block.label} {when}"
+        sites = [site_of(record, access), Site(end.file, end.line, what)]
+        ordered = sites if issued(record) < end.seq else sites[::-1]
+        cause = frozenset((site.file, site.line) for site in sites)
+        self._report(Finding(kind, "error", message, tuple(ordered), fix), cause)

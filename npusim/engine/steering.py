@@ -1,0 +1,147 @@
+"""A scheduler that lets a strategy pick who goes next, whatever the clock says.
+
+Whoever is picked runs when it is due, and all the others are that much later. Each step's
+lateness is noted as a departure, so the ordinary scheduler can repeat the run from those alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+import attrs
+
+from npusim.engine.agenda import OFF
+from npusim.engine.choices import ChoiceKey, Chooser, Decider
+from npusim.engine.endings import Ending, Stuck
+from npusim.engine.scheduler import Machine, Scheduler
+from npusim.engine.thread import Thread
+
+SLEEP_SLACK = 20_000_000
+"""Others may be this many nanoseconds late, so a short sleep orders nothing."""
+POLLS_IN_A_ROW = 12
+
+
+@attrs.define(eq=False)
+class Step:
+    """What an actor will do next."""
+
+    actor: Thread | Machine
+    sort: Literal["machine", "call", "resume"]
+    """A thread resumes after a wait, and keeps the turn from call to call until the next."""
+    due: int
+    choice: ChoiceKey
+    slack: int | None = None
+    """For a timeout or a sleep: by how much it may overtake work that is due earlier."""
+    is_poll: bool = False
+
+
+class Strategy(Decider, Protocol):
+    def pick(self, steps: Sequence[Step]) -> Step:
+        """One of the enabled steps, which come in the order in which they are due."""
+
+
+class SteeredScheduler(Scheduler):
+    def __init__(self, chooser: Chooser, strategy: Strategy, poll_budget: int) -> None:
+        super().__init__(chooser, poll_budget)
+        self.held_back: dict[str, None] = {}
+        """Why some order was not on offer: "time", "polling" or "full stream"."""
+        self.steps: dict[str, Step] = {}
+        self._strategy = strategy
+
+    def schedule(
+        self, machine: Machine, delay: int, is_timer: bool = True, may_jitter: bool = False
+    ) -> None:
+        self._withdraw(machine)
+        super().schedule(machine, delay, is_timer, may_jitter)
+        self._offer(machine, "machine", self.now + delay, 0 if is_timer else None)
+
+    def unschedule(self, machine: Machine) -> None:
+        self._withdraw(machine)
+        super().unschedule(machine)
+
+    def _make_due(self, thread: Thread, due: int) -> None:
+        self._withdraw(thread)
+        super()._make_due(thread, due)
+        wait, slack = thread.wait, None
+        if wait is not None and not thread.woken and due > self.now:
+            slack = SLEEP_SLACK if wait.on is None else 0
+        step = self._offer(thread, "resume", due, slack)
+        step.is_poll = thread.polls > POLLS_IN_A_ROW and thread.seen_changes == self.changes
+
+    def work(self, thread: Thread, cost: int) -> None:
+        self.chooser.lateness(thread.key)
+        own = self._offer(thread, "call", self.now + cost, None)
+        own.is_poll = thread.polls > POLLS_IN_A_ROW and thread.seen_changes == self.changes
+        while self._take([s for s in self.steps.values() if s.sort != "resume"]) is not own:
+            pass
+
+    def step_machine(self) -> bool:
+        steps = [step for step in self.steps.values() if step.sort == "machine"]
+        if steps and self.current is not None:
+            self.held_back["full stream"] = None
+        return bool(steps) and self._take(steps) is not None
+
+    def _next_thread(self) -> Thread | None:
+        while self.ending is None:
+            if self.steps:
+                step = self._take(list(self.steps.values()))
+                if isinstance(step.actor, Thread):
+                    return self._resume(step.actor, self.now)
+            elif not self._try_last_resorts():
+                self.end(Stuck())
+        return None
+
+    def end(self, ending: Ending) -> None:
+        for step in self.steps.values():
+            self._note_lateness(step, self.now + 1)
+        super().end(ending)
+
+    def _offer(
+        self,
+        actor: Thread | Machine,
+        sort: Literal["machine", "call", "resume"],
+        due: int,
+        slack: int | None,
+    ) -> Step:
+        step = self.steps[actor.key] = Step(actor, sort, due, self.chooser.last_choice, slack)
+        return step
+
+    def _withdraw(self, actor: Thread | Machine) -> None:
+        if (step := self.steps.pop(actor.key, None)) is not None:
+            self._note_lateness(step, self.now + 1)
+
+    def _take(self, steps: list[Step]) -> Step:
+        step = self._strategy.pick(steps if len(steps) == 1 else self._on_offer(steps))
+        del self.steps[step.actor.key]
+        # No two steps share an instant, so their times alone fix their order.
+        self.now = max(self.now + 1, step.due)
+        self._note_lateness(step, self.now)
+        if not isinstance(step.actor, Thread):
+            self._machines.cancel(step.actor)
+            step.actor.step()
+        elif step.actor.ticket != OFF:
+            self._ready.cancel(step.actor)
+        return step
+
+    def _on_offer(self, steps: list[Step]) -> list[Step]:
+        """Never let the clock pass a timeout while work that is due before it waits.
+
+        Otherwise every program with a timeout would be blamed for it. And so that a thread which
+        polls can't starve the one that it polls for, it goes last.
+        """
+        steps.sort(key=lambda step: step.due)
+        first, offered = steps[0].due, steps
+        for index, step in enumerate(steps):
+            if step.slack is not None and step.due > first + step.slack:
+                offered = steps[:index]
+                self.held_back["time"] = None
+                break
+        if any(step.is_poll for step in offered):
+            self.held_back["polling"] = None
+            return [step for step in offered if not step.is_poll] or offered[:1]
+        return offered
+
+    def _note_lateness(self, step: Step, time: int) -> None:
+        if time > step.due:
+            self.chooser.depart(step.choice, time - step.due)

@@ -1,0 +1,79 @@
+"""Findings that the user has looked at and accepted: by an option, or by a comment on the line."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+from collections.abc import Iterable
+
+import attrs
+
+from npusim.support.bad_input import BadInput, fold, one_of, quoted
+from npusim.trace.findings import Finding, Site
+
+# A run that has crashed or is stuck can't be made to pass.
+SUPPRESSIBLE = (
+    "double_free",
+    "event_reused",
+    "illegal_in_callback",
+    "invalid_handle",
+    "leak",
+    "no_context",
+    "out_of_bounds",
+    "race",
+    "recovery_order",
+    "release_order",
+    "spin_timeout",
+    "stream_full",
+    "tainted_read",
+    "unchecked_error",
+    "undefined_reset",
+    "unfired_fault",
+    "uninitialized_read",
+    "use_after_free",
+    "use_after_reset",
+    "wait_before_record",
+    "wrong_context",
+)
+
+_COMMENT = re.compile(r"#\s*npusim:\s*ignore\[([^\]]*)\]", re.IGNORECASE)
+
+
+@attrs.frozen
+class Suppression:
+    kind: str
+    file: str | None = None
+    line: int | None = None
+
+    def covers(self, finding: Finding) -> bool:
+        anywhere = self.file is None and self.line is None
+        return finding.kind == self.kind and (anywhere or any(map(self._is_at, finding.sites)))
+
+    def _is_at(self, site: Site) -> bool:
+        path = os.sep + os.path.normpath(site.file)
+        in_file = self.file is None or path.endswith(os.sep + os.path.normpath(self.file))
+        return in_file and self.line in (None, site.line)
+
+
+def parse_suppressions(given: str | Iterable[str]) -> tuple[Suppression, ...]:
+    """Each is KIND, KIND:LINE, KIND:FILE or KIND:FILE:LINE."""
+    suppressions = []
+    for text in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        if not isinstance(text, str):
+            raise BadInput(f'suppress takes text like "race:pipeline.py:21", not {quoted(text)}')
+        kind, _, where = text.partition(":")
+        file, _, line = (part.strip() for part in where.rpartition(":"))
+        if not (line.isdecimal() and len(line) < 10):
+            file, line = where.strip(), ""
+        kind = one_of("kind of finding to suppress", kind, SUPPRESSIBLE)
+        suppressions.append(Suppression(kind, file or None, int(line) if line else None))
+    return tuple(suppressions)
+
+
+def is_suppressed(finding: Finding, suppressions: Iterable[Suppression]) -> bool:
+    if any(suppression.covers(finding) for suppression in suppressions):
+        return True
+    comments = (_COMMENT.search(linecache.getline(site.file, site.line)) for site in finding.sites)
+    ignored = [fold(kind) for comment in comments if comment for kind in comment[1].split(",")]
+    return finding.kind in ignored and finding.kind in SUPPRESSIBLE
