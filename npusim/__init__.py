@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from npusim.runtime.errors import AclError
     from npusim.runtime.exception_callbacks import ExceptionInfo
     from npusim.runtime.kernel import In, InOut, Out, Trap, kernel
-    from npusim.searching import sweep
+    from npusim.searching import explore, sweep
     from npusim.session.outcome import Outcome
     from npusim.trace.codes import Code
 
@@ -39,6 +39,7 @@ __all__ = [
     "Session",
     "Stream",
     "Trap",
+    "explore",
     "fault_kind",
     "kernel",
     "run",
@@ -60,7 +61,7 @@ _HOMES = {
     "runtime.errors": ("AclError",),
     "runtime.exception_callbacks": ("ExceptionInfo",),
     "runtime.kernel": ("In", "InOut", "Out", "Trap", "kernel"),
-    "searching": ("sweep",),
+    "searching": ("explore", "sweep"),
     "session.outcome": ("Outcome",),
     "trace.codes": ("Code",),
 }

@@ -3,15 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from npusim.api.running import Main
 from npusim.api.scenario import target_of
+from npusim.search import explore as exploring
 from npusim.search import sweep as sweeping
+from npusim.search.exploration import Exploration
 from npusim.search.verdict import Check
 from npusim.search.workers import open_workers
 from npusim.session.options import RunKeywords
 from npusim.session.replay import make_options
+from npusim.support.bad_input import BadInput
+
+
+def explore(
+    main: Main,
+    *args: Any,
+    schedules: int | None = None,
+    duration: float | str | None = None,
+    strategy: Literal["mixed", "random", "pct", "exhaustive"] = "mixed",
+    max_failures: int | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    logger: Literal[False] | None = None,
+    **options: Unpack[RunKeywords],
+) -> Exploration:
+    """Run `main` under many schedules, and shrink each distinct failure to one that replays.
+
+    It stops after `schedules` runs, `duration` of real time (seconds, or text like "30s"), or
+    `max_failures` failing runs. Another `seed` gives other schedules. A search logs nothing.
+    """
+    _refuse_logger(logger)
+    target = target_of(main, args)
+    with open_workers(jobs, cluster) as workers:
+        return exploring.explore(
+            target,
+            make_options(options, target.devices),
+            workers,
+            schedules=schedules,
+            duration=duration,
+            strategy=strategy,
+            max_failures=max_failures,
+        )
 
 
 def sweep(
@@ -24,6 +58,7 @@ def sweep(
     all: bool = False,
     jobs: int | None = None,
     cluster: str | None = None,
+    logger: Literal[False] | None = None,
     **options: Unpack[RunKeywords],
 ) -> sweeping.Sweep:
     """Run `main` once for each fault at each place where it can strike, and grade each run.
@@ -32,6 +67,7 @@ def sweep(
     `schedules` tries each under several. A long loop is sampled, unless `all` is set.
     The runs are spread over `jobs` processes, or over the Dask cluster at the address `cluster`.
     """
+    _refuse_logger(logger)
     target = target_of(main, args)
     with open_workers(jobs, cluster) as workers:
         return sweeping.sweep(
@@ -43,4 +79,11 @@ def sweep(
             depth=depth,
             schedules=schedules,
             every_point=all,
+        )
+
+
+def _refuse_logger(logger: object) -> None:
+    if logger not in (None, False):
+        raise BadInput(
+            "a search logs nothing; give `logger` to `run`, with a finding's replay token"
         )

@@ -1,0 +1,117 @@
+"""Gathers the findings of many runs, one for each cause, and shrinks each one's schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import attrs
+
+from npusim.engine.choices import Schedule
+from npusim.search.schedules import Departures, Program, Trial, cause_of
+from npusim.search.shrink import shrink
+from npusim.search.story import Story
+from npusim.trace.findings import Finding
+
+# Shrinking one finding may take this many runs, or this many records if the runs are long.
+_SHRINK_RUNS = {"error": 600, "warning": 60}
+_SHRINK_RECORDS = 400_000
+
+
+@attrs.frozen
+class Witness:
+    """A finding, and the run that showed it."""
+
+    finding: Finding
+    trial: Trial
+    proven_race: int | None = None
+
+    async def run(self, program: Program) -> Finding:
+        """The finding under the smallest schedule that shows it, with its story."""
+        if self.finding.kind == "crash":
+            return self.finding
+        if self.proven_race is not None:
+            options = attrs.evolve(program.options, proven_races=(self.proven_race,))
+            program = attrs.evolve(program, options=options)
+        runs_left = min(
+            _SHRINK_RUNS[self.finding.severity], 2 + _SHRINK_RECORDS // max(1, self.trial.records)
+        )
+
+        async def still_fails(departures: Departures) -> bool:
+            nonlocal runs_left
+            runs_left -= 1
+            return runs_left >= 0 and await self._repeat(program, departures) is not None
+
+        departures = self.trial.departures
+        if not departures or await still_fails(departures):
+            smallest = departures and await shrink(departures, still_fails, self.trial.time)
+            if found := await self._repeat(program, smallest):
+                return found
+        # A seed also chooses the junk in fresh memory, which departures don't carry.
+        if self.trial.seed is not None and (found := await self._repeat(program, self.trial.seed)):
+            return attrs.evolve(found, story=())
+        fix = (
+            f"{self.finding.fix}. It did not happen again under the same schedule, so the program "
+            "keeps state between runs, or reads the wall clock or unseeded random numbers"
+        )
+        return attrs.evolve(self.finding, fix=fix)
+
+    def died(self, program: Program) -> Finding:
+        return self.finding
+
+    async def _repeat(self, program: Program, schedule: Schedule) -> Finding | None:
+        run = program.run(schedule if schedule != {} else None)
+        story, wanted = Story(run), cause_of(self.finding)
+        for finding in (await run.play(program.target)).findings:
+            if cause_of(finding) == wanted and finding.severity == self.finding.severity:
+                return attrs.evolve(finding, story=story.sites if schedule else ())
+        return None
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self._witnesses: dict[Hashable, Witness] = {}
+        self._counts: dict[Hashable, int] = {}
+        self._doubts: set[int] = set()
+        self._trials = 0
+
+    def add(self, trial: Trial) -> bool:
+        """True if the run is a failure."""
+        self._trials += 1
+        failed = trial.failed
+        for finding in trial.findings:
+            self._keep(Witness(finding, trial))
+        for cause in dict.fromkeys(map(cause_of, trial.findings)):
+            self._counts[cause] = self._counts.get(cause, 0) + 1
+        # No flag can order two accesses both ways.
+        for this_way, (other_way, cause) in trial.doubts.items():
+            if other_way in self._doubts:
+                for finding in trial.findings:
+                    if _lines(finding) == cause and finding.kind in ("race", "use_after_free"):
+                        self._keep(
+                            Witness(attrs.evolve(finding, severity="error"), trial, this_way)
+                        )
+                        failed = True
+        self._doubts.update(trial.doubts)
+        return failed
+
+    def _keep(self, witness: Witness) -> None:
+        cause = cause_of(witness.finding)
+        known = self._witnesses.get(cause)
+        if known is None or (known.finding.severity, witness.finding.severity) == (
+            "warning",
+            "error",
+        ):
+            self._witnesses[cause] = witness
+
+    def witnesses(self) -> list[Witness]:
+        """Errors first. A fault that fired in any run is not one that never fired."""
+        kept = [
+            witness
+            for cause, witness in self._witnesses.items()
+            if witness.finding.kind != "unfired_fault" or self._counts[cause] == self._trials
+        ]
+        return sorted(kept, key=lambda witness: witness.finding.severity != "error")
+
+
+def _lines(finding: Finding) -> frozenset[tuple[str, int]]:
+    return frozenset((site.file, site.line) for site in finding.sites)

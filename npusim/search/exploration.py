@@ -1,0 +1,65 @@
+"""What an exploration gives back, and how far it can honestly be said to reach."""
+
+from __future__ import annotations
+
+import attrs
+
+from npusim.session.outcome import has_errors, raise_if_errors
+from npusim.trace.findings import Finding
+
+BOUNDS = {
+    "schedules": "the limit on schedules",
+    "duration": "the limit on real time",
+    "failures": "enough failures",
+    "steps": "the limit on one run's steps",
+    "time": "timeouts and long sleeps, which keep their modelled order",
+    "polling": "a polling loop, which has no end of orderings",
+    "full stream": "a full stream",
+    "nondeterminism": "a program that doesn't do the same under the same schedule",
+    "interrupt": "an interrupt",
+}
+
+
+@attrs.define(eq=False, repr=False)
+class Exploration:
+    findings: list[Finding] = attrs.field(factory=list)
+    """One for each cause, errors first, each with its shrunk schedule's token and story."""
+    runs: int = 0
+    """Schedules tried. The runs that shrinking takes are not counted."""
+    failures: int = 0
+    first_failure: int | None = None
+    """The number of the first run that failed, from 1."""
+    orderings: int | None = None
+    """How many the exhaustive strategy has covered, if it took part."""
+    bounds: list[str] = attrs.field(factory=list)
+    """What kept the exhaustive strategy from covering all of them: keys of `BOUNDS`."""
+    interrupted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not self.interrupted and not has_errors(self.findings)
+
+    @property
+    def complete(self) -> bool:
+        """Every ordering at the front end's switch points has been run, up to equivalence."""
+        return self.orderings is not None and not self.bounds
+
+    @property
+    def summary(self) -> str:
+        text = f"{self.runs:,} schedule{'s' * (self.runs != 1)}, {self.failures:,} failed"
+        if self.orderings is None:
+            return text
+        orderings = f"{self.orderings:,} ordering{'s' * (self.orderings != 1)}"
+        if self.complete:
+            return f"{text}; all {orderings} explored"
+        reasons = "; ".join(BOUNDS[bound] for bound in self.bounds)
+        return f"{text}; {orderings} explored in turn, bounded by {reasons}"
+
+    def check(self) -> None:
+        """Raise an `AssertionError` that holds the report, unless the exploration is ok."""
+        __tracebackhide__ = True
+        raise_if_errors(self.findings, interrupted=self.interrupted)
+
+    def __repr__(self) -> str:
+        kinds = [finding.kind for finding in self.findings]
+        return f"<Exploration ok={self.ok} findings={kinds}: {self.summary}>"

@@ -1,0 +1,71 @@
+"""Tells a schedule's departures from the nominal run as a few sentences, each with its line."""
+
+from __future__ import annotations
+
+from npusim.engine.choices import WHEN_ASKED, ChoiceKey
+from npusim.runtime.host import HostThread
+from npusim.runtime.stream import Stream
+from npusim.session.run import Run
+from npusim.support.units import show_time
+from npusim.trace.findings import Site
+from npusim.trace.records import FaultRecord, Record, TaskRecord
+
+_TOLD = 8
+
+
+class Story:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._sites: list[Site] = []
+        self._last_failure: Record | None = None
+        run.scheduler.chooser.on_departure = self._departure
+        run.recorder.subscribe(self._see)
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        if len(self._sites) <= _TOLD:
+            return tuple(self._sites)
+        rest = Site("", 0, f"and {len(self._sites) - _TOLD} more departures from the usual timing")
+        return (*self._sites[:_TOLD], rest)
+
+    def _see(self, record: Record) -> None:
+        if isinstance(record, FaultRecord):
+            self._last_failure = record
+            self._sites.append(
+                Site(record.file, record.line, f"{record.kind} strikes {record.target}")
+            )
+        elif isinstance(record, TaskRecord) and record.state == "failed":
+            self._last_failure = record
+
+    def _departure(self, choice: ChoiceKey, nominal: int, value: int) -> None:
+        actor, kind, _ = choice
+        process = self._run.process
+        streams = (s for d in process.devices for context in d.contexts for s in context.streams)
+        if kind == "notice" and self._last_failure is not None:
+            when = "at once" if not value else f"after {show_time(value)}"
+            when = "only when it asks" if value == WHEN_ASKED else when
+            line = self._last_failure.file, self._last_failure.line
+            self._sites.append(Site(*line, f"the host learns of this failure {when}"))
+        elif kind == "chance":
+            if not value:  # one that fires has a record
+                self._sites.append(Site("", 0, f"{actor} passes up a chance to strike"))
+        elif host := next((h for h in process.hosts.values() if h.thread.key == actor), None):
+            self._sites.append(_late_thread(host, value))
+        elif stream := next((s for s in streams if s.key == actor and s.queue), None):
+            self._sites.append(_late_stream(stream, kind, nominal, value))
+
+
+def _late_thread(host: HostThread, lateness: int) -> Site:
+    step = "is held up here for"
+    if host.scheduler.current is not host.thread:
+        step = "starts late by" if host.thread.wait is None else "comes back from this late by"
+    return Site(*host.line, f"{host.label} {step} {show_time(lateness)}")
+
+
+def _late_stream(stream: Stream, kind: str, nominal: int, value: int) -> Site:
+    task = stream.queue[0]
+    if kind == "duration":
+        what = f"takes {show_time(value)}, not {show_time(nominal)}"
+    else:
+        what = f"{'finishes' if stream.busy else 'starts'} late by {show_time(value)}"
+    return Site(task.call.file, task.call.line, f"{task.label} on {stream.label} {what}")
