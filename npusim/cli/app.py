@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from npusim.cli import explain, listing, run, sweep
+from npusim.cli import explain, explore, listing, run, sweep
 
 app = typer.Typer(
     add_completion=False,
@@ -13,6 +13,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.run)
+app.command("explore")(explore.explore)
 app.command("sweep")(sweep.sweep)
 app.command("list")(listing.list_built_ins)
 app.command("explain")(explain.explain)

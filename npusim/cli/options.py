@@ -98,6 +98,15 @@ Report = Annotated[
         "--report", metavar="FILE.json", help="Write the findings as JSON.", rich_help_panel=_OUTPUT
     ),
 ]
+Suppress = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--suppress",
+        metavar="KIND[:FILE][:LINE]",
+        help="Leave out findings of this kind, anywhere or at one place. Repeatable.",
+        rich_help_panel=_OUTPUT,
+    ),
+]
 Quiet = Annotated[
     bool,
     typer.Option(

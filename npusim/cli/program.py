@@ -31,6 +31,7 @@ class Program:
         # Loading may change the folder, so relative names are settled now.
         self.keywords = keywords.copy()
         self._plans = tuple(plans)
+        self._suppress = tuple(keywords.get("suppress") or ())
         profile = keywords.get("profile")
         if profile and fold(str(profile)) not in PROFILES and os.path.exists(profile):
             self.keywords["profile"] = os.path.abspath(profile)
@@ -55,4 +56,6 @@ class Program:
     def replay_command(self, token: str) -> str:
         target = f"./{self.target}" if self.target.startswith("-") else self.target
         args = ["--", *self.args] if self.args else []
-        return command_line(["npusim", "run", target, "--replay", token, *args])
+        # A token doesn't hold these, so that it can show again what they hide.
+        suppress = [word for text in self._suppress for word in ("--suppress", text)]
+        return command_line(["npusim", "run", target, "--replay", token, *suppress, *args])

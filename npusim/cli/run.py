@@ -27,6 +27,7 @@ def run(
     replay: options.Replay = None,
     log: options.Log = None,
     report: options.Report = None,
+    suppress: options.Suppress = None,
     quiet: options.Quiet = False,
     devices: options.Devices = None,
     profile: options.Profile = None,
@@ -44,6 +45,7 @@ def run(
         {
             "seed": seed,
             "replay": replay,
+            "suppress": suppress,
             "devices": devices,
             "profile": profile,
             "max_tasks": max_tasks,

@@ -41,6 +41,7 @@ def sweep(
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     report: options.Report = None,
+    suppress: options.Suppress = None,
     quiet: options.Quiet = False,
     devices: options.Devices = None,
     profile: options.Profile = None,
@@ -61,6 +62,7 @@ def sweep(
         plans or (),
         {
             "seed": seed,
+            "suppress": suppress,
             "devices": devices,
             "profile": profile,
             "max_tasks": max_tasks,

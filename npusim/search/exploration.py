@@ -10,7 +10,7 @@ from npusim.trace.findings import Finding
 BOUNDS = {
     "schedules": "the limit on schedules",
     "duration": "the limit on real time",
-    "failures": "enough failures",
+    "failures": "the limit on failures",
     "steps": "the limit on one run's steps",
     "time": "timeouts and long sleeps, which keep their modelled order",
     "polling": "a polling loop, which has no end of orderings",
@@ -33,6 +33,8 @@ class Exploration:
     """How many the exhaustive strategy has covered, if it took part."""
     bounds: list[str] = attrs.field(factory=list)
     """What kept the exhaustive strategy from covering all of them: keys of `BOUNDS`."""
+    stopped_by: str | None = None
+    """The key of `BOUNDS` that ended the search, or None if it had nothing left to try."""
     interrupted: bool = False
 
     @property
@@ -47,13 +49,16 @@ class Exploration:
     @property
     def summary(self) -> str:
         text = f"{self.runs:,} schedule{'s' * (self.runs != 1)}, {self.failures:,} failed"
+        if self.stopped_by is not None:
+            text += f"; stopped by {BOUNDS[self.stopped_by]}"
         if self.orderings is None:
             return text
         orderings = f"{self.orderings:,} ordering{'s' * (self.orderings != 1)}"
         if self.complete:
             return f"{text}; all {orderings} explored"
-        reasons = "; ".join(BOUNDS[bound] for bound in self.bounds)
-        return f"{text}; {orderings} explored in turn, bounded by {reasons}"
+        others = [BOUNDS.get(bound, bound) for bound in self.bounds if bound != self.stopped_by]
+        text += f"; {orderings} explored in turn"
+        return f"{text}, bounded by {' and by '.join(others)}" if others else text
 
     def check(self) -> None:
         """Raise an `AssertionError` that holds the report, unless the exploration is ok."""

@@ -73,6 +73,7 @@ def explore(
                 break
     except KeyboardInterrupt:
         report.interrupted, stopped_by = True, "interrupt"
+    report.stopped_by = stopped_by if ordering.has_more or strategy != "exhaustive" else None
     if strategy == "exhaustive" or ordering.search.orderings:
         report.orderings = ordering.search.orderings
         report.bounds = [*ordering.search.bounds, *[stopped_by] * ordering.has_more]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from rich.text import Text
 
-from npusim.trace.findings import Finding, site_rows
+from npusim.trace.findings import Finding, SiteRow, site_rows
 from npusim.views.terminal import Terminal, counted, styled
 
 MAX_SHOWN = 50
@@ -21,7 +21,7 @@ def show_findings(
     """Errors first. `replay_command` turns a token into a command line."""
     ordered = sorted(findings, key=lambda finding: finding.severity != "error")
     for finding in ordered[:MAX_SHOWN]:
-        terminal.show(Text(), *finding_lines(finding, replay_command(finding.replay)))
+        terminal.show(Text(), *finding_lines(finding, replay_command))
     if (hidden := len(ordered) - MAX_SHOWN) > 0:
         note = f"... and {counted(hidden, 'more finding')}; --report FILE.json keeps them all"
         terminal.show(Text(), styled((note, "dim")))
@@ -29,16 +29,25 @@ def show_findings(
         terminal.show(Text())
 
 
-def finding_lines(finding: Finding, replay_command: str) -> list[Text]:
+def finding_lines(finding: Finding, replay_command: Callable[[str], str]) -> list[Text]:
     title = f"{finding.severity}[{finding.kind}]", _SEVERITY_STYLES[finding.severity]
     lines = [styled(title, (f": {_bounded(finding.message)}", "bold"))]
-    for row in site_rows(finding):
-        lines.append(styled("  ", (row.place, "cyan"), f"  {row.source}  ", (row.what, "yellow")))
+    lines += [_site_line("  ", row) for row in site_rows(finding)]
     if finding.traceback:
         lines += [styled("  ", _bounded(row)) for row in finding.traceback.rstrip().split("\n")]
+    if finding.story:
+        lines.append(styled("  ", ("it happens when", "bold"), " (times are modelled):"))
+        lines += [_site_line("    ", row) for row in site_rows(finding, finding.story)]
     lines.append(styled("  ", ("fix", "bold green"), f": {finding.fix}"))
-    lines.append(styled("  ", ("replay", "bold"), f": {replay_command}"))
+    if finding.replay:
+        lines.append(styled("  ", ("replay", "bold"), f": {replay_command(finding.replay)}"))
     return lines
+
+
+def _site_line(indent: str, row: SiteRow) -> Text:
+    if not row.place.strip():
+        return styled(indent, (row.what, "yellow"))
+    return styled(indent, (row.place, "cyan"), f"  {row.source}  ", (row.what, "yellow"))
 
 
 def tally(findings: Sequence[Finding]) -> str:

@@ -8,7 +8,14 @@ from npusim.support.units import show_time
 from npusim.trace.findings import Finding
 from npusim.trace.records import EndRecord, FaultRecord, FindingRecord, Record, TaskRecord
 from npusim.views.findings import tally
-from npusim.views.terminal import counted, styled
+from npusim.views.terminal import Part, counted, styled
+
+
+def ending(ok: bool, interrupted: bool) -> Part:
+    """The first word of every command's summary."""
+    if interrupted:
+        return "interrupted", "bold yellow"
+    return ("ok", "bold green") if ok else ("failed", "bold red")
 
 
 class RunSummary:
@@ -39,9 +46,7 @@ class RunSummary:
         return self._end is None or self._end.name == "interrupted"
 
     def line(self) -> Text:
-        verdict = ("ok", "bold green") if self.ok else ("failed", "bold red")
-        if self.interrupted:
-            verdict = "interrupted", "bold yellow"
+        verdict = ending(self.ok, self.interrupted)
         facts = [counted(self._tasks, "task")]
         if self._faults:
             facts.append(f"{counted(self._faults, 'fault')} fired")

@@ -15,6 +15,7 @@ from npusim.search.verdict import WORST_FIRST, Verdict
 from npusim.trace.findings import Finding, Site
 from npusim.views.findings import show_findings, tally
 from npusim.views.report import write_report
+from npusim.views.summary import ending
 from npusim.views.terminal import Part, Terminal, counted, styled
 from npusim.views.verdicts import VERDICT_STYLES, clipped, show_verdicts, source, where
 
@@ -67,15 +68,12 @@ def _notes(sweep: Sweep) -> list[str]:
 
 
 def _summary(sweep: Sweep) -> Text:
-    ending = ("ok", "bold green") if sweep.ok else ("failed", "bold red")
-    if sweep.interrupted:
-        ending = "interrupted", "bold yellow"
     counts = Counter(run.verdict for run in sweep.verdicts)
     parts: list[Part] = []
     for name in (name for name in WORST_FIRST if counts[name]):
         parts += [", ", (f"{counts[name]:,} {name}", VERDICT_STYLES[name])]
     facts = f"; {tally(sweep.findings)}; {counted(sweep.runs, 'run')}"
-    return styled(ending, ": ", *(parts[1:] or ["no verdicts"]), facts)
+    return styled(ending(sweep.ok, sweep.interrupted), ": ", *(parts[1:] or ["no verdicts"]), facts)
 
 
 def write_sweep_report(file: TextIO, sweep: Sweep) -> None:

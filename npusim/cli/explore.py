@@ -1,0 +1,108 @@
+"""`npusim explore`: run a program under many schedules, and shrink what fails."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from npusim.cli import exits, options
+from npusim.cli.outputs import checked_outputs
+from npusim.support.bad_input import one_of
+from npusim.support.units import parse_time
+from npusim.views.terminal import Terminal
+
+Schedules = Annotated[
+    int | None,
+    options.number_option(
+        "--schedules", "Stop after this many runs. By default 200, or 10,000 if exhaustive."
+    ),
+]
+Duration = Annotated[
+    str | None,
+    typer.Option("--for", metavar="TIME", help="Stop after this much real time, such as 30s."),
+]
+Strategy = Annotated[
+    str,
+    typer.Option(
+        "--strategy",
+        metavar="NAME",
+        help="How to choose schedules: mixed (the default), random, pct or exhaustive.",
+        show_default=False,
+    ),
+]
+Seed = Annotated[
+    int | None, options.number_option("--seed", "Another seed tries other schedules.", 0, 2**128)
+]
+MaxFailures = Annotated[
+    int | None,
+    options.number_option(
+        "--max-failures", "Stop after this many failing runs. By default 20, unless exhaustive."
+    ),
+]
+
+
+def explore(
+    target: options.Target,
+    args: options.Arguments = None,
+    plans: options.Plans = None,
+    schedules: Schedules = None,
+    duration: Duration = None,
+    strategy: Strategy = "mixed",
+    seed: Seed = None,
+    max_failures: MaxFailures = None,
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    report: options.Report = None,
+    suppress: options.Suppress = None,
+    quiet: options.Quiet = False,
+    devices: options.Devices = None,
+    profile: options.Profile = None,
+    max_tasks: options.MaxTasks = None,
+    max_records: options.MaxRecords = None,
+    max_polls: options.MaxPolls = None,
+) -> None:
+    """Run a scenario under many schedules, and shrink each failure to one that replays."""
+    from npusim.cli.interrupts import Interrupts
+    from npusim.cli.program import Program
+    from npusim.cli.searching import searching
+    from npusim.search import explore as exploring
+    from npusim.search.exploration import Exploration
+    from npusim.views.exploration import show_exploration, write_exploration_report
+
+    strategy = one_of("--strategy", strategy, exploring.STRATEGIES)
+    seconds = None if duration is None else parse_time("--for", duration)
+    program = Program(
+        target,
+        args or (),
+        plans or (),
+        {
+            "seed": seed,
+            "suppress": suppress,
+            "devices": devices,
+            "profile": profile,
+            "max_tasks": max_tasks,
+            "max_records": max_records,
+            "max_polls": max_polls,
+        },
+    )
+    outputs = checked_outputs({"--report": report}, program.inputs)
+    terminal = Terminal.stderr()
+    scenario, run_options = program.load()
+    result = Exploration(interrupted=True, stopped_by="interrupt")
+    with Interrupts() as interrupts, contextlib.ExitStack() as stack:
+        files = [stack.enter_context(output.open()) for output in outputs.values()]
+        with searching("exploring", terminal, interrupts, jobs, cluster, quiet) as search:
+            result = exploring.explore(
+                scenario,
+                run_options,
+                search.workers,
+                schedules=schedules,
+                duration=seconds,
+                strategy=strategy,
+                max_failures=max_failures,
+                progress=search.progress,
+            )
+        for file in files:
+            write_exploration_report(file, result)
+        show_exploration(terminal, result, program.replay_command)
+    raise typer.Exit(exits.CLEAN if result.ok else exits.FAILED)
