@@ -1,0 +1,34 @@
+"""Each worker reads the total only when it has its own count, so no update is lost."""
+
+import numpy as np
+
+import npusim
+
+
+@npusim.kernel(duration=lambda tokens, count: tokens.size * 20e-6)
+def count_tokens(tokens: npusim.In, count: npusim.Out):
+    count[:] = np.count_nonzero(tokens)
+
+
+async def work(rt, context, batch, stats):
+    rt.set_context(context)
+    async with (
+        await rt.to_device(batch, "int32", name="tokens") as tokens,
+        rt.malloc(1, "int32", name="count") as count,
+        rt.create_stream() as stream,
+    ):
+        stream.launch(count_tokens, tokens, count)
+        await stream.synchronize()
+        counted = (await rt.read_now(count)).item()
+        stats["tokens"] += counted  # No other thread runs between this read and write.
+
+
+async def main(rt: npusim.Runtime):
+    rt.set_device(0)
+    stats = {"tokens": 0}
+    batches = [7, 0], [4, 9, 0, 2]
+    workers = [rt.spawn(work, rt, rt.context, batch, stats) for batch in batches]
+    for worker in workers:
+        await worker.join()
+    assert stats["tokens"] == 4, f"counted {stats['tokens']} of 4 tokens"
+    return stats["tokens"]

@@ -1,0 +1,33 @@
+"""The worker says that it is asleep and then looks for a job once more, so none is missed."""
+
+import npusim
+
+
+@npusim.kernel
+def scale(values: npusim.InOut, factor):
+    values *= factor
+
+
+async def work(rt, context, values, jobs, state):
+    rt.set_context(context)
+    async with rt.create_stream() as stream:
+        if not jobs:
+            await stream.synchronize()  # Drains the stream before it rests.
+            state["alarm"] = rt.signal()
+            if not jobs:
+                await state["alarm"].wait()
+        stream.launch(scale, values, jobs.pop())
+        await stream.synchronize()
+
+
+async def main(rt: npusim.Runtime):
+    rt.set_device(0)
+    jobs, state = [], {"alarm": None}
+    with await rt.to_device([1, 2, 3], "int32", name="values") as values:
+        worker = rt.spawn(work, rt, rt.context, values, jobs, state, name="worker")
+        await rt.sleep(50e-6)  # A request arrives.
+        jobs.append(3)
+        if state["alarm"] is not None:
+            state["alarm"].set()
+        await worker.join()
+        return (await rt.read_now(values)).tolist()
