@@ -8,6 +8,7 @@ on its record, and so lives just as long as the runtime can still order somethin
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,15 +76,21 @@ class Order:
             stream.clock = Clock(stream, known, call.clock)
         record.clock, stream.last_call, stream.last = stream.clock, call, record.seq
         if record.links:
-            self.join(record, record.links)
+            self._join(record, record.links)
 
     def host(self, record: Record, links: tuple[Record, ...]) -> None:
         thread = self.threads.get(record.thread) or self._new_thread(record, links)
         record.clock, thread.last = thread.clock, record.seq
         if links:
-            self.join(record, links)
+            self._join(record, links)
 
-    def join(self, record: Record, links: tuple[Record, ...] | list[Record]) -> None:
+    def join(self, record: Record, learned: Sequence[Record]) -> None:
+        """Order the record after these too, which only the checks can know of."""
+        if learned:
+            record.note(also_after=[link.seq for link in learned])
+            self._join(record, learned)
+
+    def _join(self, record: Record, links: Sequence[Record]) -> None:
         """Order the record, and all that its actor does later, after these."""
         actor, known = record.clock.actor, None
         for link in links:

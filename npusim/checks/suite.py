@@ -10,7 +10,7 @@ from npusim.checks.memory import MemoryChecks
 from npusim.checks.order import Order
 from npusim.checks.poison import Poison
 from npusim.trace.recorder import Recorder
-from npusim.trace.records import CallbackRecord, CallRecord, QueryRecord, Record, TaskRecord
+from npusim.trace.records import Access, CallbackRecord, CallRecord, QueryRecord, Record, TaskRecord
 
 
 class Checks:
@@ -43,6 +43,7 @@ class Checks:
                 self._went_wrong(record)
             elif self._poisoned and record.accesses:
                 self._poison.task_done(record)
+                self._note_poison(record, record.accesses)
         elif isinstance(record, CallRecord):
             self._order.host(record, record.links)
             if record.code:
@@ -61,6 +62,12 @@ class Checks:
         if record.state == "failed":
             self._failed_tasks[record.seq] = record
         self._poison.task_went_wrong(record)
+        if record.state == "done":
+            record.note(poisoned=True)
+
+    def _note_poison(self, record: Record, accesses: tuple[Access, ...]) -> None:
+        if self._poisoned and any(self._poison.shadow.distinct(access) for access in accesses):
+            record.note(poisoned=True)
 
     def _call_failed(self, record: CallRecord) -> None:
         self._failures.call_failed(record)
@@ -77,6 +84,7 @@ class Checks:
                 self._poison.shadow.forget(access.buffer)
         elif mode in ("read", "write", "lose") and record.code == 0:
             self._poison.call(record)
+            self._note_poison(record, record.accesses)
 
     def _raced(self, record: Record) -> None:
         if type(record) is TaskRecord:

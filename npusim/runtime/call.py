@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal
 
 from npusim.runtime.device_gate import check_device
-from npusim.runtime.errors import AclError, Failure, remember
+from npusim.runtime.errors import AclError, Failure, remember, sets_last_error
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line, Severity
 from npusim.trace.records import CallRecord, HostRecord
@@ -105,6 +105,10 @@ class Call:
         elif isinstance(error, AclError):
             record.code = error.code
             self.detail(error=error.reason)
+            if sets_last_error(error.code):
+                record.note(last_error=error.code)
+        elif host.awaited is not None and host.awaited[0] == self.line:
+            self.detail(waits_for=host.awaited[1].what)
         host.process.recorder.emit(record)
         if error is not None and isinstance(error, AclError):
             remember(host, record, error)

@@ -69,8 +69,12 @@ class Failure:
         self.noticed_at = 0
 
 
+def sets_last_error(code: Code) -> bool:
+    return code not in _MESSAGE_ONLY
+
+
 def remember(host: HostThread, record: CallRecord, error: AclError) -> None:
-    outer = error.code in _MESSAGE_ONLY
+    outer = not sets_last_error(error.code)
     if error.failure is None and error.code not in WAITS_CUT_SHORT:
         host.process.last_refused = record
     if not outer:

@@ -69,7 +69,7 @@ class WaitEvent(Task):
     kind = "wait_event"
 
     def __init__(self, event: Event, timeout: int | None) -> None:
-        super().__init__(self.kind, waits=True, timeout=timeout)
+        Task.__init__(self, self.kind, (), True, timeout, 0)
         self.event = event
         self.target = event.latest
 

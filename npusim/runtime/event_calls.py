@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from npusim.engine.thread import Blocking
 from npusim.runtime.call import Call
 from npusim.runtime.context import Context, current_context
@@ -16,7 +18,7 @@ from npusim.runtime.event import (
 from npusim.runtime.handle import Death, living
 from npusim.runtime.host import HostThread
 from npusim.runtime.stream import Stream
-from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.submit import admit, enqueue, submit
 from npusim.runtime.synchronize import (
     deadline_of,
     raise_if_aborted,
@@ -57,35 +59,49 @@ def destroy_event(host: HostThread, event: Event) -> None:
 
 
 def record_event(host: HostThread, stream: Stream, handle: object) -> Task:
-    with Call(host, "aclrtRecordEvent", stream) as call:
-        admit(call, stream)
-        event = _use(call, handle)
-        if event.pending_waits and not event.reset_is_queued:
-            _warn_of_pending_wait(call, event, next(iter(event.pending_waits)), "recorded again")
-        record = RecordEvent(event)
-        enqueue(call, stream, record)
-        event.latest, event.reset_is_queued = record, False
-        return record
+    event, vet = _for_stream(host, "aclrtRecordEvent", stream, handle), None
+    if event.pending_waits and not event.reset_is_queued:
+        wait = next(iter(event.pending_waits))
+        vet = functools.partial(
+            _warn_of_pending_wait, event=event, wait=wait, verb="recorded again"
+        )
+    record = RecordEvent(event)
+    submit(host, "aclrtRecordEvent", stream, record, event.detail, vet)
+    event.latest, event.reset_is_queued = record, False
+    return record
 
 
 def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | None) -> Task:
     name = "aclrtStreamWaitEvent" if timeout is None else "aclrtStreamWaitEventWithTimeout"
-    with Call(host, name, stream) as call:
-        admit(call, stream)
-        event = _use(call, handle)
-        if event.kind == "plain" and event.latest is None:
+    event = _for_stream(host, name, stream, handle)
+    wait = WaitEvent(event, host.process.wait_timeout)
+
+    def vet(call: Call) -> None:
+        wait.timeout = wait_timeout(call, timeout)
+        if event.latest is None and event.kind == "ex":
+            call.detail(unrecorded=event.label)
+        elif event.latest is None and event.kind == "plain":
             why = f'{event.label} has not been recorded; only a "sync" event can be awaited first'
             fix = 'queue the record first, or create the event as "sync"'
             call.report(
                 "wait_before_record", "diagnosis", why, fix, (event.made, "makes the event")
             )
             raise call.error(Code.RT_PARAM_INVALID, why)
-        if event.kind == "ex" and event.latest is None:
-            call.detail(unrecorded=event.label)
-        wait = WaitEvent(event, wait_timeout(call, timeout))
-        if event.kind != "ex" and event.latest is not None and not event.reset_is_queued:
-            event.pending_waits[wait] = None
-        return enqueue(call, stream, wait)
+
+    is_usual = timeout is None and event.latest is not None
+    submit(host, name, stream, wait, event.detail, None if is_usual else vet)
+    if event.kind != "ex" and event.latest is not None and not event.reset_is_queued:
+        event.pending_waits[wait] = None
+    return wait
+
+
+def _for_stream(host: HostThread, name: str, stream: Stream, handle: object) -> Event:
+    """The event; or, if the handle is none, the failed call."""
+    if type(handle) is Event and handle.death is None:
+        return handle
+    with Call(host, name, stream) as call:
+        admit(call, stream)
+        return _use(call, handle)
 
 
 def wait_timeout(call: Call, timeout: int | None) -> int | None:

@@ -152,7 +152,8 @@ class Stream(Handle):
     ) -> None:
         self.queue.popleft()
         task.state = state
-        call, scheduler = task.call, self.scheduler
+        call = task.call
+        scheduler = self.scheduler
         record = TaskRecord(
             task.name,
             scheduler.now,
@@ -173,7 +174,9 @@ class Stream(Handle):
             origin,
         )
         self.process.recorder.emit(record)
-        task.seq, task.record, self.last = record.seq, record, (record,)
+        task.seq = record.seq
+        task.record = record
+        self.last = (record,)
         scheduler.changes += 1
         if state != "done":
             task.dropped()

@@ -7,6 +7,7 @@ from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.process import Process
 from npusim.runtime.wait_chain import blame_ignored_error, wait_chain
 from npusim.trace.findings import Line
+from npusim.trace.records import UnfinishedRecord
 
 _SHOWN = 20
 _BREAK_THE_CYCLE = "break the cycle: whatever ends one of these waits must not come after another"
@@ -61,6 +62,22 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
         message += f" ({len(sites) - _SHOWN} more waits are not shown)"
         sites = sites[: _SHOWN // 2] + sites[-_SHOWN // 2 :]
     process.report(kind, "error", message, fix, *sites)
+
+
+def record_unfinished(process: Process) -> None:
+    """The tasks that the run's end has left on their streams."""
+    now = process.scheduler.now
+    for stream in (s for device in process.devices for c in device.contexts for s in c.streams):
+        for task in stream.queue:
+            call, is_head = task.call, task is stream.queue[0]
+            reason = task.awaited().what if is_head and stream.blocked else None
+            start = now if task.state == "queued" else task.started
+            where = call.thread, call.device, call.stream, task.id, call.file, call.line
+            process.recorder.emit(
+                UnfinishedRecord(
+                    task.name, now, *where, task.kind, task.state, call.seq, start, reason
+                )
+            )
 
 
 def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from npusim.engine.endings import Stuck
@@ -17,12 +18,23 @@ from npusim.trace.records import CallRecord
 _OK = Code.SUCCESS
 
 
-def submit(host: HostThread, name: str, stream: Stream, task: Task, detail: dict[str, Any]) -> Task:
-    """A whole call that only queues `task`. When nothing can go wrong it skips `Call`'s checks."""
+def submit(
+    host: HostThread,
+    name: str,
+    stream: Stream,
+    task: Task,
+    detail: dict[str, Any],
+    vet: Callable[[Call], None] | None = None,
+) -> Task:
+    """A whole call that only queues `task`. `vet` may refuse the call, or warn of it.
+
+    This is the commonest call by far, so when nothing can go wrong it does without a `Call`.
+    """
     context, process, scheduler = stream.context, host.process, host.scheduler
-    cost = None
+    start, cost = scheduler.now, None
     if (
-        host.context is context
+        vet is None
+        and host.context is context
         and stream.death is None
         and host.in_callback is None
         and len(stream.queue) < process.stream_depth
@@ -30,22 +42,32 @@ def submit(host: HostThread, name: str, stream: Stream, task: Task, detail: dict
         and scheduler.ending is None
         and name in process.quiet_calls
     ):
-        file, line = host.line
-        start, cost = scheduler.now, 0
         scheduler.work(host.thread, process.call_time)
         if context.failure is None:
-            now, device = scheduler.now, stream.device.id
+            file, line = host.line
             record = CallRecord(
-                name, now, host.id, device, stream.id, None, file, line, start, _OK, detail
+                name,
+                scheduler.now,
+                host.id,
+                stream.device.id,
+                stream.id,
+                None,
+                file,
+                line,
+                start,
+                _OK,
+                detail,
             )
             _append(host, record, stream, task)
             scheduler.changes += 1
             process.recorder.emit(record)
             return task
+        cost = 0
     with Call(host, name, stream, cost=cost, detail=detail) as call:
-        if cost == 0:
-            call.record.start_ns = start
+        call.record.start_ns = start
         admit(call, stream)
+        if vet is not None:
+            vet(call)
         return enqueue(call, stream, task)
 
 

@@ -18,7 +18,7 @@ from npusim.runtime.device import visible_devices
 from npusim.runtime.errors import AclError
 from npusim.runtime.leaks import report_leaks
 from npusim.runtime.process import Process
-from npusim.runtime.stuck import report_stuck
+from npusim.runtime.stuck import record_unfinished, report_stuck
 from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding
 from npusim.session.options import Options
@@ -50,7 +50,7 @@ class Run:
         self.log = Log()
         self.recorder = Recorder([self.log.append, *subscribers] if keep_log else subscribers)
         self.checks = Checks(self.recorder, options.proven_races)
-        self.recorder.subscribe(self.checks.feed)
+        self.recorder.subscribe_first(self.checks.feed)
         chooser, polls = Chooser(options.schedule, strategy), options.limits.max_polls
         self.scheduler = (
             Scheduler(chooser, polls)
@@ -118,6 +118,8 @@ class Run:
         token = replay.encode(options, checksum)
         findings = self.findings(failed, token)
         now = self.scheduler.now
+        if not isinstance(ending, Interrupted):
+            record_unfinished(self.process)
         for finding in findings:
             recorder.emit_finding(finding, now)
         ok = not has_errors(findings) and not isinstance(ending, Interrupted)

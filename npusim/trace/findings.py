@@ -21,6 +21,8 @@ class Site:
     file: str
     line: int
     what: str
+    seq: int | None = attrs.field(default=None, eq=False, repr=False)
+    """The record that it is about, where there is just one."""
 
 
 @attrs.frozen

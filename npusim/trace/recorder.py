@@ -29,6 +29,10 @@ class Recorder:
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers += (subscriber,)
 
+    def subscribe_first(self, subscriber: Subscriber) -> None:
+        """For one that adds notes to records, which the others are to see."""
+        self._subscribers = (subscriber, *self._subscribers)
+
     def emit(self, record: Record) -> None:
         record.seq = self.count = seq = self.count + 1
         if seq == self._next_mark:

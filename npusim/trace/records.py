@@ -85,6 +85,8 @@ class Record:
     """Its place in the log, from 1. In a log, records refer to each other by it."""
     clock: Any = attrs.field(init=False, eq=False, repr=False)
     """What it is ordered after. The checks set it, and it is no part of the log."""
+    notes: dict[str, Any] = attrs.field(init=False, eq=False, repr=False)
+    """What few records have, and so is unset on the rest. The log shows each as a field."""
 
     @property
     def time(self) -> float:
@@ -95,9 +97,12 @@ class Record:
         """The numbers of the records of other threads and streams that it is ordered after."""
         return _numbers(getattr(self, "links", ()))
 
+    def note(self, **notes: Any) -> None:
+        self.notes = getattr(self, "notes", {}) | notes
+
     def __getstate__(self) -> dict[str, Any]:
         names = (field.name for field in attrs.fields(type(self)) if field.name != "clock")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
@@ -161,6 +166,20 @@ class TaskRecord(Record):
     def call(self) -> int:
         """The number of the record of the call that queued it."""
         return self.queued_by.seq
+
+
+@attrs.define(weakref_slot=False, getstate_setstate=False)
+class UnfinishedRecord(Record):
+    """A task that was still on its stream when the run ended."""
+
+    event: ClassVar[str] = "unfinished"
+
+    kind: str
+    state: TaskState
+    call: int
+    start_ns: int
+    reason: str | None
+    """What it was waiting for."""
 
 
 @attrs.define(weakref_slot=False, getstate_setstate=False)

@@ -23,7 +23,7 @@ _LOGGED_AS = {"links": "after", "queued_by": "call"}
 @functools.cache
 def _optional_fields(cls: Any) -> list[str]:
     names = (_LOGGED_AS.get(field.name, field.name) for field in attrs.fields(cls))
-    return [name for name in names if name not in (*_ALWAYS, "time_ns", "clock")]
+    return [name for name in names if name not in (*_ALWAYS, "time_ns", "clock", "notes")]
 
 
 def event_fields(record: Record) -> dict[str, Any]:
@@ -35,6 +35,10 @@ def event_fields(record: Record) -> dict[str, Any]:
             fields["start"] = value / 1e9
         elif value is not None and value != ():
             fields[name] = _plain(value)
+    if hasattr(record, "notes"):
+        fields |= _plain(record.notes)
+        if learned := fields.pop("also_after", None):
+            fields["after"] = list(dict.fromkeys([*fields.get("after", ()), *learned]))
     return fields
 
 
@@ -48,8 +52,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if attrs.has(type(value)):
-        return _plain(attrs.asdict(value, recurse=False, filter=lambda field, _: bool(field.repr)))
+        return _plain(attrs.asdict(value, recurse=False, filter=_is_logged))
     return value
+
+
+def _is_logged(field: attrs.Attribute[Any], value: object) -> bool:
+    return bool(field.repr) or (field.name == "seq" and value is not None)
 
 
 def level(record: Record) -> str:
