@@ -1,0 +1,39 @@
+"""Which of the links between bars are drawn, and as what."""
+
+from __future__ import annotations
+
+from npusim.views.timeline.model import Arrow, ArrowKind, Bar
+
+
+def arrows_of(bars: list[Bar]) -> list[Arrow]:
+    arrows: list[Arrow] = []
+    task_of = {bar.call: index for index, bar in enumerate(bars) if bar.call is not None}
+    told: set[tuple[int, int | None]] = set()
+    for index, bar in enumerate(bars):
+        if bar.call is not None:
+            arrows.append(Arrow("queue", bar.call, index))
+        blamed = None
+        if bar.origin is not None and bar.state in ("failed", "skipped"):
+            key = bar.origin, bar.lane if bar.sort == "task" else None
+            if key not in told and (bar.sort != "task" or bar.state == "skipped"):
+                told.add(key)
+                blamed = bar.origin
+                arrows.append(Arrow("skip" if bar.sort == "task" else "report", blamed, index))
+        if bar.sort == "callback":
+            # Its edges are to the call that queued it, or to the task whose failure it is told of.
+            if bar.after:
+                arrows.append(Arrow("callback", task_of.get(bar.after[0], bar.after[0]), index))
+        elif not bar.depth or bar.sort == "task" or "waiting" in bar.marks:
+            arrows += [
+                Arrow(_kind(bars[earlier], bar), earlier, index)
+                for earlier in bar.after
+                if earlier != blamed and bars[earlier].lane != bar.lane
+                if not (bar.sort == "task" and bars[earlier].sort == "callback")
+            ]
+    return arrows
+
+
+def _kind(tail: Bar, head: Bar) -> ArrowKind:
+    if head.sort == "task":
+        return "event"
+    return "sync" if tail.sort == "task" else "thread"

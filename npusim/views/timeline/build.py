@@ -1,0 +1,299 @@
+"""Builds a `Timeline` from log events, so that a live run and its saved log look the same.
+
+It applies no rule of the runtime: whatever it shows, a record has said.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from npusim.support.units import SECOND
+from npusim.trace.codes import Code
+from npusim.trace.records import Record
+from npusim.trace.structured import event_fields
+from npusim.views.timeline import wording
+from npusim.views.timeline.arrows import arrows_of
+from npusim.views.timeline.model import (
+    MARKS,
+    Bar,
+    Flag,
+    Gauge,
+    Lane,
+    Mark,
+    Spot,
+    Strike,
+    Timeline,
+    Touch,
+)
+from npusim.views.timeline.sources import read_sources
+
+Event: TypeAlias = Mapping[str, Any]
+_TaskKey: TypeAlias = tuple[int | None, int | None, int | None]
+
+_WAITING_CALLS = (
+    *("aclrtSynchronize", "aclrtProcessReport", "join", "sleep"),
+    *("signal.wait", "queue.get", "lock.acquire"),
+)
+_POLL_ANSWERS = (Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
+_UNFINISHED = ("queued", "waiting", "running")
+_NAMED = ("event", "notify", "buffer")
+
+
+def timeline_of(records: Iterable[Record]) -> Timeline:
+    """The timeline of an `Outcome.log`."""
+    builder = Builder()
+    for record in records:
+        builder.add_record(record)
+    return builder.finish()
+
+
+def timeline_from_events(events: Iterable[Event]) -> Timeline:
+    builder = Builder()
+    for event in events:
+        builder.add(event)
+    return builder.finish()
+
+
+class Builder:
+    """Give it a run's events in order, or subscribe `add_record` to a run; then `finish` once."""
+
+    def __init__(self) -> None:
+        self._lanes: list[Lane] = []
+        self._lane_of: dict[tuple[int | None, int | None] | int | None, int] = {}
+        self._bars: list[Bar] = []
+        self._by_seq: dict[int, int] = {}
+        self._sources: dict[tuple[str, int], int] = {}
+        self._names: dict[tuple[str, Any], str] = {}
+        self._queued: dict[_TaskKey, tuple[int, Event]] = {}
+        """Tasks that have no record yet: the bar and the event of the call that queued each."""
+        self._left: dict[int, int] = {}
+        """For the call that queued an unfinished task, that task."""
+        self._callbacks: dict[int | None, list[Event]] = {}
+        self._inherited: dict[int, tuple[int, ...]] = {}
+        self._strikes: list[Event] = []
+        self._struck: dict[int, int] = {}
+        self._aimed: dict[object, list[int]] = {}
+        self._findings: list[Event] = []
+        self._gauges: dict[tuple[str, Any], Gauge] = {}
+        self._shared: dict[Any, Any] = {}
+        self._now = 0
+        self._end: Event = {"name": "cut off", "ok": False}
+
+    def add_record(self, record: Record) -> None:
+        self.add({"event": record.event, **event_fields(record)})
+
+    def add(self, event: Event) -> None:
+        sort = event["event"]
+        self._now = max(self._now, _ns(event.get("time", 0)))
+        if sort in ("call", "query", "host"):
+            self._call(event)
+        elif sort in ("task", "unfinished"):
+            self._task(event)
+        elif sort == "callback":
+            self._callback(event)
+        elif sort == "fault":
+            aim = (event["thread"], event["target"]) if event["task"] is None else _key(event)
+            self._aimed.setdefault(aim, []).append(len(self._strikes))
+            self._strikes.append(event)
+        elif sort == "finding":
+            self._findings.append(event["finding"])
+        elif sort == "end":
+            self._end = event
+
+    def _call(self, event: Event) -> None:
+        name, detail, code = event["name"], event.get("detail") or {}, event.get("code")
+        self._learn_names(event, detail)
+        is_answer = name == "aclrtProcessReport" and code in _POLL_ANSWERS
+        state = "waiting" if code is None else "failed" if code and not is_answer else "done"
+        waits = code is None or name.startswith(_WAITING_CALLS)
+        bar = self._bar(event, self._thread(event), event["event"], state, waits)
+        bar.label = sys.intern(wording.call_label(name))
+        bar.note = sys.intern(wording.note(detail))
+        bar.answer = wording.code_text(code) if is_answer else wording.answer(name, detail)
+        self._hit((event["thread"], name))
+        if event["task"] is not None and code == 0:
+            self._queued[_key(event)] = len(self._bars) - 1, event
+        if "last_error" in event:
+            error = wording.code_text(event["last_error"]) if event["last_error"] else ""
+            gauge = Gauge("last_error", self._lanes[bar.lane].label, [])
+            self._gauges.setdefault(("thread", bar.lane), gauge).steps.append((bar.end, error))
+
+    def _task(self, event: Event) -> None:
+        call, queueing = self._queued.pop(_key(event), (self._by_seq.get(event["call"]), {}))
+        detail, kind, state = queueing.get("detail") or {}, event["kind"], event["state"]
+        waits = state == "waiting" or (kind.startswith("wait") and state != "queued")
+        bar = self._bar(event, self._stream(event), "task", state, waits)
+        subject = next((self._name(n, detail[n]) for n in _NAMED[:2] if n in detail), None)
+        bar.kind, bar.call = sys.intern(kind), call
+        bar.label = sys.intern(wording.task_label(kind, bar.name, subject))
+        if reason := event.get("reason"):
+            bar.note = wording.note({"waits_for" if state in _UNFINISHED else "error": reason})
+        if state in _UNFINISHED and call is not None:
+            self._left[call] = len(self._bars) - 1
+        self._hit(_key(event))
+
+    def _callback(self, event: Event) -> None:
+        stack = self._callbacks.setdefault(event["thread"], [])
+        if event["phase"] == "begin":
+            stack.append(event)
+            # A bar takes its place when it ends, so the calls inside it need its edges too.
+            self._inherited[self._thread(event)] = self._earlier(event)
+        elif stack:
+            self._close(stack.pop(), event["time"], event["seq"], "done")
+
+    def _close(self, begin: Event, time: float, seq: int, state: str) -> None:
+        event = {**begin, "start": begin["time"], "time": time, "seq": seq}
+        bar = self._bar(event, self._thread(event), "callback", state, False)
+        bar.kind, bar.depth = begin["kind"], bar.depth + 1
+        self._by_seq[begin["seq"]] = len(self._bars) - 1
+
+    def _bar(self, event: Event, lane: int, sort: Any, state: str, waits: bool) -> Bar:
+        name, end = sys.intern(event["name"]), _ns(event["time"])
+        start = min(_ns(event["start"]), end) if "start" in event else end
+        marks = self._marks(state, waits, bool(event.get("poisoned")))
+        bar = Bar(
+            lane, sort, sort, name, name, state, marks, start, end, self._at(event), event["seq"]
+        )
+        bar.task = event["task"]
+        if "after" in event or lane in self._inherited:
+            bar.after = tuple(dict.fromkeys(self._inherited.pop(lane, ()) + self._earlier(event)))
+        if sort != "task":
+            bar.depth = 2 * len(self._callbacks.get(event["thread"], ()))
+        if event.get("code") and state != "done":
+            bar.code = wording.code_text(event["code"])
+        if origin := event.get("origin"):
+            bar.origin = self._by_seq.get(origin["seq"])
+        if accesses := event.get("accesses"):
+            touches = tuple([Touch(a["mode"], self._name("buffer", a["buffer"])) for a in accesses])
+            bar.touches = self._shared.setdefault(touches, touches)
+        if change := event.get("event_state"):
+            key = change.get("noun", "event"), change["id"]
+            gauge = self._gauges.setdefault(key, Gauge("event", self._name(*key), []))
+            gauge.steps.append((end, change["state"]))
+        self._by_seq[event["seq"]] = len(self._bars)
+        self._bars.append(bar)
+        return bar
+
+    def _marks(self, state: str, waits: bool, poisoned: bool) -> tuple[Mark, ...]:
+        key = state, waits, poisoned
+        if key not in self._shared:
+            has = {"unfinished": state in _UNFINISHED, "waiting": waits, "poisoned": poisoned}
+            self._shared[key] = tuple(mark for mark in MARKS if has.get(mark, mark == state))
+        marks: tuple[Mark, ...] = self._shared[key]
+        return marks
+
+    def _earlier(self, event: Event) -> tuple[int, ...]:
+        return tuple([self._by_seq[seq] for seq in event.get("after", ()) if seq in self._by_seq])
+
+    def _at(self, place: Event) -> int:
+        return self._sources.setdefault((place["file"], place["line"]), len(self._sources))
+
+    def _hit(self, aim: object) -> None:
+        for strike in self._aimed.pop(aim, ()):
+            self._struck[strike] = len(self._bars) - 1
+
+    def _learn_names(self, event: Event, detail: Event) -> None:
+        name = detail.get("name")
+        if event["name"] == "thread_start":
+            self._names["thread", event["thread"]] = str(name)
+        elif event["name"] == "aclrtCreateStream" and event["stream"] is not None:
+            key = event["device"], event["stream"]
+            self._names["stream", key] = f"stream {key[1]}" if name is None else str(name)
+            self._lane_of.pop(key, None)  # a reset device may use the id again
+        elif name is not None:
+            self._names.update({(n, detail[n]): str(name) for n in _NAMED if n in detail})
+
+    def _name(self, noun: str, id: object) -> str:
+        return self._names.get((noun, id)) or f"{noun} {id}"
+
+    def _thread(self, event: Event) -> int:
+        id = event["thread"]
+        if id not in self._lane_of:
+            self._lane_of[id] = len(self._lanes)
+            self._lanes.append(Lane("thread", self._name("thread", id), None, id or 0))
+        return self._lane_of[id]
+
+    def _stream(self, event: Event) -> int:
+        key = event["device"], event["stream"]
+        if key not in self._lane_of:
+            label = self._names.get(("stream", key), "default stream")
+            self._lane_of[key] = len(self._lanes)
+            self._lanes.append(Lane("stream", label, key[0] or 0, key[1] or 0))
+        return self._lane_of[key]
+
+    def finish(self) -> Timeline:
+        self._close_the_rest()
+        findings = self._flags()
+        lanes = self._sorted_lanes()
+        strikes = [
+            Strike(event["name"], event["target"], _ns(event["time"]), self._struck.get(index))
+            for index, event in enumerate(self._strikes)
+        ]
+        return Timeline(
+            lanes,
+            self._bars,
+            arrows_of(self._bars),
+            strikes,
+            findings,
+            list(self._gauges.values()),
+            read_sources(list(self._sources)),
+            self._now,
+            self._end["name"],
+            self._end["ok"],
+            self._end.get("replay", ""),
+        )
+
+    def _close_the_rest(self) -> None:
+        """Callbacks that never returned, and the tasks of a log that was cut off."""
+        now = self._now / SECOND
+        for stack in self._callbacks.values():
+            while stack:
+                self._close(stack.pop(), now, 0, "running")
+        for _, call in list(self._queued.values()):
+            name = str((call.get("detail") or {}).get("kernel", wording.call_label(call["name"])))
+            ids = {key: call[key] for key in ("thread", "device", "stream", "task", "file", "line")}
+            task = {"seq": 0, "time": now, "name": name, "kind": "task", "state": "queued"}
+            self._task(ids | task | {"call": call["seq"]})
+
+    def _flags(self) -> list[Flag]:
+        if not self._findings:
+            return []
+        # A site that names no record gets the last bar at its line, unfinished ones first.
+        at_line = {bar.source: index for index, bar in enumerate(self._bars)}
+        blocked = {
+            self._lanes[bar.lane].id: index
+            for index, bar in reversed(list(enumerate(self._bars)))
+            if bar.sort != "task" and "unfinished" in bar.marks
+        }
+
+        def spot(site: Event) -> Spot:
+            source, bar = self._at(site), None
+            if site.get("seq") and (bar := self._by_seq.get(site["seq"])) is not None:
+                bar = self._left.get(bar, bar)
+            elif site.get("thread"):
+                bar = blocked.get(site["thread"])
+            return Spot(source, site["what"], at_line.get(source) if bar is None else bar)
+
+        return [
+            Flag(f["kind"], f["severity"], f["message"], f["fix"], tuple(map(spot, f["sites"])))
+            for f in self._findings
+        ]
+
+    def _sorted_lanes(self) -> list[Lane]:
+        lanes = self._lanes
+        keys = [(lane.kind == "stream", lane.device or 0, lane.id) for lane in lanes]
+        order = sorted(range(len(lanes)), key=keys.__getitem__)
+        moved = {old: new for new, old in enumerate(order)}
+        for bar in self._bars:
+            bar.lane = moved[bar.lane]
+        return [lanes[old] for old in order]
+
+
+def _key(event: Event) -> _TaskKey:
+    return event["device"], event["stream"], event["task"]
+
+
+def _ns(seconds: float) -> int:
+    return round(seconds * SECOND)

@@ -1,0 +1,130 @@
+"""Where a failing run first parts from a passing one.
+
+Two schedules differ in nearly every time and in how often they poll, so those count last.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+import attrs
+
+from npusim.views.timeline.model import Bar, Timeline
+
+_READS = ("read", "watch")
+
+
+@attrs.frozen
+class Difference:
+    a: tuple[int, ...]
+    """The bars to mark in the first run. It may have none."""
+    b: tuple[int, ...]
+    """Those to mark in the second."""
+    what: str
+    """A sentence on what happens in the second run."""
+
+
+def first_difference(a: Timeline, b: Timeline) -> Difference | None:
+    """How `b` first departs from `a`; None if they are the same picture.
+
+    That is the first bar of `b` that is new, ends another way, or swaps places with one that uses
+    the same buffer. Failing that, the first swap of any two bars; then the first change of time.
+    """
+    in_a = {key: index for index, key in enumerate(_identities(a))}
+    twins = [in_a.get(key) for key in _identities(b)]
+    return (
+        _of_substance(a, b, twins)
+        or _of_order(a, b, twins)
+        or _of_time(a, b, twins)
+        or _of_length(a, b, twins)
+    )
+
+
+def _place(timeline: Timeline, bar: Bar) -> Hashable:
+    lane, source = timeline.lanes[bar.lane], timeline.sources[bar.source]
+    return lane.group, lane.label, bar.sort, bar.name, source.file, source.line
+
+
+def _identities(timeline: Timeline) -> Iterator[Hashable]:
+    counts: Counter[Hashable] = Counter()
+    for bar in timeline.bars:
+        place = _place(timeline, bar)
+        counts[place] += 1
+        yield place, counts[place]
+
+
+def _result(bar: Bar) -> str:
+    if "unfinished" in bar.marks:
+        return "never finishes"
+    if bar.state != "done":
+        return f"fails with {bar.code}" if bar.state == "failed" else f"is {bar.state}"
+    if "poisoned" in bar.marks:
+        return "uses poisoned data"
+    return f"returns {bar.answer}" if bar.answer else "succeeds"
+
+
+def _of_substance(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
+    results = {(_place(a, bar), _result(bar)) for bar in a.bars}
+    places = {place for place, _ in results}
+    # For each buffer, the use and the write so far that come latest in `a`: (there, here).
+    used: dict[str, tuple[int, int]] = {}
+    written: dict[str, tuple[int, int]] = {}
+    for index, (bar, twin) in enumerate(zip(b.bars, twins, strict=True)):
+        place, result = _place(b, bar), _result(bar)
+        if twin is None:
+            if place not in places and "unfinished" not in bar.marks:
+                return Difference((), (index,), f"{_named(b, index)} happens only in this run")
+            if (place, result) not in results:
+                return Difference((), (index,), f"{_named(b, index)} {result}")
+            continue
+        other = a.bars[twin]
+        if bar.state != other.state or (place, result) not in results:
+            what = f"{_named(b, index)} {result}; in the other run it {_result(other)}"
+            return Difference((twin,), (index,), what)
+        for mode, buffer in bar.touches:
+            rival = (written if mode in _READS else used).get(buffer)
+            if rival is not None and rival[0] > twin:
+                return _swap(b, rival, (twin, index), f"uses `{buffer}`")
+        for mode, buffer in bar.touches:
+            for latest in (used,) if mode in _READS else (used, written):
+                latest[buffer] = max(latest.get(buffer, (twin, index)), (twin, index))
+    return None
+
+
+def _of_order(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
+    latest = (-1, -1)
+    for index, twin in enumerate(twins):
+        if twin is not None:
+            if twin < latest[0]:
+                return _swap(b, latest, (twin, index), "ends")
+            latest = twin, index
+    return None
+
+
+def _of_time(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
+    for index, twin in enumerate(twins):
+        if twin is None:
+            return Difference((), (index,), f"{_named(b, index)} happens once more")
+        if late := b.bars[index].end - a.bars[twin].end:
+            what = f"{_named(b, index)} ends {'later' if late > 0 else 'earlier'}"
+            return Difference((twin,), (index,), what)
+    return None
+
+
+def _of_length(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
+    missing = min(set(range(len(a.bars))).difference(twins), default=None)
+    if missing is None:
+        return None
+    return Difference((missing,), (), f"{_named(a, missing)} never happens")
+
+
+def _swap(b: Timeline, first: tuple[int, int], second: tuple[int, int], verb: str) -> Difference:
+    what = f"{_named(b, first[1])} {verb} before {_named(b, second[1])}; in the other run, after"
+    return Difference((first[0], second[0]), (first[1], second[1]), what)
+
+
+def _named(timeline: Timeline, index: int) -> str:
+    bar = timeline.bars[index]
+    lane, line = timeline.lanes[bar.lane].label, timeline.sources[bar.source].line
+    return f"`{bar.label}` ({lane}, line {line})"
