@@ -1,0 +1,33 @@
+"""The model is closed before its device is reset.
+
+This is incident I12, fixed.
+"""
+
+import npusim
+
+
+@npusim.kernel
+def scale(weights: npusim.InOut, factor):
+    weights *= factor
+
+
+class Model:
+    def __init__(self, rt, weights):
+        self.rt, self.weights = rt, weights
+
+    async def run(self, factor):
+        self.rt.default_stream.launch(scale, self.weights, factor)
+        await self.rt.synchronize_device()
+        return (await self.rt.read_now(self.weights)).tolist()
+
+    def close(self):
+        self.rt.free(self.weights)
+
+
+async def main(rt: npusim.Runtime):
+    rt.set_device(0)
+    model = Model(rt, await rt.to_device([1, 2, 3], "int32", name="weights"))
+    result = await model.run(5)
+    model.close()
+    await rt.reset_device(0)
+    return result

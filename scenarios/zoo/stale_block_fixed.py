@@ -1,0 +1,28 @@
+"""The activations' block goes back to its pool only after its last use is queued."""
+
+import npusim
+
+
+@npusim.kernel
+def forward(x: npusim.In, activations: npusim.Out):
+    activations[:] = x * x
+
+
+@npusim.kernel
+def backward(activations: npusim.In, x: npusim.InOut):
+    x -= activations
+
+
+async def main(rt: npusim.Runtime):
+    rt.set_device(0)
+    async with (
+        rt.malloc(64, "int32", name="pool") as pool,
+        await rt.to_device([1, 2, 3], "int32", name="x") as x,
+        rt.create_stream(name="compute") as stream,
+    ):
+        activations = rt.mark_allocated(pool[:3])
+        stream.launch(forward, x, activations)
+        stream.launch(backward, activations, x)
+        rt.mark_freed(activations)
+        await stream.synchronize()
+        return (await rt.read_now(x)).tolist()

@@ -1,0 +1,25 @@
+"""The workspace is freed only after its kernel has run."""
+
+import numpy as np
+
+import npusim
+
+
+@npusim.kernel(duration=50e-6)
+def median(values: npusim.In, workspace: npusim.Out, out: npusim.Out):
+    workspace[:] = np.sort(values)
+    out[:] = workspace[values.size // 2]
+
+
+async def main(rt: npusim.Runtime):
+    rt.set_device(0)
+    async with (
+        await rt.to_device([9, 1, 7, 3, 5], "int32", name="values") as values,
+        rt.malloc(1, "int32", name="out") as out,
+        rt.create_stream(name="compute") as stream,
+    ):
+        workspace = rt.malloc(values.shape, "int32", name="workspace")
+        stream.launch(median, values, workspace, out)
+        await stream.synchronize()
+        rt.free(workspace)
+        return (await rt.read_now(out)).item()
