@@ -1,0 +1,28 @@
+// The only way that the pages make elements. Strings become text nodes, never markup.
+
+export function el(tag, attributes, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else element.setAttribute(name, value);
+  }
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(2)) if (child) element.append(child);
+  return element;
+}
+
+export function byId(id) {
+  return document.getElementById(id);
+}
+
+export function pageData() {
+  return JSON.parse(byId("data").textContent);
+}
+
+export function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
