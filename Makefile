@@ -3,19 +3,33 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
-.PHONY: demo test lint bench lock clean
+.PHONY: demo test lint lint-pages bench screenshot lock clean
 
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto
+	@$(BIN)/python -m tests.page.chromium
+	$(BIN)/pytest -q -n auto -rfEs
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev lint-pages
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pages' linter comes from npm. Only CI insists on it.
+ifneq ($(shell command -v npm)$(filter true 1,$(CI)),)
+lint-pages: .lint/node_modules/installed
+	.lint/node_modules/.bin/biome check --error-on-warnings npusim/views/page
+else
+lint-pages:
+	@echo "Skipped linting the pages' scripts and styles: npm was not found."
+endif
+
+screenshot: .venv/installed-dev
+	@$(BIN)/python -m tests.page.chromium
+	$(BIN)/python -m tests.page.screenshot docs/images/timeline.png
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks
@@ -26,7 +40,7 @@ lock: .venv/installed
 		--no-annotate pyproject.toml -o requirements.lock
 
 clean:
-	rm -rf .venv
+	rm -rf .venv .lint/node_modules
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("npusim needs Python 3.11 or newer: try make PYTHON=python3.12")'
@@ -39,3 +53,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) -e '.[dev]'
 	@touch $@ .venv/installed
+
+.lint/node_modules/installed: .lint/package.json .lint/package-lock.json
+	cd .lint && npm ci --no-audit --no-fund --loglevel=error
+	@touch $@
