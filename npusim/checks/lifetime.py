@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from weakref import WeakKeyDictionary
 
-from npusim.checks.wording import VERBS, issued, site_of, who
+from npusim.checks.wording import VERBS, issued, line_of, site_of, who
 from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Report
 from npusim.trace.records import Access, Block, Record
@@ -37,10 +37,13 @@ class Lifetimes:
         if end.name.startswith("aclrtResetDevice"):
             kind, when, what = "use_after_reset", "after its device's reset", "resets the device"
             fix = "memory dies with its device: allocate it again after the reset"
+        elif end.name == "mark_freed":
+            when, what = "after its return to the pool", "returns it to the pool"
+            fix = "return a block only after its last use has been queued"
         elif issued(record) < end.seq:
             when, what = "after it is freed", "frees it, with that task still queued"
             fix = (
-                f"synchronize {record.clock.actor.label} before line {end.line}. "
+                f"synchronize {record.clock.actor.label} before {line_of(end, record)}. "
                 "CUDA's free would wait for the task; this one waits for nothing (M2)"
             )
         else:

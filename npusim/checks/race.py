@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 
 from npusim.checks.history import History, Touch
 from npusim.checks.order import DEFAULT_STREAM, Order
-from npusim.checks.wording import VERBS, issued, site_of, who
-from npusim.trace.findings import Finding, Line, Severity
+from npusim.checks.wording import VERBS, both, issued, line_of, site_of, where
+from npusim.trace.findings import Finding, Line, Severity, Site
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Record, TaskRecord
 
@@ -66,20 +66,21 @@ class Races:
     def _conflict(self, earlier: Touch, later: Touch) -> None:
         kind = "use_after_free" if later[1].mode == "free" else "race"
         cause = frozenset((record.file, record.line) for record, _, _ in (earlier, later))
-        for record, access, _ in (earlier, later):
-            self._on_race(record, access)
-        if self._reported.get((kind, cause)) == "error":
-            return
+        reported = self._reported.get((kind, cause))
         severity: Severity = "error"
-        if self._order.flag_could_order(earlier[0], later[0]):
+        if reported != "error" and self._order.flag_could_order(earlier[0], later[0]):
             severity = "warning"
             if self._proven is not None:
                 this_way = _fingerprint(earlier, later)
                 self.doubts[this_way] = _fingerprint(later, earlier), cause
                 severity = "error" if this_way in self._proven else "warning"
-        if self._reported.get((kind, cause)) != severity:
+        if severity == "error":  # a mere doubt must neither excuse nor worsen another finding
+            for record, access, _ in (earlier, later):
+                self._on_race(record, access)
+        if reported != severity:
             self._reported[kind, cause] = severity
-            self._recorder.retract(kind, cause)
+            if reported is not None:
+                self._recorder.retract(kind, cause)
             self._recorder.report(_finding(kind, severity, earlier, later), cause)
 
 
@@ -113,40 +114,47 @@ def _finding(kind: str, severity: Severity, earlier: Touch, later: Touch) -> Fin
     (first, first_access, _), (second, access, _) = sorted(
         (earlier, later), key=lambda touch: issued(touch[0])
     )
-    label = (access.lease or access).block.label
+    block = (access if access.mode == "free" else access.lease or access).block
+    first_name, name = both(first, second)
     doing = VERBS[first_access.mode].rstrip("e") + "ing"
-    message = f"{who(second)} may {VERBS[access.mode]} {label} while {who(first)} is {doing} it"
+    message = f"{name} may {VERBS[access.mode]} {block.label} while {first_name} is {doing} it"
+    sites = [site_of(first, first_access, second), site_of(second, access, first)]
     fix = _fix(first, second, access)
+    owners = {each.lease.buffer for each in (first_access, access) if each.lease}
+    if kind == "race" and len(owners) == 2:
+        message += " for another owner"
+        sites.append(Site(*block.made, "lends those bytes again"))
+        fix = f"the pool lent memory that may still be in use; {fix}"
     if severity == "warning":
         message += ", unless the threads order them through a flag that npusim can't see"
-        fix += "; if a flag does order them, `rt.signal()` is one that npusim sees"
-    return Finding(
-        kind, severity, message, (site_of(first, first_access), site_of(second, access)), fix
-    )
+        fix += ". If a flag does order them, `rt.signal()` is one that npusim sees"
+    return Finding(kind, severity, message, tuple(sites), fix)
 
 
 def _fix(first: Record, second: Record, access: Access) -> str:
-    one, other = first.clock.actor, second.clock.actor
-    if one.is_thread:
-        return (
-            f"order line {second.line} after line {first.line} with a join, a queue, a signal or "
-            "a lock; or give each its own memory"
-        )
-    if not other.is_thread:
-        fix = (
-            f"record an event on {one.label} after line {first.line}, "
-            f"and make {other.label} wait for it before line {second.line}"
-        )
-        if DEFAULT_STREAM in (one.label, other.label):
+    one, other = where(first, second), where(second, first)
+    first_line, line = line_of(first, second), line_of(second, first)
+    if not isinstance(first, TaskRecord):
+        means = "a join, a queue, a signal or a lock"
+        if access.mode == "free":
+            return f"order the free at {line} after {first_line} with {means}"
+        return f"order {one} and {other} with {means}, or give each its own memory"
+    if isinstance(second, TaskRecord):
+        fix = f"record an event on {one} after {first_line}, "
+        fix += f"and make {other} wait for it before {line}"
+        labels = first.clock.actor.label, second.clock.actor.label
+        if labels.count(DEFAULT_STREAM) == 1 and first.device == second.device:
             fix += ". CUDA's legacy default stream would order them; this one orders nothing (S1)"
         return fix
-    fix = f"before line {second.line}, synchronize {one.label} or an event recorded on it"
+    fix = f"before {line}, synchronize {one} or an event recorded on it"
+    if second.thread != first.thread:
+        fix += " (in a callback: make it a blocking one, on a stream that is ordered with the task)"
     if access.mode == "free":
         fix += ". CUDA's free would wait for the task; this one waits for nothing (M2)"
     elif second.name == "aclrtMemcpy":
         fix += (
             ". CUDA's synchronous copy would wait for the task; this one waits for no stream (M3)"
         )
-    elif isinstance(first, TaskRecord) and first.kind == "memcpy" and access.block.pinned:
+    elif first.kind == "memcpy" and access.block.pinned:
         fix += ". A copy uses pinned memory when it runs, not when it is queued (M6)"
     return fix

@@ -21,16 +21,21 @@ class Uninitialized:
         self._copied_from: dict[int, tuple[Access, Site]] = {}
         self._lent: dict[int, list[int]] = {}
         self._leases: dict[int, dict[int, Access]] = {}
+        self._once_lent = Shadow(np.uint8)
+        """A pool's bytes that have been lent since the pool itself last wrote them."""
+        self._second_hand: set[int] = set()
         self._excused: set[int] = set()
         self._causes: dict[int, list[object]] = {}
+        self._errors: set[object] = set()
 
     def write(self, access: Access) -> None:
         if self._marks.get(access.buffer) is not _WRITTEN:
             self._shadow.set(access, _WRITTEN)
         if access.lease is not None:
             self._shadow.set(access.lease, _WRITTEN)
-        elif self._leases:  # the pool itself is written, behind its blocks' backs
-            for lease in self._leases.get(access.buffer, {}).values():
+        elif access.buffer in self._leases:  # the pool itself is written, behind its blocks' backs
+            self._once_lent.set(access, 0)
+            for lease in self._leases[access.buffer].values():
                 if lease.low < access.high and access.low < lease.high:
                     self._shadow.set(lease, _WRITTEN)
 
@@ -40,7 +45,10 @@ class Uninitialized:
         if marks is _WRITTEN or source.buffer in self._excused or np.all(marks):
             self.write(target)
             return
-        self._shadow.set(target.lease or target, marks if isinstance(marks, int) else marks.copy())
+        marks = marks if isinstance(marks, int) else marks.copy()
+        if target.buffer in self._leases and np.any(marks):
+            self.write(target)  # for those who reach these bytes another way
+        self._shadow.set(target.lease or target, marks)
         copied = source, Site(record.file, record.line, f"copies it from {origin.block.label}")
         self._copied_from[target.buffer] = self._copied_from.get(source.buffer, copied)
 
@@ -51,21 +59,35 @@ class Uninitialized:
         source, copy = self._copied_from.get(access.buffer, (access, None))
         if access.buffer in self._excused or source.buffer in self._excused:
             return
-        # Half-filled buffers are common, and we can't see which bytes a kernel really uses.
-        severity: Severity = "warning" if np.any(marks) else "error"
         block = (source.lease or source).block
-        part = "part of which" if severity == "warning" else "which"
+        # Half-filled buffers are common, and we can't see which bytes a kernel really uses.
+        is_partial = bool(np.any(marks))
+        severity: Severity = "warning" if is_partial or self._pool_filled(source) else "error"
         label = (access.lease or access).block.label
-        message = f"{who(record)} reads {label}, {part} nothing has written"
+        part = "part of which" if is_partial else "which"
+        state = "nothing has written" + " since it was lent" * (source.lease is not None)
+        if block is not (access.lease or access).block:
+            state = f"is a copy of unwritten bytes of {block.label}"
+        message = f"{who(record)} reads {label}, {part} {state}"
         made = Site(*block.made, f"allocates {block.label}, uninitialized")
         sites = site_of(record, access), *filter(None, [copy]), made
         cause = record.file, record.line, block.made
+        if severity == "error" and cause not in self._errors:
+            self._errors.add(cause)
+            self._recorder.retract("uninitialized_read", cause)  # an earlier round's warning
         self._recorder.report(
             Finding("uninitialized_read", severity, message, sites, _fix(access)), cause
         )
         for buffer in (access.buffer, source.buffer):
             if cause not in self._causes.setdefault(buffer, []):
                 self._causes[buffer].append(cause)
+
+    def _pool_filled(self, access: Access) -> bool:
+        """A pool may hand out memory that it has filled itself, as `calloc` does."""
+        if access.lease is None or not np.any(self._shadow.get(access)):
+            return False
+        is_second_hand = access.lease.buffer in self._second_hand
+        return not (is_second_hand and np.all(self._once_lent.get(access)))
 
     def excuse(self, buffer: int) -> None:
         """Another finding explains what this buffer holds: one cause gives one finding."""
@@ -77,12 +99,17 @@ class Uninitialized:
         assert access.lease is not None
         leases = self._leases.setdefault(access.buffer, {})
         leases[access.address] = access.lease
+        if np.any(self._once_lent.get(access)):
+            self._second_hand.add(access.lease.buffer)
+        self._once_lent.set(access, 1)
         self._lent.setdefault(access.buffer, []).append(access.lease.buffer)
 
     def forget(self, buffer: int) -> None:
         self._leases.pop(buffer, None)
         for lease in self._lent.pop(buffer, ()):
             self._shadow.forget(lease)
+            self._second_hand.discard(lease)
+        self._once_lent.forget(buffer)
         self._shadow.forget(buffer)
         self._copied_from.pop(buffer, None)
 

@@ -40,24 +40,28 @@ H = TypeVar("H", bound=Handle)
 def living(call: Call, handle: object, kind: type[H]) -> H:
     """`handle`, if it is a `kind` that has not been destroyed."""
     if not isinstance(handle, kind):
-        given = handle.label if isinstance(handle, Handle) else f"a {type(handle).__name__}"
+        given = handle.label if isinstance(handle, Handle) else _a(type(handle).__name__)
         why = f"{given} is no {kind.noun} of this run"
-        call.report("invalid_handle", "error", why, f"pass a {kind.noun} that this run made")
+        call.report("invalid_handle", "error", why, f"pass {_a(kind.noun)} that this run made")
         raise call.error(Code.RT_INVALID_HANDLE, why)
     if handle.death is not None:
         raise used_after_death(call, handle, Code.RT_INVALID_HANDLE)
     return handle
 
 
+def _a(noun: str) -> str:
+    return f"{'an' if noun[0].lower() in 'aeiou' else 'a'} {noun}"
+
+
 def used_after_death(call: Call, handle: Handle, code: Code) -> AclError:
     death = handle.death
     assert death is not None
     if death.by_reset:
-        kind, how = "use_after_reset", "died with its device's reset"
+        kind, how, end = "use_after_reset", "died with its device's reset", "resets the device"
         fix = "release memory, events and streams before the reset, and make them anew after it"
     else:
-        kind, how = "invalid_handle", "was destroyed"
+        kind, how, end = "invalid_handle", "was destroyed", "destroys it"
         fix = f"destroy {handle.label} only after its last use"
     why = f"{handle.label} {how} at {place(death.line)}"
-    call.report(kind, "error", why, fix, (death.line, "ends it"), (handle.made, "made it"))
+    call.report(kind, "error", why, fix, (death.line, end), (handle.made, "makes it"))
     return call.error(code, why)

@@ -16,10 +16,19 @@ def mark_allocated(host: HostThread, region: Region) -> Region:
         offset = region.address - pool.address
         label = f"the block at byte {offset} of {pool.label}"
         block = Block(label, region.address, region.nbytes, call.line, pool.block.pinned)
+        _forget_returned(pool.leases, range(region.low, region.high))
         lease = pool.leases[region.address] = Lease(host.process.number("buffer"), block)
         lent = Region(pool, region.address, region.dtype, region.shape, region.strides, lease)
         call.record.accesses = (lent.access("lend"),)
         return lent
+
+
+def _forget_returned(leases: dict[int, Lease], span: range) -> None:
+    """Blocks that were merged into a new one are gone: their addresses are in use again."""
+    fewer = leases if len(leases) < len(span) else span
+    for address in [each for each in fewer if each in span and each in leases]:
+        if leases[address].returned is not None:
+            del leases[address]
 
 
 def mark_freed(host: HostThread, region: Region) -> None:
