@@ -15,11 +15,11 @@ from npusim.trace.records import Record
 from npusim.trace.structured import event_fields
 from npusim.views.timeline import wording
 from npusim.views.timeline.arrows import arrows_of
+from npusim.views.timeline.gauges import Gauges, subject_of
 from npusim.views.timeline.model import (
     MARKS,
     Bar,
     Flag,
-    Gauge,
     Lane,
     Mark,
     Spot,
@@ -38,6 +38,7 @@ _WAITING_CALLS = (
 )
 _POLL_ANSWERS = (Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
 _UNFINISHED = ("queued", "waiting", "running")
+_MOST_WAITS_AT_A_LINE = 100
 _NAMED = ("event", "notify", "buffer")
 
 
@@ -76,7 +77,7 @@ class Builder:
         self._struck: dict[int, int] = {}
         self._aimed: dict[object, list[int]] = {}
         self._findings: list[Event] = []
-        self._gauges: dict[tuple[str, Any], Gauge] = {}
+        self._gauges = Gauges()
         self._shared: dict[Any, Any] = {}
         self._now = 0
         self._end: Event = {"name": "cut off", "ok": False}
@@ -116,18 +117,20 @@ class Builder:
         if event["task"] is not None and code == 0:
             self._queued[_key(event)] = len(self._bars) - 1, event
         if "last_error" in event:
-            error = wording.code_text(event["last_error"]) if event["last_error"] else ""
-            gauge = Gauge("last_error", self._lanes[bar.lane].label, [])
-            self._gauges.setdefault(("thread", bar.lane), gauge).steps.append((bar.end, error))
+            self._gauges.last_error(bar, self._lanes[bar.lane].label, event["last_error"])
+        if code == 0 and (subject := subject_of(detail)):
+            self._gauges.call(bar, len(self._bars) - 1, subject, self._name(*subject))
 
     def _task(self, event: Event) -> None:
         call, queueing = self._queued.pop(_key(event), (self._by_seq.get(event["call"]), {}))
         detail, kind, state = queueing.get("detail") or {}, event["kind"], event["state"]
         waits = state == "waiting" or (kind.startswith("wait") and state != "queued")
         bar = self._bar(event, self._stream(event), "task", state, waits)
-        subject = next((self._name(n, detail[n]) for n in _NAMED[:2] if n in detail), None)
         bar.kind, bar.call = sys.intern(kind), call
-        bar.label = sys.intern(wording.task_label(kind, bar.name, subject))
+        if subject := subject_of(detail):
+            self._gauges.task(bar, subject)
+        about = None if subject is None else self._name(*subject)
+        bar.label = sys.intern(wording.task_label(kind, bar.name, about))
         if reason := event.get("reason"):
             bar.note = wording.note({"waits_for" if state in _UNFINISHED else "error": reason})
         if state in _UNFINISHED and call is not None:
@@ -168,10 +171,6 @@ class Builder:
         if accesses := event.get("accesses"):
             touches = tuple([Touch(a["mode"], self._name("buffer", a["buffer"])) for a in accesses])
             bar.touches = self._shared.setdefault(touches, touches)
-        if change := event.get("event_state"):
-            key = change.get("noun", "event"), change["id"]
-            gauge = self._gauges.setdefault(key, Gauge("event", self._name(*key), []))
-            gauge.steps.append((end, change["state"]))
         self._by_seq[event["seq"]] = len(self._bars)
         self._bars.append(bar)
         return bar
@@ -237,7 +236,7 @@ class Builder:
             arrows_of(self._bars),
             strikes,
             findings,
-            list(self._gauges.values()),
+            list(self._gauges.all.values()),
             read_sources(list(self._sources)),
             self._now,
             self._end["name"],
@@ -260,26 +259,32 @@ class Builder:
     def _flags(self) -> list[Flag]:
         if not self._findings:
             return []
-        # A site that names no record gets the last bar at its line, unfinished ones first.
+        # A site that names no record gets the wait that it tells of, or the last bar at its line.
         at_line = {bar.source: index for index, bar in enumerate(self._bars)}
-        blocked = {
-            self._lanes[bar.lane].id: index
-            for index, bar in reversed(list(enumerate(self._bars)))
-            if bar.sort != "task" and "unfinished" in bar.marks
-        }
+        waits: dict[int, list[int]] = {}
+        for index, bar in enumerate(self._bars):
+            if bar.state in ("waiting", "running"):
+                waits.setdefault(bar.source, []).append(index)
 
         def spot(site: Event) -> Spot:
-            source, bar = self._at(site), None
+            source, what = self._at(site), site["what"]
             if site.get("seq") and (bar := self._by_seq.get(site["seq"])) is not None:
-                bar = self._left.get(bar, bar)
-            elif site.get("thread"):
-                bar = blocked.get(site["thread"])
-            return Spot(source, site["what"], at_line.get(source) if bar is None else bar)
+                return Spot(source, what, self._left.get(bar, bar))
+            told = max(
+                waits.get(source, [])[:_MOST_WAITS_AT_A_LINE],
+                key=lambda index: self._likeness(self._bars[index], what),
+                default=at_line.get(source),
+            )
+            return Spot(source, what, told)
 
         return [
             Flag(f["kind"], f["severity"], f["message"], f["fix"], tuple(map(spot, f["sites"])))
             for f in self._findings
         ]
+
+    def _likeness(self, bar: Bar, what: str) -> tuple[bool, bool]:
+        label, waiter = self._lanes[bar.lane].label, what.partition(" waits ")[0]
+        return waiter == label or waiter.endswith(f"`{label}`"), what.endswith(bar.note or "\0")
 
     def _sorted_lanes(self) -> list[Lane]:
         lanes = self._lanes

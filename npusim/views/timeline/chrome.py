@@ -1,0 +1,115 @@
+"""The Chrome trace format, which Perfetto and chrome://tracing read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from npusim.trace.findings import printable
+from npusim.views.timeline.model import Arrow, Lane, Timeline
+
+# An arrow binds to whichever slice holds its time, so every slice needs a few nanoseconds that
+# are its own: an arrow leaves just before one slice ends, and arrives just before another does.
+_SHORTEST = 10
+_LEAVES = 6
+_ARRIVES = 3
+
+
+def write_chrome_trace(file: TextIO, timeline: Timeline, title: str) -> None:
+    about = {"title": printable(title), "clock": "modelled", "replay": timeline.replay}
+    file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[')
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    for number, event in enumerate(_events(timeline)):
+        file.write(f"{',' * bool(number)}\n{encode(event)}")
+    file.write("\n]}\n")
+
+
+def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
+    bars, spans = timeline.bars, _spans(timeline)
+    tracks = [{"pid": _process(lane), "tid": 1000 + n} for n, lane in enumerate(timeline.lanes)]
+    for pid, group in {_process(lane): lane.group for lane in timeline.lanes}.items():
+        yield _metadata("process_name", {"pid": pid}, name=f"{group} (modelled time)")
+        yield _metadata("process_sort_index", {"pid": pid}, sort_index=pid)
+    for lane, track in zip(timeline.lanes, tracks, strict=True):
+        yield _metadata("thread_name", track, name=printable(lane.label))
+
+    for index in sorted(range(len(bars)), key=lambda index: (spans[index][0], bars[index].depth)):
+        yield _slice(timeline, index, *spans[index]) | tracks[bars[index].lane]
+
+    for number, arrow in enumerate(timeline.arrows, 1):
+        tail, leaves = _departure(timeline, arrow, spans)
+        flow = {"name": arrow.kind, "cat": "flow", "id": number}
+        yield flow | {"ph": "s", "ts": leaves / 1000} | tracks[bars[tail].lane]
+        arrives = (spans[arrow.head][1] - _ARRIVES) / 1000
+        yield flow | {"ph": "f", "bp": "e", "ts": arrives} | tracks[bars[arrow.head].lane]
+
+    for strike in timeline.strikes:
+        yield _instant(f"fault: {strike.kind}", "fault", strike.time, target=strike.target)
+    for finding in timeline.findings:
+        time = max((bars[bar].end for bar in finding.bars), default=timeline.end)
+        name = f"{finding.severity}[{finding.kind}]"
+        yield _instant(name, "finding", time, message=finding.message, fix=finding.fix)
+
+
+def _process(lane: Lane) -> int:
+    return 1 if lane.device is None else 2 + lane.device
+
+
+def _metadata(what: str, track: dict[str, int], **args: object) -> dict[str, Any]:
+    return {"ph": "M", "name": what, **track, "args": args}
+
+
+def _instant(name: str, category: str, time: int, **args: str) -> dict[str, Any]:
+    texts = {key: printable(text) for key, text in args.items()}
+    event = {"ph": "i", "s": "g", "name": printable(name), "cat": category, "ts": time / 1000}
+    return event | {"pid": 1, "tid": 1000, "args": texts}
+
+
+def _slice(timeline: Timeline, index: int, start: int, end: int) -> dict[str, Any]:
+    bar = timeline.bars[index]
+    source = timeline.sources[bar.source]
+    name = bar.label if bar.sort == "task" else bar.name
+    marks = ", ".join(mark for mark in bar.marks if mark != "waiting")
+    texts = {
+        "state": bar.state,
+        "line": f"{source.file}:{source.line}",
+        "source": source.text,
+        "code": bar.code,
+        "answer": bar.answer,
+        "note": bar.note,
+    }
+    args: dict[str, object] = {key: printable(text) for key, text in texts.items() if text}
+    return {
+        "ph": "X",
+        "name": printable(f"{name} [{marks}]" if marks else name),
+        "cat": printable(bar.kind),
+        "ts": start / 1000,
+        "dur": (end - start) / 1000,
+        "args": args | {"seq": bar.seq},
+    }
+
+
+def _spans(timeline: Timeline) -> list[tuple[int, int]]:
+    """Each bar's times, put off by as little as keeps slices apart and arrows going forward."""
+    spans: list[tuple[int, int]] = []
+    ends: dict[int, dict[int, int]] = {}  # for each lane, the latest at each depth
+    for bar in timeline.bars:
+        lane = ends.setdefault(bar.lane, {})
+        start = max([bar.start, *(end for depth, end in lane.items() if depth <= bar.depth)])
+        causes = [spans[e][1] for e in (*bar.after, bar.call, bar.origin) if e is not None]
+        lane[bar.depth] = end = max([bar.end, max([start, *lane.values()]) + _SHORTEST, *causes])
+        spans.append((start, end))
+    return spans
+
+
+def _departure(timeline: Timeline, arrow: Arrow, spans: list[tuple[int, int]]) -> tuple[int, int]:
+    """The bar that an arrow leaves, and when."""
+    (start, end), latest = spans[arrow.tail], spans[arrow.head][1] - _LEAVES
+    if end - _LEAVES <= latest:
+        return arrow.tail, end - _LEAVES
+    # A blocking callback's task outlasts the function that it runs.
+    call = timeline.bars[arrow.tail].call
+    if start < latest or call is None:
+        return arrow.tail, latest
+    return call, spans[call][1] - _LEAVES

@@ -1,0 +1,143 @@
+"""A run as a few rows of characters. Each sort of bar has its own, so colour is optional."""
+
+from __future__ import annotations
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from npusim.trace.findings import printable
+from npusim.views.terminal import counted, styled
+from npusim.views.timeline.layout import Layout, lay_out, look_of, rows_of
+from npusim.views.timeline.model import Bar, Timeline
+
+_LOOKS = {
+    "call": (".", "dim", "call"),
+    "queues": ("v", "cyan", "queues a task"),
+    "done": ("=", "green", "runs"),
+    "waiting": ("~", "blue", "waits"),
+    "poisoned": ("%", "magenta", "poisoned"),
+    "queued": ("_", "yellow", "never starts"),
+    "unfinished": ("?", "bold yellow", "never finishes"),
+    "skipped": ("-", "yellow", "skipped"),
+    "aborted": ("/", "yellow", "aborted"),
+    "failed": ("X", "bold red", "fails"),
+}
+"""Character, style and legend. Where bars share a cell, the later look wins."""
+_RANKS = {look: rank for rank, look in enumerate(_LOOKS)}
+
+_SHORT_BARS = 120
+_SHORT_LANES = 8
+_MOST_LANES = 40
+_MOST_FINDINGS = 9
+_NAME_WIDTH = 20
+_LABEL_WIDTH = 18
+_NARROWEST = 40
+_TICKS_APART = 14
+
+
+def is_short(timeline: Timeline) -> bool:
+    """Whether it has work on a stream, and is small enough to be drawn unasked."""
+    lanes = timeline.lanes
+    has_tasks = any(lane.kind == "stream" for lane in lanes)
+    return has_tasks and len(lanes) <= _SHORT_LANES and len(timeline.bars) <= _SHORT_BARS
+
+
+def terminal_lanes(timeline: Timeline, width: int) -> list[Text]:
+    """Lines for `Terminal.show`, no wider than `width` (or 40)."""
+    if not timeline.bars:
+        return [styled("nothing happened in this run")]
+    width = max(width, _NARROWEST)
+    rows = rows_of(timeline, _MOST_LANES)
+    names = {row: _name(timeline, *row) for row in rows}
+    margin = min(max(map(cell_len, names.values())), _NAME_WIDTH, width // 4)
+    room = width - margin - 2
+    layout = lay_out(timeline, room, _wanted, 1)
+    flagged = {
+        bar: str(number)
+        for number, finding in reversed(list(enumerate(timeline.findings[:_MOST_FINDINGS], 1)))
+        for bar in finding.bars
+    }
+
+    lines = [styled(" " * (margin + 2), (_axis(layout, room), "dim"))]
+    for row, name in names.items():
+        cells, notes = [(" ", "")] * room, [" "] * room
+        for index in sorted(rows[row], key=lambda index: _RANKS[look_of(timeline.bars[index])]):
+            bar, (left, right) = timeline.bars[index], _cells(layout.spans[index], room)
+            style = _LOOKS[look_of(bar)][1]
+            cells[left:right] = [(char, style) for char in _drawn(bar, right - left)]
+            if index in flagged:
+                notes[left:right] = flagged[index].ljust(right - left, "^")
+        lines.append(styled((set_cell_size(name, margin), "bold"), "  ", *cells))
+        if "".join(notes).strip():
+            lines.append(styled(" " * (margin + 2), ("".join(notes), "bold red")))
+    if (hidden := len(timeline.lanes) - _MOST_LANES) > 0:
+        lines.append(styled(f"... and {counted(hidden, 'more lane')}"))
+    lines += _legend(timeline, layout, sorted(set(flagged.values())), width)
+    for line in lines:
+        line.rstrip()
+    return lines
+
+
+def _name(timeline: Timeline, index: int, depth: int) -> str:
+    lane = timeline.lanes[index]
+    if depth:
+        return "  callbacks" if depth % 2 else "  their calls"
+    return printable(lane.label if lane.kind == "thread" else f"d{lane.device} {lane.label}")
+
+
+def _wanted(bar: Bar) -> float:
+    if look_of(bar) in ("call", "queues"):
+        return 0.5 if bar.task is None else 1
+    return min(cell_len(printable(bar.label)), _LABEL_WIDTH) + 3
+
+
+def _cells(span: tuple[float, float], room: int) -> tuple[int, int]:
+    left = min(int(span[0] + 1e-6), room - 1)
+    return left, min(max(int(span[1] + 1e-6), left + 1), room)
+
+
+def _drawn(bar: Bar, size: int) -> list[str]:
+    """One entry a cell; a wide character is followed by an empty one."""
+    look = look_of(bar)
+    fill = _LOOKS[look][0]
+    if look in ("call", "queues") or size < 4:
+        return [fill] * size
+    label = set_cell_size(printable(bar.label), size - 3).rstrip()
+    text = f"[{label}{fill * (size - 2 - cell_len(label))}]"
+    cells = [cell for char in text for cell in (char, "")[: cell_len(char)]]
+    return [*cells, *[fill] * size][:size]
+
+
+def _axis(layout: Layout, room: int) -> str:
+    axis = ""
+    *ticks, (last_place, last_time) = layout.ticks(_TICKS_APART)
+    end = f"{last_time}|"
+    if not ticks:
+        return "|0"
+    end_at = min(room, int(last_place + 1e-6)) - len(end)
+    for place, time in ticks:
+        text = f"|{time}"
+        if len(axis) <= int(place) < end_at - len(text):
+            axis = axis.ljust(int(place)) + text
+    return axis.ljust(end_at) + end
+
+
+def _legend(timeline: Timeline, layout: Layout, numbers: list[str], width: int) -> list[Text]:
+    used = {look_of(bar) for bar in timeline.bars}
+    entries = [
+        styled((char, style), f" {words}")
+        for look, (char, style, words) in _LOOKS.items()
+        if look in used
+    ]
+    entries += [
+        styled((f"{number}^", "bold red"), f" {timeline.findings[int(number) - 1].kind[:30]}")
+        for number in numbers
+    ]
+    entries.append(styled((layout.caption, "dim")))
+    lines = entries[:1]
+    for entry in entries[1:]:
+        if lines[-1].cell_len + 2 + entry.cell_len <= width:
+            lines[-1] += Text("  ") + entry
+        else:
+            lines.append(entry)
+    return lines
