@@ -6,6 +6,7 @@ Whatever is not known here to be harmless touches everything. That only costs ex
 from __future__ import annotations
 
 import dis
+import functools
 import types
 from collections.abc import Iterable
 
@@ -17,6 +18,7 @@ from npusim.runtime.event import RecordEvent, ResetEvent, WaitEvent
 from npusim.runtime.kernel import Kernel
 from npusim.runtime.launch import Launch
 from npusim.runtime.notify import RecordNotify, WaitNotify
+from npusim.runtime.region import Region
 from npusim.runtime.stream import Stream
 from npusim.trace.extents import overlap
 from npusim.trace.records import Access, CallRecord, FaultRecord, HostRecord, Record, TaskRecord
@@ -33,7 +35,6 @@ _HARMLESS = (
     "aclrtFree",
     "aclrtGet",
     "aclrtLaunch",
-    "aclrtMalloc",
     "aclrtMemcpy",
     "aclrtMemset",
     "aclrtPeek",
@@ -48,9 +49,13 @@ _HARMLESS = (
     "aclrtValue",
     "aclrtWaitAndResetNotify",
 )
-# They wait for tasks. Their records say which, and those then come first in any order.
+# They wait for tasks, and their records say which.
 _WAITING = ("aclrtSynchronize", "aclrtDestroyStream", "aclrtDestroyContext", "aclrtResetDevice")
-_CONSTANTS = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.ufunc, type)
+_WAITING_TOO = ("aclrtMemcpyAsync", "aclrtFreeWithDevSync")
+_CONSTANTS = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.ufunc)
+_IMPURE = {"print", "open", "input", "globals", "eval", "exec", "setattr", "random"}
+_STORES = {dis.opmap[op] for op in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "IMPORT_NAME")}
+_UNSET = object()
 
 
 @attrs.define
@@ -73,16 +78,55 @@ class Footprint:
         )
 
 
+@attrs.define
+class _Variable:
+    """A global of a kernel's, or a variable that it closes over."""
+
+    name: str
+    home: types.CellType | dict[str, object]
+
+    def get(self) -> object:
+        if isinstance(self.home, dict):
+            return self.home.get(self.name, _UNSET)
+        try:
+            return self.home.cell_contents
+        except ValueError:
+            return _UNSET
+
+
+class Bindings:
+    """A kernel reads its variables when it runs, so to rebind one is to race with it."""
+
+    def __init__(self) -> None:
+        self._values: dict[tuple[str, int], tuple[_Variable, object]] = {}
+
+    def add_changes(self, footprint: Footprint, thread: Thread, records: list[Record]) -> None:
+        for key, (variable, old) in self._values.items():
+            if (new := variable.get()) is not old:
+                self._values[key] = variable, new
+                footprint.writes.add(("variable", variable.name))
+        context = thread.owner.context
+        if context and any(record.name.startswith("aclrtLaunch") for record in records):
+            for task in (stream.queue[-1] for stream in context.streams if stream.queue):
+                if isinstance(task, Launch) and any(task.call is record for record in records):
+                    for variable in _python_of(task)[1]:
+                        self._values[variable.name, id(variable.home)] = variable, variable.get()
+
+
 def before_step(machine: object) -> tuple[Footprint, CallRecord | None]:
     """What the machine's next step would touch, and the call that queued its task."""
     if not isinstance(machine, Stream) or not machine.queue:
         return Footprint(everything=True), None
     task, footprint = machine.queue[0], Footprint()
     footprint.everything = task.point is not None
-    if task.kind in ("callback", "host_func"):
+    # A blocking callback is handed to its thread as it begins; its end only frees the stream.
+    if task.kind in ("callback", "host_func") and (task.state == "queued") == task.waits:
         footprint.writes.add(PYTHON)
-    if isinstance(task, Launch) and _may_use_python(task):
-        footprint.writes.add(PYTHON)
+    if isinstance(task, Launch):
+        is_pure, variables = _python_of(task)
+        footprint.reads.update(("variable", variable.name) for variable in variables)
+        if not is_pure:
+            footprint.writes.add(PYTHON)
     if isinstance(task, RecordNotify | WaitNotify):
         footprint.writes.add(("notify", task.notify.id))
     if isinstance(task, RecordEvent | ResetEvent | WaitEvent) and task.event.kind == "sync":
@@ -90,6 +134,8 @@ def before_step(machine: object) -> tuple[Footprint, CallRecord | None]:
         flag.add(("flag", task.event.id))
     if isinstance(task, RecordEvent | ResetEvent):
         footprint.reads.add(("queried", task.event.id))
+    if any(_is_stray(region) for region, _ in task.regions()):
+        footprint.reads.add("allocations")
     if task.waits or (isinstance(task, Launch) and task.kernel.duration_of):
         footprint.memory += [a for a in task.accesses if a.mode != "write"]
     return footprint, task.call
@@ -101,21 +147,43 @@ def add_records(footprint: Footprint, records: Iterable[Record]) -> None:
         footprint.memory += getattr(record, "accesses", ())
         if isinstance(record, TaskRecord):
             footprint.everything |= record.state != "done" or record.reason is not None
-            footprint.reads.update([("progress", record.device, record.stream), "progress"])
+            where = record.device, record.stream
+            footprint.reads.update([("progress", *where), ("progress", *where, record.task)])
         elif isinstance(record, FaultRecord):
             footprint.everything = True
         elif isinstance(record, CallRecord) and not isinstance(record, HostRecord):
             _add_call(footprint, record)
 
 
+def waits_for_flag(footprint: Footprint) -> bool:
+    """Any record of a "sync" event may let the wait pass, so none of them is its cause."""
+    return any(isinstance(key, tuple) and key[0] == "flag" for key in footprint.reads)
+
+
+def waited_for(record: Record) -> list[TaskRecord]:
+    """The tasks without which the record would only have come later, and no different.
+
+    A query, or a wait for a notify, is ordered after what it saw, but might have seen otherwise.
+    """
+    if isinstance(record, TaskRecord):
+        waits = record.kind == "wait_event"
+    else:
+        waits = record.name.startswith(_WAITING + _WAITING_TOO)
+    links = getattr(record, "links", ()) if waits else ()
+    return [link for link in links if isinstance(link, TaskRecord)]
+
+
 def add_wait(footprint: Footprint, thread: Thread, records: Iterable[Record]) -> None:
     """Whether a wait for tasks blocks decides whether other threads get a turn meanwhile."""
-    blocks = thread.wait is not None and thread.wait.on is not None
-    if blocks and thread.owner.awaited[1].streams:
-        footprint.writes.add("progress")
-    for record in records:
-        if record.name.startswith((*_WAITING, "aclrtMemcpyAsync")) and record.task is None:
-            footprint.writes.add("progress")
+    tasks = [task for record in records for task in waited_for(record)]
+    footprint.writes.update(("progress", task.device, task.stream, task.task) for task in tasks)
+    if thread.wait is not None and thread.wait.on is not None:
+        footprint.writes.update(
+            ("progress", stream.device.id, stream.id, task.id)
+            for stream in thread.owner.awaited[1].streams
+            for task in stream.queue
+            if task.waiters is thread.wait.on
+        )
 
 
 def _add_call(footprint: Footprint, record: CallRecord) -> None:
@@ -125,44 +193,60 @@ def _add_call(footprint: Footprint, record: CallRecord) -> None:
         footprint.writes.add(("progress", record.device, record.stream))
     elif name == "aclrtQueryEventStatus" and record.detail:
         footprint.writes.add(("queried", record.detail.get("event")))
+    elif name.startswith("aclrtMalloc"):
+        footprint.writes.add("allocations")
     elif name.endswith(("Force", "AbortCallback")) or not name.startswith(_HARMLESS + _WAITING):
         footprint.everything = True
     footprint.everything |= bool(record.code) and name != "aclrtProcessReport"
 
 
-def _may_use_python(task: Launch) -> bool:
-    """Does the kernel see more than buffers and constants, such as a list that it logs to?"""
+def _is_stray(region: Region) -> bool:
+    """It lands in whatever is allocated there at the time (M7)."""
+    own = region.allocation
+    return own.death is not None or region.low < own.address or region.high > own.end
+
+
+def _python_of(task: Launch) -> tuple[bool, list[_Variable]]:
+    """Does the kernel see only buffers and constants (no list to log to)? And by which names?"""
     kernel, buffers = task.kernel, {position for position, _, _ in task.buffers}
-    plain = [arg for position, arg in enumerate(task.args) if position not in buffers]
-    return not _is_constant((*plain, kernel.function, kernel.duration_of, kernel.spin_until), [])
+    values = [arg for position, arg in enumerate(task.args) if position not in buffers]
+    values += [kernel.function, kernel.duration_of, kernel.spin_until]
+    variables: list[_Variable] = []
+    functions: set[types.FunctionType] = set()
+    for value in values:  # grows as it is read
+        if isinstance(value, tuple | frozenset):
+            values += value
+        elif isinstance(value, Kernel):
+            values.append(value.function)
+        elif not isinstance(value, types.FunctionType):
+            if not _is_constant(value):
+                return False, []
+        elif value not in functions:
+            functions.add(value)
+            if (names := _names_if_pure(value.__code__)) is None:
+                return False, []
+            used = list(map(_Variable, value.__code__.co_freevars, value.__closure__ or ()))
+            used += [_Variable(n, value.__globals__) for n in names if n in value.__globals__]
+            variables += used
+            values += [variable.get() for variable in used]
+            values += [value.__defaults__, *(value.__kwdefaults__ or {}).values()]
+    return True, variables
 
 
-def _is_constant(value: object, seen: list[object]) -> bool:
-    if isinstance(value, _CONSTANTS) or any(value is other for other in seen):
-        return not isinstance(value, type) or value.__module__.startswith(
-            ("builtins", "numpy", "npusim")
-        )
+def _is_constant(value: object) -> bool:
+    if isinstance(value, type):
+        return value.__module__.startswith(("builtins", "numpy", "npusim"))
     if isinstance(value, types.ModuleType):
         return value.__name__ in ("numpy", "math", "npusim")
-    if isinstance(value, tuple | frozenset):
-        return all(_is_constant(item, seen) for item in value)
-    if isinstance(value, Kernel):
-        return _is_constant(value.function, seen)
-    if not isinstance(value, types.FunctionType):
-        return False
-    seen.append(value)
-    names, codes = set[str](), [value.__code__]
+    return isinstance(value, _CONSTANTS)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_if_pure(function: types.CodeType) -> frozenset[str] | None:
+    names, codes = set[str](), [function]
     for code in codes:  # grows as it is read
         names.update(code.co_names)
         codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
         if _STORES.intersection(code.co_code[::2]):
-            return False
-    try:
-        used = [cell.cell_contents for cell in value.__closure__ or ()]
-    except ValueError:  # a variable that has no value yet
-        return False
-    used += [value.__globals__[name] for name in names & value.__globals__.keys()]
-    return not names & {"print", "open"} and _is_constant((*used, value.__defaults__), seen)
-
-
-_STORES = {dis.opmap[name] for name in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")}
+            return None
+    return None if names & _IMPURE else frozenset(names)

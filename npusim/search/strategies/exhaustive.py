@@ -13,10 +13,19 @@ from collections.abc import Sequence
 import attrs
 
 from npusim.engine.choices import ChoiceKey
-from npusim.engine.endings import Finished
+from npusim.engine.endings import Finished, Stuck
 from npusim.engine.steering import SteeredScheduler, Step
 from npusim.engine.thread import Thread
-from npusim.runtime.footprint import PYTHON, Footprint, add_records, add_wait, before_step
+from npusim.runtime.footprint import (
+    PYTHON,
+    Bindings,
+    Footprint,
+    add_records,
+    add_wait,
+    before_step,
+    waited_for,
+    waits_for_flag,
+)
 from npusim.trace.records import Record
 
 MAX_STEPS = 1_000
@@ -31,6 +40,8 @@ class _Node:
     wanted: set[str | int]
     asleep: dict[str | int, Footprint]
     """Options that need no run from here: they were tried, and nothing since has conflicted."""
+    trail: int
+    """A hash of the records before it, to notice a program that doesn't repeat itself."""
     footprint: Footprint | None = None
     """Of the step that is taken, once it has been."""
 
@@ -62,11 +73,14 @@ class Exhaustive:
         """Make ready for a run."""
         self._events: list[_Event] = []
         self._records: list[Record] = []
-        self._seqs = 0
+        self._seqs = self._trail = 0
         self._depth = 0
         self._asleep: dict[str | int, Footprint] = {}
         self._enabled_by: dict[Step, int] = {}
-        self._is_redundant = self._is_cut_off = False
+        self._bindings = Bindings()
+        self._passed_over: list[Step] = []
+        self._unrun: list[_Event] = []
+        self._is_redundant = self._is_cut_off = self._has_threads = False
         self.scheduler: SteeredScheduler | None = None
 
     def __call__(self, record: Record) -> None:
@@ -78,7 +92,9 @@ class Exhaustive:
             self.bounds["steps"] = None
             self._is_cut_off = True
         awake = [step for step in steps if step.actor.key not in self._asleep]
-        self._is_redundant |= not awake
+        if not (awake or self._is_redundant or self._is_cut_off):
+            self._is_redundant = True
+            self._note_unrun()
         if self._is_cut_off or self._is_redundant:
             return steps[0]
         by_key: dict[str | int, Step] = {step.actor.key: step for step in steps}
@@ -86,6 +102,7 @@ class Exhaustive:
         step = steps[0] if node is None else by_key[node.taken]
         if node is not None:
             self._asleep = dict(node.asleep)
+        self._passed_over = [other for other in steps if other is not step]
         footprint, causes = Footprint(reads={PYTHON}), [self._enabled_by.pop(step, -1)]
         if isinstance(step.actor, Thread):
             self._thread = step.actor
@@ -107,11 +124,11 @@ class Exhaustive:
 
     def _node(self, options: list[str | int], default: str | int) -> _Node:
         known = self._path[self._depth] if self._depth < len(self._path) else None
-        if known is not None and set(known.options) != set(options):
+        if known is not None and (set(known.options), known.trail) != (set(options), self._trail):
             self.bounds["nondeterminism"] = None
             del self._path[self._depth :]
         if self._depth == len(self._path):
-            self._path.append(_Node(options, default, {default}, dict(self._asleep)))
+            self._path.append(_Node(options, default, {default}, dict(self._asleep), self._trail))
         self._depth += 1
         return self._path[self._depth - 1]
 
@@ -124,13 +141,23 @@ class Exhaustive:
         index = len(self._events) - 1
         for step in self.scheduler.steps.values():
             self._enabled_by.setdefault(step, index)
+        for record in records:
+            self._trail = hash((self._trail, record.name, record.line))
+            # The runtime's thread for a host function may start while a wait blocks.
+            self._has_threads |= record.name == "aclrtLaunchHostFunc"
         if index < 0:
             return
-        event = self._events[index]
+        event, steps = self._events[index], self.scheduler.steps
         add_records(event.footprint, records)
-        if event.sort == "call" and len(self.scheduler.threads) > 1:
+        self._bindings.add_changes(event.footprint, self._thread, records)
+        if event.sort == "call" and (self._has_threads or len(self.scheduler.threads) > 1):
             add_wait(event.footprint, self._thread, records)
-        event.causes += [self._event_of(seq) for record in records for seq in record.after]
+        elif not waits_for_flag(event.footprint):
+            event.causes += [self._event_of(task.seq) for r in records for task in waited_for(r)]
+        # It has cancelled a step, such as a timeout, that could have gone first.
+        event.footprint.everything |= any(
+            steps.get(step.actor.key) is not step for step in self._passed_over
+        )
         self._asleep = {
             key: footprint
             for key, footprint in self._asleep.items()
@@ -148,29 +175,35 @@ class Exhaustive:
         assert scheduler is not None
         self.bounds |= scheduler.held_back
         self.orderings += not self._is_redundant
-        if self._events and not self._is_redundant:
+        if self._depth < len(self._path):
+            self.bounds["nondeterminism"] = None
+        if self._events and not (self._is_redundant or self._is_cut_off):
             # What never got to run might have, had it gone before the end.
-            self._events[-1].footprint.everything |= not isinstance(scheduler.ending, Finished)
-            for step in scheduler.steps.values():
-                if step.sort == "resume":
-                    causes = [self._enabled_by.get(step, -1)]
-                    self._events.append(
-                        _Event(step.actor.key, "resume", None, Footprint(), 0, causes)
-                    )
+            ending = scheduler.ending
+            ran_out = isinstance(ending, Finished) or (
+                isinstance(ending, Stuck) and not scheduler.steps
+            )
+            self._events[-1].footprint.everything |= not ran_out
+            self._note_unrun()
         self._plan_reversals()
         return self._backtrack()
+
+    def _note_unrun(self) -> None:
+        """Threads that still want the turn race for it with the last one that took it."""
+        assert self.scheduler is not None
+        self._unrun = [
+            _Event(key, "resume", None, Footprint(), 0, [self._enabled_by.get(step, -1)])
+            for key, step in self.scheduler.steps.items()
+            if step.sort == "resume"
+        ]
 
     def _plan_reversals(self) -> None:
         events = self._events
         last_of: dict[str, int] = {}
         last_thread_step = last_resume = -1
         for index, event in enumerate(events):
-            for cause in (*event.causes, last_of.get(event.actor, -1)):
-                if 0 <= cause < index:
-                    event.past |= events[cause].past | 1 << cause
+            self._begin_past(index, last_of, last_resume)
             if event.sort == "resume":
-                if last_resume >= 0 and not event.past >> last_resume & 1:
-                    self._reverse(last_resume, index)
                 last_resume = index
             if event.sort != "machine":
                 if last_thread_step >= 0:
@@ -185,6 +218,19 @@ class Exhaustive:
             if event.footprint.everything and event.node is not None:
                 event.node.wanted.update(event.node.options)  # it may have disabled them
             last_of[event.actor] = index
+        for event in self._unrun:
+            events.append(event)
+            self._begin_past(len(events) - 1, last_of, last_resume)
+            events.pop()
+
+    def _begin_past(self, index: int, last_of: dict[str, int], last_resume: int) -> None:
+        """Put the event after its causes. If they let it take the turn earlier, plan that."""
+        event = self._events[index]
+        for cause in (*event.causes, last_of.get(event.actor, -1)):
+            if 0 <= cause < index:
+                event.past |= self._events[cause].past | 1 << cause
+        if event.sort == "resume" and last_resume >= 0 and not event.past >> last_resume & 1:
+            self._reverse(last_resume, index)
 
     def _reverse(self, earlier: int, later: int) -> None:
         """Plan a run in which `later`, or a step on the way to it, comes before `earlier`."""
