@@ -1,0 +1,117 @@
+"""npusim against the brute-force model, on generated programs and on some that once differed."""
+
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+
+import npusim
+from tests.model.generator import program, programs
+from tests.model.interpreter import Interpreter, site_at
+from tests.model.reference import WORD, Model
+
+ROW, OTHER_ROW, COLUMN = ("device", "row0"), ("device", "row1"), ("device", "col0")
+PINNED = ("pinned", "row0")
+# Findings are shrunk by running the program again, which only these tests' subjects should cost.
+ASIDES = ["leak", "tainted_read", "unchecked_error", "event_reused", "undefined_reset"]
+ASIDES += ["wait_before_record"]
+
+
+def examples(count):
+    return settings(
+        max_examples=count,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def explore(subject, strategy, schedules, *suppress):
+    interpreter = Interpreter(subject)
+    report = npusim.explore(
+        interpreter.main, strategy=strategy, schedules=schedules, suppress=[*ASIDES, *suppress]
+    )
+    return report, interpreter
+
+
+def races_in(report):
+    races = [finding for finding in report.findings if finding.kind == "race"]
+    return {frozenset(site_at(site.line) for site in race.sites) for race in races}
+
+
+def assert_agrees(subject, report, interpreter):
+    model, races = Model(subject), races_in(report)
+    assert report.complete, report.summary
+    assert interpreter.outcomes == model.outcomes
+    assert races <= model.races
+    assert bool(races) == bool(model.races)
+    # A later write hides an earlier access to the same bytes, so a pair may go unnamed, but only
+    # in favour of one that names one of its two sides.
+    named = {site for pair in races for site in pair}
+    assert all(pair & named for pair in model.races)
+
+
+@examples(50)
+@given(programs(size=4))
+def test_exhaustive_finds_the_models_outcomes_and_races(subject):
+    report, interpreter = explore(subject, "exhaustive", 30)
+    assume(report.bounds != ["schedules"])
+    assert_agrees(subject, report, interpreter)
+
+
+@pytest.mark.parametrize("strategy", ["random", "pct"])
+@examples(20)
+@given(programs(size=5))
+def test_sampling_stays_within_the_model_and_its_findings_replay(strategy, subject):
+    report, interpreter = explore(subject, strategy, 6)
+    model = Model(subject)
+    assert interpreter.outcomes <= model.outcomes
+    assert races_in(report) <= model.races
+    assert_replays(report, interpreter)
+
+
+def assert_replays(report, interpreter):
+    for finding in report.findings:
+        again = npusim.run(interpreter.main, replay=finding.replay, suppress=ASIDES).findings
+        assert "replay_diverged" not in [other.kind for other in again]
+        assert (finding.kind, finding.sites) in [(other.kind, other.sites) for other in again]
+
+
+CASES = {
+    "a stream query may come before its task": program([("record", 0, "ex"), ("query", 0)]),
+    "an event query may come before its record": program(
+        [("record", 0, "plain"), ("query_event", "plain")]
+    ),
+    "a wait may come between two records of a notify": program(
+        [("record", 0, "notify"), ("record", 0, "notify"), *[("wait", 1, "notify")] * 2]
+    ),
+    "either record of a flag may free a wait": program(
+        [
+            *[("record", 0, "sync"), ("update", 0, ROW), ("record", 0, "sync")],
+            *[("wait", 1, "sync"), ("update", 1, COLUMN)],
+        ]
+    ),
+    "a reset may strand a wait": program(
+        [("record", 0, "sync"), ("reset", 0, "sync"), ("wait", 1, "sync")]
+    ),
+    "a word may change before it is seen": program(
+        [("write_value", 0, 1), ("wait_value", 1, 1, "eq"), ("upload", WORD)]
+    ),
+    "another thread may run while a synchronize blocks": program(
+        [("record", 0, "ex"), ("sync", 0), ("read", PINNED), ("read_now", ROW)],
+        [("update", 0, ROW), ("write", PINNED)],
+    ),
+    "host functions come in either order": program(
+        [("host_func", 0, ("write", PINNED)), ("host_func", 1, ("write", PINNED))]
+    ),
+    "a stop may skip another stream's task": program(
+        [("trap", 0), ("update", 1, ROW), ("update", 0, OTHER_ROW)], stop=True
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_known_case(name):
+    report, interpreter = explore(CASES[name], "exhaustive", 500)
+    assert len(interpreter.outcomes) > 1
+    assert_agrees(CASES[name], report, interpreter)
+    assert_replays(report, interpreter)
