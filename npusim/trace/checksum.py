@@ -1,7 +1,9 @@
-"""A short fingerprint of a run, which can also say roughly where two runs first differ.
+"""A short fingerprint of a run, which can also say between which records two runs first differ.
 
-It has one character for each of a thinning series of records, and four for the whole run. Lines
-are left out, so that adding a comment to a program doesn't spoil its replay tokens.
+It has a character for each of some records: 1, 2, 4 and so on up to a stride, and then every
+stride. One more gives the stride, and four stand for the whole run. So a difference is placed
+within a sixth of the run, and more closely near its start. Lines are left out, so that adding a
+comment to a program doesn't spoil its replay tokens.
 """
 
 from __future__ import annotations
@@ -12,30 +14,45 @@ import zlib
 from npusim.trace.records import Record
 
 _DIGITS = string.ascii_letters + string.digits
+_STRIDES = 12
 _WHOLE = 4
 
 
 class Checksum:
     def __init__(self) -> None:
         self._marks: list[Record] = []
-        self._sums: list[int] = []
+        """Those that any stride may need: a few more each time that the run's length doubles."""
+        self._stride = 1
 
     def mark(self, record: Record) -> int:
         """Take in a record, whose time stands for those before it. Gives the next one wanted."""
-        text = f"{record.name} {record.thread} {getattr(record, 'code', None)} {record.time_ns}"
-        self._sums.append(zlib.crc32(text.encode(errors="replace"), sum(self._sums[-1:])))
         self._marks.append(record)
-        return record.seq + 1 + record.seq // 2
+        if record.seq == _STRIDES * self._stride:
+            self._stride *= 2
+        return record.seq + self._stride
 
     def text(self, whole_run: str) -> str:
-        whole = zlib.crc32(whole_run.encode(errors="replace"), sum(self._sums[-1:]))
-        values = [*self._sums, *(whole >> 8 * place for place in range(_WHOLE))]
+        sums = [total for _, total in self._sums(self._stride)]
+        whole = zlib.crc32(whole_run.encode(errors="replace"), sum(sums[-1:]))
+        values = [self._stride.bit_length() - 1, *sums, *(whole >> 8 * n for n in range(_WHOLE))]
         return "".join(_DIGITS[value % len(_DIGITS)] for value in values)
 
     def divergence(self, ours: str, theirs: str) -> tuple[Record | None, Record | None]:
         """The last record known to agree, and the first known to differ."""
-        agreed = 0
-        while agreed < min(len(ours), len(theirs)) - _WHOLE and ours[agreed] == theirs[agreed]:
-            agreed += 1
-        marks: list[Record | None] = [None, *self._marks, None]
-        return marks[agreed], marks[agreed + 1]
+        digits, agreed = theirs[1:-_WHOLE], None
+        sums = self._sums(2 ** max(0, _DIGITS.find(theirs[0])))
+        for index, (record, total) in enumerate(sums):
+            if digits[index : index + 1] != _DIGITS[total % len(_DIGITS)]:
+                return agreed, record
+            agreed = record
+        return agreed, None
+
+    def _sums(self, stride: int) -> list[tuple[Record, int]]:
+        sums, total = [], 0
+        for record in self._marks:
+            if record.seq % stride == 0 or record.seq.bit_count() == 1:
+                code = getattr(record, "code", None)
+                text = f"{record.name} {record.thread} {code} {record.time_ns}"
+                total = zlib.crc32(text.encode(errors="replace"), total)
+                sums.append((record, total))
+        return sums
