@@ -65,11 +65,11 @@ def explore(
     from npusim.cli.interrupts import Interrupts
     from npusim.cli.program import Program
     from npusim.cli.searching import searching
-    from npusim.search import explore as exploring
+    from npusim.search import explore as search_schedules
     from npusim.search.exploration import Exploration
     from npusim.views.exploration import show_exploration, write_exploration_report
 
-    strategy = one_of("--strategy", strategy, exploring.STRATEGIES)
+    strategy = one_of("--strategy", strategy, search_schedules.STRATEGIES)
     seconds = None if duration is None else parse_time("--for", duration)
     program = Program(
         target,
@@ -92,7 +92,7 @@ def explore(
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
         files = [stack.enter_context(output.open()) for output in outputs.values()]
         with searching("exploring", terminal, interrupts, jobs, cluster, quiet) as search:
-            result = exploring.explore(
+            result = search_schedules.explore(
                 scenario,
                 run_options,
                 search.workers,

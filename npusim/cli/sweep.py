@@ -53,7 +53,7 @@ def sweep(
     from npusim.cli.interrupts import Interrupts
     from npusim.cli.program import Program
     from npusim.cli.searching import searching
-    from npusim.search import sweep as sweeping
+    from npusim.search import sweep as search_faults
     from npusim.views.sweep import show_sweep, write_sweep_report
 
     program = Program(
@@ -73,12 +73,12 @@ def sweep(
     outputs = checked_outputs({"--report": report}, program.inputs)
     terminal = Terminal.stderr()
     scenario, run_options = program.load()
-    chosen = sweeping.chosen_kinds(kinds or None)  # before any worker is started
-    result = sweeping.Sweep(interrupted=True)
+    chosen = search_faults.chosen_kinds(kinds or None)  # before any worker is started
+    result = search_faults.Sweep(interrupted=True)
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
         files = [stack.enter_context(output.open()) for output in outputs.values()]
         with searching("sweeping", terminal, interrupts, jobs, cluster, quiet) as search:
-            result = sweeping.sweep(
+            result = search_faults.sweep(
                 scenario,
                 run_options,
                 search.workers,

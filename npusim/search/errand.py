@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import time
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
 from npusim.search.parcel import Parcel, pack_result, unpack
-from npusim.search.workers import Job, run_jobs
+from npusim.search.workers import for_a_while, run_jobs
 from npusim.support.bad_input import BadInput
 
 # Jobs may turn out slower than those before them. The rest of such a batch is shared out again.
@@ -50,17 +49,10 @@ def run_errand(errand: Errand) -> bytes | None:
             _opened.clear()
             _opened[errand.key] = errand.parcel.open()
         jobs, start = unpack(errand.jobs), time.monotonic()
-        run_jobs(_opened[errand.key], _until(start + _LONGEST_SECONDS, jobs), results)
+        run_jobs(_opened[errand.key], for_a_while(_LONGEST_SECONDS, jobs), results)
         answer = Answer(results, None, time.monotonic() - start)
     except BaseException as error:
         if not isinstance(error, BadInput):
             error.add_note(f"In a worker:\n{traceback.format_exc()}")
         answer = Answer(results, error)
     return pack_result(answer)
-
-
-def _until(deadline: float, jobs: list[Job[Any, Any]]) -> Iterator[Job[Any, Any]]:
-    for job in jobs:
-        yield job
-        if time.monotonic() > deadline:
-            return

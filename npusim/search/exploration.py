@@ -11,12 +11,15 @@ BOUNDS = {
     "schedules": "the limit on schedules",
     "duration": "the limit on real time",
     "failures": "the limit on failures",
-    "steps": "the limit on one run's steps",
-    "time": "timeouts and long sleeps, which keep their modelled order",
-    "polling": "a polling loop, which has no end of orderings",
-    "full stream": "a full stream",
-    "nondeterminism": "a program that doesn't do the same under the same schedule",
     "interrupt": "an interrupt",
+    "crash": "a crash in the first run",
+    "share": "the exhaustive share of a mixed search",
+    "steps": "the limit on one run's steps",
+    "time": "the modelled order of timeouts and long sleeps",
+    "timing": "a failure that only other timings showed",
+    "polling": "a polling loop",
+    "full stream": "a full stream",
+    "nondeterminism": "a program that varies under the same schedule",
 }
 
 
@@ -49,16 +52,12 @@ class Exploration:
     @property
     def summary(self) -> str:
         text = f"{self.runs:,} schedule{'s' * (self.runs != 1)}, {self.failures:,} failed"
-        if self.stopped_by is not None:
-            text += f"; stopped by {BOUNDS[self.stopped_by]}"
-        if self.orderings is None:
-            return text
-        orderings = f"{self.orderings:,} ordering{'s' * (self.orderings != 1)}"
         if self.complete:
-            return f"{text}; all {orderings} explored"
-        others = [BOUNDS.get(bound, bound) for bound in self.bounds if bound != self.stopped_by]
-        text += f"; {orderings} explored in turn"
-        return f"{text}, bounded by {' and by '.join(others)}" if others else text
+            return f"{text}; all {self.orderings:,} ordering{'s' * (self.orderings != 1)} explored"
+        # A search that is mostly random has no use for the details of its exhaustive start.
+        bounds = [self.stopped_by] if "share" in self.bounds else [self.stopped_by, *self.bounds]
+        reasons = [BOUNDS.get(bound, bound) for bound in dict.fromkeys(bounds) if bound]
+        return f"{text}; bounded by {'; '.join(reasons)}" if reasons else text
 
     def check(self) -> None:
         """Raise an `AssertionError` that holds the report, unless the exploration is ok."""

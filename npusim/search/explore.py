@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
-from npusim.search.evidence import Evidence
 from npusim.search.exploration import Exploration
-from npusim.search.schedules import NextOrdering, Prioritized, Program, Scheduled, Trial
+from npusim.search.exploring.evidence import Evidence
+from npusim.search.exploring.trials import (
+    Coverage,
+    FirstOrderings,
+    NextOrdering,
+    Prioritized,
+    Seeded,
+    Subject,
+    Trial,
+)
 from npusim.search.strategies.exhaustive import MAX_STEPS
-from npusim.search.workers import ThisProcess, Workers
+from npusim.search.workers import Job, ThisProcess, Workers
 from npusim.session.options import Options
 from npusim.session.run import Target
 from npusim.support.bad_input import BadInput, one_of, whole_number
@@ -26,6 +35,7 @@ DEFAULT_FAILURES = 20
 _MIXED_EXHAUSTIVE_SHARE = 10
 _MIXED_EXHAUSTIVE_MOST = 50
 _SEEDS_APART = 2**32
+_SEEDS_WRAP_AT = 2**127 - 1  # a prime, below the largest seed that a token may hold
 
 
 def explore(
@@ -37,7 +47,7 @@ def explore(
     duration: float | str | None = None,
     strategy: str = "mixed",
     max_failures: int | None = None,
-    progress: Callable[[int, int | None], None] | None = None,
+    progress: Callable[[int, int | None], None] = lambda done, total: None,
 ) -> Exploration:
     """`duration` is real time, so it alone makes one exploration differ from the next."""
     strategy = one_of("strategy", strategy, STRATEGIES)
@@ -51,84 +61,105 @@ def explore(
         max_failures = whole_number("max_failures", max_failures, 1)
     elif strategy != "exhaustive":
         max_failures = DEFAULT_FAILURES
-    deadline = None if duration is None else time.monotonic() + parse_time("duration", duration)
+    deadline = math.inf if duration is None else time.monotonic() + parse_time("duration", duration)
 
-    program = Program(target, attrs.evolve(options, schedule=None))
-    report, evidence, ordering = Exploration(), Evidence(), NextOrdering()
-    first_seed = (options.schedule or 0) * _SEEDS_APART
-    stopped_by = "schedules"
+    subject = Subject(target, attrs.evolve(options, schedule=None))
+    report, evidence = Exploration(), Evidence()
+    coverage = Coverage() if strategy == "exhaustive" else None
+    first_seed = (options.schedule or 0) * _SEEDS_APART % _SEEDS_WRAP_AT
     try:
-        for trial in _trials(program, workers, strategy, schedules, first_seed, ordering):
+        progress(0, schedules)
+        for trial in _trials(subject, workers, strategy, schedules, first_seed, deadline):
             report.runs += 1
+            coverage = trial.coverage or coverage
             if evidence.add(trial):
                 report.failures += 1
                 report.first_failure = report.first_failure or report.runs
-            if progress is not None:
-                progress(report.runs, schedules)
-            if report.failures == max_failures:
-                stopped_by = "failures"
-                break
-            if deadline is not None and time.monotonic() > deadline:
-                stopped_by = "duration"
+            progress(report.runs, schedules)
+            if trial.killed_its_process and report.runs == 1:
+                report.stopped_by = "crash"
+            elif report.failures == max_failures:
+                report.stopped_by = "failures"
+            elif report.runs == schedules:
+                report.stopped_by = "schedules"
+            elif time.monotonic() > deadline:
+                report.stopped_by = "duration"
+            if report.stopped_by:
                 break
     except KeyboardInterrupt:
-        report.interrupted, stopped_by = True, "interrupt"
-    report.stopped_by = stopped_by if ordering.has_more or strategy != "exhaustive" else None
-    if strategy == "exhaustive" or ordering.search.orderings:
-        report.orderings = ordering.search.orderings
-        report.bounds = [*ordering.search.bounds, *[stopped_by] * ordering.has_more]
-    _shrink_findings(report, program, evidence, workers)
+        report.interrupted, report.stopped_by = True, "interrupt"
+    if coverage is not None:
+        _note_coverage(report, coverage, strategy)
+    _shrink_findings(report, subject, evidence, workers, lambda: progress(report.runs, report.runs))
     return report
 
 
 def _trials(
-    program: Program,
+    subject: Subject,
     workers: Workers,
     strategy: str,
     count: int | None,
     first_seed: int,
-    ordering: NextOrdering,
+    deadline: float,
 ) -> Iterator[Trial]:
     if strategy == "exhaustive":
-        yield from _in_turn(program, ordering, count)
+        yield from ThisProcess().map(subject, itertools.islice(NextOrdering(), count))
         return
-    (nominal,) = workers.map(program, [Scheduled(None)])
+    (nominal,) = workers.map(subject, [Seeded(None)])
     yield nominal
     done = 1
-    if strategy == "mixed":
-        share = _MIXED_EXHAUSTIVE_MOST if count is None else count // _MIXED_EXHAUSTIVE_SHARE
-        share = min(share, _MIXED_EXHAUSTIVE_MOST) * (nominal.records < MAX_STEPS)
-        for trial in _in_turn(program, ordering, share * (not nominal.killed_its_process)):
+    share = _MIXED_EXHAUSTIVE_MOST if count is None else count // _MIXED_EXHAUSTIVE_SHARE
+    if strategy == "mixed" and share and nominal.records < MAX_STEPS:
+        share = min(share, _MIXED_EXHAUSTIVE_MOST)
+        for trial in _first_orderings(subject, workers, share, deadline):
             done += 1
             yield trial
     # A record takes about a step and a half.
     steps = 1 + 3 * nominal.records // 2
-    jobs = (
+    jobs: Iterator[Job[Subject, Trial]] = (
         Prioritized(seed, steps)
         if strategy == "pct" or (strategy == "mixed" and seed % 2)
-        else Scheduled(seed)
+        else Seeded(seed)
         for seed in itertools.count(first_seed + 1)
     )
-    yield from workers.map(program, itertools.islice(jobs, None if count is None else count - done))
+    yield from workers.map(subject, itertools.islice(jobs, None if count is None else count - done))
 
 
-def _in_turn(program: Program, ordering: NextOrdering, count: int | None) -> Iterator[Trial]:
-    # One at a time: the search's state must not run ahead of what the caller has taken.
-    for _ in itertools.count() if count is None else range(count):
-        if not ordering.has_more:
-            return
-        yield from ThisProcess().map(program, [ordering])
+def _first_orderings(
+    subject: Subject, workers: Workers, count: int, deadline: float
+) -> Iterable[Trial]:
+    if isinstance(workers, ThisProcess):
+        return workers.map(subject, itertools.islice(NextOrdering(), count))
+    (trials,) = workers.map(subject, [FirstOrderings(count, deadline - time.monotonic())])
+    return trials
+
+
+def _note_coverage(report: Exploration, coverage: Coverage, strategy: str) -> None:
+    report.orderings, report.bounds = coverage.orderings, list(coverage.bounds)
+    if coverage.has_more:
+        assert report.stopped_by is not None
+        went_on = strategy == "mixed" and report.runs > 1 + coverage.runs
+        report.bounds.append("share" if went_on else report.stopped_by)
+    elif strategy == "exhaustive" and not report.interrupted:
+        report.stopped_by = None
+    elif (report.first_failure or 0) > 1 + coverage.runs:
+        report.bounds.append("timing")
 
 
 def _shrink_findings(
-    report: Exploration, program: Program, evidence: Evidence, workers: Workers
+    report: Exploration,
+    subject: Subject,
+    evidence: Evidence,
+    workers: Workers,
+    after_each: Callable[[], None],
 ) -> None:
-    """After Ctrl-C, or a second one, the findings keep the schedules that first showed them."""
+    """After Ctrl-C, the findings that are left keep the schedules that first showed them."""
     witnesses = evidence.witnesses()
     try:
         if not report.interrupted:
-            for finding in workers.map(program, witnesses):
+            for finding in workers.map(subject, witnesses):
                 report.findings.append(finding)
+                after_each()
     except KeyboardInterrupt:
         report.interrupted = True
     report.findings += [witness.finding for witness in witnesses[len(report.findings) :]]

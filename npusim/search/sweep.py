@@ -9,9 +9,9 @@ from typing import TypeAlias
 import attrs
 
 from npusim.faults.catalogue import KINDS
-from npusim.search.causes import Causes
-from npusim.search.handlers import Handler, find_handlers, unreached_finding
-from npusim.search.trials import CleanRun, FaultedRun, Subject, Trial
+from npusim.search.sweeping.causes import Causes
+from npusim.search.sweeping.handlers import Handler, find_handlers, unreached_finding
+from npusim.search.sweeping.trials import CleanRun, FaultedRun, Subject, Trial
 from npusim.search.verdict import WORST_FIRST, Check, Verdict
 from npusim.search.workers import ThisProcess, Workers
 from npusim.session.options import Options
@@ -102,7 +102,7 @@ def sweep(
             subject, clean_alive=clean.alive, handlers=find_handlers(clean.lines)
         )
         entered: set[Handler] = set()
-        jobs = [FaultedRun(o, (c.fault,), depth > 1) for c in clean.candidates for o in variants]
+        jobs = [FaultedRun(o, (c,), depth > 1) for c in clean.candidates for o in variants]
         total = 1 + len(jobs)
         progress(report.runs, total)
         while jobs:
@@ -110,10 +110,10 @@ def sweep(
             for job, result in zip(jobs, workers.map(subject, jobs), strict=True):
                 _count(report, result)
                 causes.add(result)
-                entered |= result.entered
+                # A run that died can't tell us which blocks it entered: blame none.
+                entered.update(subject.handlers if result.killed_its_process else result.entered)
                 deeper += [
-                    FaultedRun(job.options, (*job.faults, c.fault), False)
-                    for c in result.candidates
+                    FaultedRun(job.options, (*job.candidates, c), False) for c in result.candidates
                 ]
                 total += len(result.candidates)
                 progress(report.runs, total)

@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import io
 import itertools
+import time
 from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeVar
 
@@ -20,6 +21,7 @@ R = TypeVar("R")
 MAX_JOBS = 1_024
 
 _LARGEST_BATCH = 32
+_LONGEST_BATCH_SECONDS = 0.1
 
 
 class Job(Protocol[Shared, Result]):
@@ -63,13 +65,25 @@ def run_jobs(shared: S, jobs: Iterable[Job[S, R]], results: list[R]) -> None:
         run_blocking(run_all, interrupt)
 
 
+def for_a_while(seconds: float, items: Iterable[S]) -> Iterator[S]:
+    """The first item, and the others until that much real time has gone by."""
+    deadline = time.monotonic() + seconds
+    for item in items:
+        yield item
+        if time.monotonic() > deadline:
+            return
+
+
 class ThisProcess:
+    """It takes a job only once the one before has run."""
+
     def map(self, shared: S, jobs: Iterable[Job[S, R]]) -> Iterator[R]:
         pending, size = iter(jobs), 1
-        while batch := list(itertools.islice(pending, size)):
+        for first in pending:
+            batch = itertools.chain([first], itertools.islice(pending, size - 1))
             results: list[R] = []
             try:
-                run_jobs(shared, batch, results)
+                run_jobs(shared, for_a_while(_LONGEST_BATCH_SECONDS, batch), results)
             except (Exception, KeyboardInterrupt):
                 yield from results
                 raise

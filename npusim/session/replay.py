@@ -32,6 +32,8 @@ from npusim.support.bad_input import BadInput, quoted, whole_number
 from npusim.support.reading import MAX_FILE_BYTES, check_version, known_keys
 
 TOKEN_VERSION = 1
+NO_CHECKSUM = "____"
+"""For a run that never ended, and so left nothing to compare its replay with."""
 
 _FORM = re.compile(r"(\d{1,9}):(n|\d{1,40}):([\w-]{4,200})(?::([\w-]+))?", re.ASCII)
 _DEFAULTS = Options()
@@ -90,6 +92,12 @@ def encode(options: Options, checksum: str) -> str:
     return f"{token}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 
+def with_proven_race(token: str, race: int) -> str:
+    """The same run, in which that race is an error even though a flag could explain it."""
+    options = attrs.evolve(decode(token), proven_races=(race,))
+    return encode(options, options.expected_checksum or NO_CHECKSUM)
+
+
 def _seal(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(4)[:3]
 
@@ -105,7 +113,7 @@ def decode(token: object) -> Options:
             raise BadInput("copy the whole token that a run printed; it looks like 1:7:kq3fT0")
         seed = None if match[2] == "n" else check_seed(match[2])
         fields: dict[str, Any] = {"schedule": seed} | (_unpack(match[4]) if match[4] else {})
-        return Options(expected_checksum=match[3], **fields)
+        return Options(expected_checksum=None if match[3] == NO_CHECKSUM else match[3], **fields)
     except BadInput as error:
         raise BadInput(f"replay token {quoted(token)}: {error}") from None
 

@@ -9,8 +9,8 @@ from typing import Any, TextIO
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from npusim.search.handlers import UNREACHED
 from npusim.search.sweep import Sweep
+from npusim.search.sweeping.handlers import UNREACHED
 from npusim.search.verdict import WORST_FIRST, Verdict
 from npusim.trace.findings import Finding, Site
 from npusim.views.findings import show_findings, tally

@@ -12,7 +12,6 @@ import threading
 import time
 
 import attrs
-import distributed
 import psutil
 import pytest
 
@@ -129,19 +128,6 @@ def pool():
         yield workers
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as local:
-        yield local.scheduler_address
-
-
 @pytest.fixture(params=["jobs", "cluster"])
 def where(request):
     if request.param == "jobs":
@@ -233,8 +219,15 @@ def test_a_sweep_of_a_program_that_always_kills_its_worker_ends():
         except npusim.AclError:
             os._exit(1)
 
-    with pytest.raises(BadInput, match="killed its worker"):
-        npusim.sweep(main, kinds="trap", jobs=2)
+    result = npusim.sweep(main, kinds="trap,device_start", jobs=2)
+    reported, crash = result.verdicts
+    assert (reported.verdict, crash.verdict, crash.fault.kind) == ("reported", "crash", "trap")
+    assert "launch(double" in linecache.getline(crash.site.file, crash.site.line)
+    (finding,) = result.findings  # and the `except` block that it died in isn't called unreached
+    assert (finding.kind, finding.sites, finding.replay) == ("crash", (crash.site,), crash.replay)
+    replayed = npusim.run(program, replay=crash.replay)
+    assert [fault.name for fault in replayed.faults_fired] == ["trap"]
+    assert "replay_diverged" not in [finding.kind for finding in replayed.findings]
 
 
 def test_endless_jobs_are_taken_lazily(pool):

@@ -31,9 +31,9 @@ class Story:
     def _see(self, record: Record) -> None:
         if isinstance(record, FaultRecord):
             self._last_failure = record
-            self._sites.append(
-                Site(record.file, record.line, f"{record.kind} strikes {record.target}")
-            )
+            site = Site(record.file, record.line, f"{record.kind} strikes {record.target}")
+            if site not in self._sites:  # or a fault in a loop would crowd out the departures
+                self._sites.append(site)
         elif isinstance(record, TaskRecord) and record.state == "failed":
             self._last_failure = record
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from npusim.search.trials import Trial
+from npusim.search.sweeping.trials import Trial
 from npusim.search.verdict import WORST_FIRST, Verdict
 from npusim.trace.findings import Finding, place
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from npusim.search.schedules import Departures
+from npusim.search.exploring.trials import Departures
 
 StillFails: TypeAlias = Callable[[Departures], Awaitable[bool]]
 
@@ -15,6 +15,9 @@ async def shrink(departures: Departures, still_fails: StillFails, run_time: int)
     if await still_fails({}):
         return {}
     best = await _drop_chunks(departures, still_fails)
+    # Before the trades, which can take the whole budget.
+    if len(best) > 1:
+        best = await _one_delay(best, still_fails, run_time) or best
     while len(best) > 1 and (fewer := await _trade_for_delay(best, still_fails, run_time)):
         best = await _drop_chunks(fewer, still_fails)
     if len(best) > 1:
@@ -72,4 +75,6 @@ async def _round_down(departures: Departures, still_fails: StillFails) -> Depart
                 if await still_fails(best | {key: round_value}):
                     best[key] = round_value
                     break
+        elif key[1] == "notice" and value > 0 and await still_fails(best | {key: 0}):
+            best[key] = 0
     return best

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from npusim.faults.fault import Fault
-from npusim.search.handlers import Handler, HandlerWatch
-from npusim.search.survey import Candidate, Survey, sample
-from npusim.search.verdict import Alive, Check, Verdict, alive, failed_check, judge
+from npusim.search.death import death_finding
+from npusim.search.sweeping.handlers import Handler, HandlerWatch
+from npusim.search.sweeping.survey import Candidate, Survey, sample
+from npusim.search.verdict import Alive, Check, Verdict, VerdictName, alive, failed_check, judge
 from npusim.session.options import Options
 from npusim.session.run import Run, Target
 from npusim.trace.codes import Code
-from npusim.trace.findings import Finding, Line
+from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.recorder import Subscriber
 from npusim.trace.records import CallbackRecord, CallRecord, Record
 
@@ -50,6 +51,7 @@ class Trial:
     entered: set[Handler] = attrs.field(factory=set)
     alive: Alive = attrs.field(factory=dict)
     lines: dict[Line, None] = attrs.field(factory=dict)
+    killed_its_process: bool = False
 
     def take(self, survey: Survey, every_point: bool) -> None:
         self.points = len(survey.candidates)
@@ -79,12 +81,19 @@ class CleanRun:
 @attrs.frozen
 class FaultedRun:
     options: Options
-    faults: tuple[Fault, ...]
+    candidates: tuple[Candidate, ...]
     go_deeper: bool
 
+    @property
+    def faults(self) -> tuple[Fault, ...]:
+        return tuple(candidate.fault for candidate in self.candidates)
+
+    @property
+    def _with_faults(self) -> Options:
+        return attrs.evolve(self.options, faults=self.options.faults + self.faults)
+
     async def run(self, subject: Subject) -> Trial:
-        options = attrs.evolve(self.options, faults=self.options.faults + self.faults)
-        run = Run(options, keep_log=subject.check is not None)
+        run = Run(self._with_faults, keep_log=subject.check is not None)
         ours = run.injector.armed[len(self.options.faults) :]
         unreached = [handler for handler in subject.handlers if handler not in subject.reached]
         watch, survey = HandlerWatch(unreached), Survey(subject.kinds, listing=False)
@@ -105,8 +114,7 @@ class FaultedRun:
             return result
         name, reason = judge(run, outcome, subject.check, subject.clean_alive)
         why = reason.message if reason else _GOOD_REASONS[name]
-        second = (self.faults[1], sites[1]) if sites[1:] else (None, None)
-        result.verdict = Verdict(name, self.faults[0], sites[0], outcome.replay, why, *second)
+        result.verdict = self._verdict(name, sites, outcome.replay, why)
         result.reason = reason
         result.findings = [
             finding
@@ -116,6 +124,17 @@ class FaultedRun:
         if name not in ("hang", "crash"):
             result.take(survey, subject.every_point)
         return result
+
+    def died(self, subject: Subject) -> Trial:
+        reason = death_finding(self._with_faults)
+        sites = [Site(*c.line, f"{c.fault.kind} strikes here") for c in self.candidates]
+        verdict = self._verdict("crash", sites, reason.replay, reason.message)
+        return Trial(reason.replay, verdict, reason=reason, killed_its_process=True)
+
+    def _verdict(self, name: VerdictName, sites: list[Site], token: str, why: str) -> Verdict:
+        faults = self.faults
+        second = (faults[1], sites[1]) if sites[1:] else (None, None)
+        return Verdict(name, faults[0], sites[0], token, why, *second)
 
 
 _GOOD_REASONS = {

@@ -7,9 +7,10 @@ from collections.abc import Hashable
 import attrs
 
 from npusim.engine.choices import Schedule
-from npusim.search.schedules import Departures, Program, Trial, cause_of
-from npusim.search.shrink import shrink
-from npusim.search.story import Story
+from npusim.search.exploring.shrink import shrink
+from npusim.search.exploring.story import Story
+from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of
+from npusim.session.replay import with_proven_race
 from npusim.trace.findings import Finding
 
 # Shrinking one finding may take this many runs, or this many records if the runs are long.
@@ -25,13 +26,13 @@ class Witness:
     trial: Trial
     proven_race: int | None = None
 
-    async def run(self, program: Program) -> Finding:
+    async def run(self, subject: Subject) -> Finding:
         """The finding under the smallest schedule that shows it, with its story."""
-        if self.finding.kind == "crash":
+        if self.trial.killed_its_process:
             return self.finding
         if self.proven_race is not None:
-            options = attrs.evolve(program.options, proven_races=(self.proven_race,))
-            program = attrs.evolve(program, options=options)
+            options = attrs.evolve(subject.options, proven_races=(self.proven_race,))
+            subject = attrs.evolve(subject, options=options)
         runs_left = min(
             _SHRINK_RUNS[self.finding.severity], 2 + _SHRINK_RECORDS // max(1, self.trial.records)
         )
@@ -39,15 +40,15 @@ class Witness:
         async def still_fails(departures: Departures) -> bool:
             nonlocal runs_left
             runs_left -= 1
-            return runs_left >= 0 and await self._repeat(program, departures) is not None
+            return runs_left >= 0 and await self._repeat(subject, departures) is not None
 
         departures = self.trial.departures
         if not departures or await still_fails(departures):
             smallest = departures and await shrink(departures, still_fails, self.trial.time)
-            if found := await self._repeat(program, smallest):
+            if found := await self._repeat(subject, smallest):
                 return found
         # A seed also chooses the junk in fresh memory, which departures don't carry.
-        if self.trial.seed is not None and (found := await self._repeat(program, self.trial.seed)):
+        if self.trial.seed is not None and (found := await self._repeat(subject, self.trial.seed)):
             return attrs.evolve(found, story=())
         fix = (
             f"{self.finding.fix}. It did not happen again under the same schedule, so the program "
@@ -55,13 +56,13 @@ class Witness:
         )
         return attrs.evolve(self.finding, fix=fix)
 
-    def died(self, program: Program) -> Finding:
+    def died(self, subject: Subject) -> Finding:
         return self.finding
 
-    async def _repeat(self, program: Program, schedule: Schedule) -> Finding | None:
-        run = program.run(schedule if schedule != {} else None)
+    async def _repeat(self, subject: Subject, schedule: Schedule) -> Finding | None:
+        run = subject.run(schedule if schedule != {} else None)
         story, wanted = Story(run), cause_of(self.finding)
-        for finding in (await run.play(program.target)).findings:
+        for finding in (await run.play(subject.target)).findings:
             if cause_of(finding) == wanted and finding.severity == self.finding.severity:
                 return attrs.evolve(finding, story=story.sites if schedule else ())
         return None
@@ -87,9 +88,9 @@ class Evidence:
             if other_way in self._doubts:
                 for finding in trial.findings:
                     if _lines(finding) == cause and finding.kind in ("race", "use_after_free"):
-                        self._keep(
-                            Witness(attrs.evolve(finding, severity="error"), trial, this_way)
-                        )
+                        token = with_proven_race(finding.replay, this_way)
+                        proven = attrs.evolve(finding, severity="error", replay=token)
+                        self._keep(Witness(proven, trial, this_way))
                         failed = True
         self._doubts.update(trial.doubts)
         return failed
@@ -97,10 +98,7 @@ class Evidence:
     def _keep(self, witness: Witness) -> None:
         cause = cause_of(witness.finding)
         known = self._witnesses.get(cause)
-        if known is None or (known.finding.severity, witness.finding.severity) == (
-            "warning",
-            "error",
-        ):
+        if known is None or _weight(witness.finding) > _weight(known.finding):
             self._witnesses[cause] = witness
 
     def witnesses(self) -> list[Witness]:
@@ -111,6 +109,10 @@ class Evidence:
             if witness.finding.kind != "unfired_fault" or self._counts[cause] == self._trials
         ]
         return sorted(kept, key=lambda witness: witness.finding.severity != "error")
+
+
+def _weight(finding: Finding) -> tuple[bool, bool]:
+    return finding.severity == "error", bool(finding.replay)
 
 
 def _lines(finding: Finding) -> frozenset[tuple[str, int]]:

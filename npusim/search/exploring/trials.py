@@ -1,0 +1,154 @@
+"""One run of an exploration, under each sort of schedule, and what is kept of it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import attrs
+
+from npusim.engine.choices import ChoiceKey, Schedule
+from npusim.engine.steering import SteeredScheduler, Strategy
+from npusim.search.death import death_finding
+from npusim.search.strategies.exhaustive import Exhaustive
+from npusim.search.strategies.pct import Pct
+from npusim.search.workers import for_a_while
+from npusim.session.options import Options
+from npusim.session.run import Run, Target
+from npusim.trace.findings import Finding, Line
+from npusim.trace.recorder import Subscriber
+
+Departures: TypeAlias = dict[ChoiceKey, int]
+
+
+@attrs.frozen
+class Subject:
+    """What all the runs of an exploration share."""
+
+    target: Target
+    options: Options
+
+    def run(
+        self, schedule: Schedule, strategy: Strategy | None = None, *subscribers: Subscriber
+    ) -> Run:
+        proven = self.options.proven_races or ()
+        options = attrs.evolve(self.options, schedule=schedule, proven_races=proven)
+        run = Run(options, subscribers, keep_log=False, strategy=strategy)
+        run.scheduler.chooser.departures = {}
+        return run
+
+
+class Coverage(NamedTuple):
+    """How far an exhaustive search has got."""
+
+    runs: int = 0
+    orderings: int = 0
+    bounds: tuple[str, ...] = ()
+    has_more: bool = True
+
+
+@attrs.define
+class Trial:
+    """What one run showed."""
+
+    findings: list[Finding]
+    seed: int | None = None
+    departures: Departures = attrs.field(factory=dict)
+    """Kept only if the run found something."""
+    doubts: dict[int, tuple[int, frozenset[Line]]] = attrs.field(factory=dict)
+    records: int = 0
+    time: int = 0
+    coverage: Coverage | None = None
+    killed_its_process: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+
+def cause_of(finding: Finding) -> Hashable:
+    """Findings of different runs with the same cause are one finding."""
+    lines = [(site.file, site.line) for site in finding.sites]
+    if finding.kind in ("race", "use_after_free"):
+        return finding.kind, *sorted(lines)
+    if finding.kind == "unfired_fault" or not lines:
+        return finding.kind, finding.message.partition(" never fired")[0]
+    return finding.kind, lines[0]
+
+
+async def _play(subject: Subject, run: Run) -> Trial:
+    findings = (await run.play(subject.target)).findings
+    chooser = run.scheduler.chooser
+    departures = chooser.departures if findings and chooser.departures else {}
+    return Trial(
+        findings, chooser.seed, departures, run.checks.doubts, run.recorder.count, run.scheduler.now
+    )
+
+
+def _died(options: Options | None) -> Trial:
+    return Trial([death_finding(options)], killed_its_process=True)
+
+
+@attrs.frozen
+class Seeded:
+    seed: int | None
+    """None for the nominal run."""
+
+    async def run(self, subject: Subject) -> Trial:
+        return await _play(subject, subject.run(self.seed))
+
+    def died(self, subject: Subject) -> Trial:
+        return _died(attrs.evolve(subject.options, schedule=self.seed))
+
+
+@attrs.frozen
+class Prioritized:
+    seed: int
+    expected_steps: int
+
+    async def run(self, subject: Subject) -> Trial:
+        return await _play(subject, subject.run(None, Pct(self.seed, self.expected_steps)))
+
+    def died(self, subject: Subject) -> Trial:
+        return _died(None)
+
+
+class NextOrdering:
+    """Each run of it goes on from the last, so it stays in the process that made it."""
+
+    def __init__(self) -> None:
+        self._search = Exhaustive()
+        self._coverage = Coverage()
+
+    def __iter__(self) -> Iterator[NextOrdering]:
+        """Itself, for as long as its last run has left another to try."""
+        while self._coverage.has_more:
+            yield self
+
+    async def run(self, subject: Subject) -> Trial:
+        search = self._search
+        search.begin()
+        run = subject.run(None, search, search)
+        assert isinstance(run.scheduler, SteeredScheduler)
+        search.scheduler = run.scheduler
+        trial = await _play(subject, run)
+        has_more, runs = search.finish(), self._coverage.runs + 1
+        self._coverage = Coverage(runs, search.orderings, tuple(search.bounds), has_more)
+        trial.coverage = self._coverage
+        return trial
+
+
+@attrs.frozen
+class FirstOrderings:
+    """The start of an exhaustive search as one job, so that a worker can take the risk of it."""
+
+    count: int
+    seconds: float
+
+    async def run(self, subject: Subject) -> list[Trial]:
+        jobs = for_a_while(self.seconds, itertools.islice(NextOrdering(), self.count))
+        return [await job.run(subject) for job in jobs]
+
+    def died(self, subject: Subject) -> list[Trial]:
+        return [_died(None)]

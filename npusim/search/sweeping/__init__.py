@@ -1,0 +1,1 @@
+"""The parts of `sweep`: where faults can strike, its runs, and the causes of bad verdicts."""
