@@ -23,7 +23,7 @@ VERDICT_STYLES: dict[VerdictName, str] = {
 }
 
 _HEADINGS = ("verdict", "line", "source", "runs")
-_WIDTH_IN_A_PIPE = 110
+_WIDTH_IN_A_PIPE = 100
 _ROOM_FOR_FAULTS = 32
 _NARROWEST_SOURCE = 20
 
@@ -32,7 +32,7 @@ def show_verdicts(
     terminal: Terminal, verdicts: Sequence[Verdict], replay_command: Callable[[str], str]
 ) -> None:
     """A row's command replays its first run. It has a line to itself, to be copied whole."""
-    rows = _rows(verdicts)
+    rows, folded = _fold(terminal, _rows(verdicts))
     cells = [
         (runs[0].verdict, where(runs[0].site), source(runs[0].site), f"{len(runs):,}")
         for runs in rows
@@ -56,6 +56,10 @@ def show_verdicts(
         lines += terminal.hanging(head, styled((_faults(runs), "yellow")))
         lines.append(styled("  ", (replay_command(first.replay), "dim")))
         above = first
+    if folded:
+        passed = counted(sum(map(len, folded)), "run")
+        note = f"... and {counted(len(folded), 'row')} of {passed} that passed"
+        lines += [Text(), styled((f"{note}; a pipe or --report FILE.json has them all", "dim"))]
     terminal.show(*lines)
 
 
@@ -79,6 +83,17 @@ def _rows(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
         key = rank, is_pair, run.site.file, run.site.line, "" if run.ok else run.fault.kind
         rows.setdefault(key, []).append(run)
     return [rows[key] for key in sorted(rows)]
+
+
+def _fold(
+    terminal: Terminal, rows: list[list[Verdict]]
+) -> tuple[list[list[Verdict]], list[list[Verdict]]]:
+    """The rows to show, and the good ones that would scroll bad ones off the screen."""
+    bad = [runs for runs in rows if not runs[0].ok]
+    # A row takes two lines, and the findings need about half of the screen.
+    if not bad or not terminal.console.is_terminal or 4 * len(rows) <= terminal.console.height:
+        return rows, []
+    return bad, rows[len(bad) :]
 
 
 def _moves_on(above: Verdict, below: Verdict) -> bool:

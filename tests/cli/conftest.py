@@ -57,12 +57,27 @@ def finish(process):
     return Result(process.returncode, out, err)
 
 
+def watch_on_a_terminal(*args):
+    """The exit status, and all that a terminal on stderr was sent."""
+    ours, theirs = os.openpty()
+    process = spawn(*args, stderr=theirs, env={"TERM": "xterm", "NO_COLOR": "1"})
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as screen:
+        try:
+            while chunk := screen.read(4096):
+                shown += chunk
+        except OSError:  # how Linux says that the other end has closed
+            pass
+    return finish(process).status, shown.decode()
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", sys.argv.copy())
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    colours = "NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE", "COLUMNS"
+    colours = "NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE", "COLUMNS", "LINES"
     for name in (*colours, "PYTHONUNBUFFERED", "ASCEND_RT_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
 

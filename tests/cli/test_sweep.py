@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from npusim.faults.catalogue import KINDS
-from tests.cli.conftest import finish, scenario, spawn
+from tests.cli.conftest import finish, scenario, spawn, watch_on_a_terminal
 
 CAREFUL = "stream.launch(work)\nawait stream.synchronize()\nprint('done')"
 BUGGY = """
@@ -72,6 +72,7 @@ def test_the_table_is_worst_first_and_good_faults_share_a_row(npusim):
 
 def test_every_command_replays_its_row_even_from_a_narrow_terminal(npusim, monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setenv("LINES", "200")
     program = scenario("assert args == ('a b', '[red]')" + BUGGY)
     with monkeypatch.context() as terminal:
         terminal.setenv("FORCE_COLOR", "1")
@@ -83,6 +84,19 @@ def test_every_command_replays_its_row_even_from_a_narrow_terminal(npusim, monke
         assert re.search(rf" {line}  FAULT {faults.split(',')[0]} ", replayed.err)
         assert ("AttributeError" in replayed.err) == (verdict == "crash")
         assert "replay_diverged" not in replayed.err
+
+
+def test_on_a_screen_bad_rows_fit_and_are_not_scrolled_away(npusim, monkeypatch):
+    for name, value in {"COLUMNS": 100, "LINES": 24, "FORCE_COLOR": 1, "NO_COLOR": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    err = npusim("sweep", "watchdog-naive").err
+    table = err.partition("\nerror[")[0].splitlines()
+    assert table[1].startswith("hang ")
+    assert re.fullmatch(r"\.\.\. and \d+ rows of \d+ runs that passed; .*", table[-1])
+    assert max(map(len, table)) <= 100
+    assert len(err.splitlines()) <= 24
+    passing = npusim("sweep", "watchdog-naive", "--kinds", "call_error").err
+    assert passing.count("\nreported ") > 6
 
 
 def test_source_text_stays_text(npusim):
@@ -183,19 +197,9 @@ def test_jobs_give_the_same_output(npusim):
 
 @posix
 def test_a_terminal_shows_a_progress_bar():
-    ours, theirs = os.openpty()
-    args = "sweep", scenario(CAREFUL), "--kinds", "trap"
-    process = spawn(*args, stderr=theirs, env={"TERM": "xterm", "NO_COLOR": "1"})
-    os.close(theirs)
-    shown = b""
-    with open(ours, "rb", buffering=0) as screen:
-        try:
-            while chunk := screen.read(4096):
-                shown += chunk
-        except OSError:  # how Linux says that the other end has closed
-            pass
-    assert finish(process).status == 0
-    assert re.search(r"sweeping .* 2/2 runs", shown.decode())
+    status, shown = watch_on_a_terminal("sweep", scenario(CAREFUL), "--kinds", "trap")
+    assert status == 0
+    assert re.search(r"sweeping .* 2/2 runs", shown)
 
 
 @posix
