@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from npusim.trace.records import CallRecord, Record, TaskRecord
 
+DEFAULT_STREAM = "the default stream"
+
 _REMEMBERED_JOINS = 256
 _SLOTS_TRIED = 4
 
@@ -22,15 +24,15 @@ _SLOTS_TRIED = 4
 class Actor:
     """A thread or a stream."""
 
-    __slots__ = ("clock", "is_thread", "label", "last", "last_call", "slot")
+    __slots__ = ("clock", "is_thread", "label", "last", "slot")
 
     def __init__(self, slot: int, is_thread: bool, label: str, known: NDArray[np.uint32]) -> None:
         self.slot = slot
         self.is_thread = is_thread
         self.label = label
         self.clock = Clock(self, known, None)
-        self.last = 0
-        self.last_call: CallRecord | None = None
+        self.last: Record | None = None
+        """A stream's last task; a thread's end."""
 
 
 class Clock:
@@ -48,10 +50,19 @@ def is_ordered(earlier: Record, later: Record) -> bool:
     slot, clock = earlier.clock.actor.slot, later.clock
     if slot == clock.actor.slot:
         return True
-    is_caller = type(later) is TaskRecord and slot == clock.caller.actor.slot
-    if is_caller and earlier.seq <= later.queued_by.seq:  # type: ignore[attr-defined]
+    if (
+        type(later) is TaskRecord
+        and earlier.seq <= later.queued_by.seq
+        and slot == clock.caller.actor.slot
+    ):
         return True
     return slot < len(clock.known) and bool(clock.known.item(slot) >= earlier.seq)
+
+
+def _learn(known: NDArray[np.uint32], record: Record) -> None:
+    slot = record.clock.actor.slot
+    if known.item(slot) < record.seq:
+        known[slot] = record.seq
 
 
 class Order:
@@ -70,17 +81,16 @@ class Order:
         call = record.queued_by
         if call.clock is not stream.clock.caller:
             known = self._merged(stream.clock.known, call.clock.known)
-            if (before := stream.last_call) is not None:
-                slot = before.clock.actor.slot
-                known[slot] = max(known.item(slot), before.seq)
+            if isinstance(stream.last, TaskRecord):
+                _learn(known, stream.last.queued_by)
             stream.clock = Clock(stream, known, call.clock)
-        record.clock, stream.last_call, stream.last = stream.clock, call, record.seq
+        record.clock, stream.last = stream.clock, record
         if record.links:
             self._join(record, record.links)
 
     def host(self, record: Record, links: tuple[Record, ...]) -> None:
         thread = self.threads.get(record.thread) or self._new_thread(record, links)
-        record.clock, thread.last = thread.clock, record.seq
+        record.clock = thread.clock
         if links:
             self._join(record, links)
 
@@ -92,16 +102,17 @@ class Order:
 
     def _join(self, record: Record, links: Sequence[Record]) -> None:
         """Order the record, and all that its actor does later, after these."""
-        actor, known = record.clock.actor, None
+        clock, known = record.clock, None
         for link in links:
             if is_ordered(link, record):
                 continue
-            known = self._merged(record.clock.known if known is None else known, link.clock.known)
-            for each in (link, link.queued_by) if type(link) is TaskRecord else (link,):
-                slot = each.clock.actor.slot
-                known[slot] = max(known.item(slot), each.seq)
+            known = self._merged(clock.known if known is None else known, link.clock.known)
+            _learn(known, link)
+            if type(link) is TaskRecord:
+                _learn(known, link.queued_by)
         if known is not None:
-            record.clock = actor.clock = Clock(actor, known, record.clock.caller)
+            actor = clock.actor
+            record.clock = actor.clock = Clock(actor, known, clock.caller)
             if actor.is_thread:
                 self._host_joins.append(record)
 
@@ -138,7 +149,9 @@ class Order:
             self._ended[False].append(stream)
 
     def thread_ended(self, record: Record) -> None:
-        self._ended[True].append(self.threads.pop(record.thread))
+        thread = self.threads.pop(record.thread)
+        thread.last = record
+        self._ended[True].append(thread)
 
     def _new_stream(self, record: TaskRecord) -> Actor:
         key = record.device, record.stream
@@ -158,7 +171,7 @@ class Order:
         for index in range(len(ended) - 1, max(-1, len(ended) - 1 - _SLOTS_TRIED), -1):
             old = ended[index]
             known = () if parent is None else parent.clock.known
-            if old.slot < len(known) and known[old.slot] >= old.last:
+            if old.slot < len(known) and old.last and known[old.slot] >= old.last.seq:
                 return Actor(ended.pop(index).slot, is_thread, label, self._nothing)
         self._slots += 1
         if self._slots > len(self._nothing):
@@ -175,6 +188,3 @@ class Order:
         merged[: len(one)] = one
         np.maximum(merged[: len(other)], other, out=merged[: len(other)])
         return merged
-
-
-DEFAULT_STREAM = "the default stream"

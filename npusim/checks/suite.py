@@ -16,6 +16,7 @@ from npusim.trace.records import Access, CallbackRecord, CallRecord, QueryRecord
 class Checks:
     def __init__(self, recorder: Recorder, proven_races: Collection[int] | None) -> None:
         self._order = order = Order()
+        self._streams, self._threads = order.streams, order.threads
         self._failures = Failures(recorder.report)
         self._poison = Poison(recorder.report, self._failures)
         self._poisoned = self._poison.shadow.buffers
@@ -35,8 +36,14 @@ class Checks:
         }
 
     def feed(self, record: Record) -> None:
+        # Most records just take their predecessor's clock, which is done here to save a call.
         if type(record) is TaskRecord:
-            self._order.task(record)
+            stream, call = self._streams.get((record.device, record.stream)), record.queued_by
+            if stream is None or call.clock is not stream.clock.caller or record.links:
+                self._order.task(record)
+            else:
+                record.clock = stream.clock
+                stream.last = record
             if record.accesses:
                 self._memory.task(record)
             if record.reason is not None:
@@ -45,7 +52,10 @@ class Checks:
                 self._poison.task_done(record)
                 self._note_poison(record, record.accesses)
         elif isinstance(record, CallRecord):
-            self._order.host(record, record.links)
+            if record.task is None:
+                self._order.host(record, record.links)
+            else:
+                record.clock = self._threads[record.thread].clock
             if record.code:
                 self._call_failed(record)
             elif type(record) is QueryRecord:

@@ -40,15 +40,15 @@ class Event(Handle):
 
 
 class RecordEvent(Task):
+    __slots__ = ("event",)
+
     kind = "record_event"
-    timestamp = 0
 
     def __init__(self, event: Event) -> None:
-        super().__init__(self.kind)
+        Task.__init__(self, self.kind, (), False, None, event.context.device.process.task_latency)
         self.event = event
 
     def run(self) -> None:
-        self.timestamp = self.stream.scheduler.now
         if self.event.kind == "sync":
             self.event.set_by = self
             self.event.flag_waiters.wake_all()
@@ -66,6 +66,8 @@ class ResetEvent(Task):
 
 
 class WaitEvent(Task):
+    __slots__ = ("event", "target")
+
     kind = "wait_event"
 
     def __init__(self, event: Event, timeout: int | None) -> None:

@@ -178,7 +178,9 @@ def elapsed_time(host: HostThread, start_handle: object, end_handle: object) -> 
             if record.state != "done":
                 why = f"the record of {event.label} has not completed; synchronize it first"
                 raise call.error(Code.RT_EVENT_TIMESTAMP_INVALID, why)
-        elapsed = (end.latest.timestamp // 1_000 - start.latest.timestamp // 1_000) * 1_000
+        elapsed = (
+            end.latest.record.time_ns // 1_000 - start.latest.record.time_ns // 1_000
+        ) * 1_000
         call.detail(elapsed_ns=elapsed)
         call.record.links = (start.latest.record, end.latest.record)
         return elapsed

@@ -50,7 +50,7 @@ class Run:
         self.log = Log()
         self.recorder = Recorder([self.log.append, *subscribers] if keep_log else subscribers)
         self.checks = Checks(self.recorder, options.proven_races)
-        self.recorder.subscribe_first(self.checks.feed)
+        self.recorder.check = self.checks.feed
         chooser, polls = Chooser(options.schedule, strategy), options.limits.max_polls
         self.scheduler = (
             Scheduler(chooser, polls)

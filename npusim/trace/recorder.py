@@ -23,20 +23,20 @@ class Recorder:
         self.count = 0
         self.checksum = Checksum()
         self._subscribers = tuple(subscribers)
+        self.check: Subscriber | None = None
+        """Sees each record before the subscribers do, and may add notes to it."""
         self._next_mark = 1
         self._findings: dict[tuple[object, ...], tuple[Finding, bool]] = {}
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers += (subscriber,)
 
-    def subscribe_first(self, subscriber: Subscriber) -> None:
-        """For one that adds notes to records, which the others are to see."""
-        self._subscribers = (subscriber, *self._subscribers)
-
     def emit(self, record: Record) -> None:
         record.seq = self.count = seq = self.count + 1
         if seq == self._next_mark:
             self._next_mark = self.checksum.mark(record)
+        if self.check is not None:
+            self.check(record)
         for subscriber in self._subscribers:
             subscriber(record)
 

@@ -36,4 +36,4 @@ class Figure:
         if self.at_most is not None:
             met = self.ratio <= self.at_most
             verdict = f"target <= {self.at_most}: {'met' if met else 'MISSED'}"
-        return f"{self.what:<58}{self.ratio:6.2f}x  {verdict:<22}  {self.detail}"
+        return f"{self.what:<66}{self.ratio:6.2f}x  {verdict:<22}  {self.detail}"

@@ -41,22 +41,24 @@ async def program(rt, tasks):
     return elapsed
 
 
-def on_npusim(tasks, scenario=program):
+def on_npusim(tasks, scenario=program, checks=True):
     """Every record is made and handed to a subscriber, which keeps the last few."""
     recent = collections.deque(maxlen=16)
     run = Run(
         make_options({"max_tasks": 10 * tasks, "max_records": 30 * tasks}), [recent.append], False
     )
+    if not checks:
+        run.recorder.check = None
     outcome = trio.run(run.play, Scenario(scenario, (tasks,)))
     outcome.check()
     assert recent[-1].seq > 2 * tasks
     return outcome.value
 
 
-def on_simpy(tasks, host_time=True):
+def on_simpy(tasks):
     """A process and a store for each stream. It makes no records, and checks nothing."""
     env = simpy.Environment()
-    queues = [simpy.Store(env, DEPTH if host_time else math.inf) for _ in range(STREAMS)]
+    queues = [simpy.Store(env, DEPTH) for _ in range(STREAMS)]
 
     def stream(queue):
         while True:
@@ -82,8 +84,7 @@ def on_simpy(tasks, host_time=True):
 
     def host():
         for queue, task in work():
-            if host_time:
-                yield env.timeout(CALL_NS)
+            yield env.timeout(CALL_NS)
             yield queue.put(task)
 
     for queue in queues:
@@ -96,26 +97,18 @@ def on_simpy(tasks, host_time=True):
 def figures():
     ours, theirs = on_npusim(TASKS // 10), on_simpy(TASKS // 10)
     assert math.isclose(ours, theirs, rel_tol=1e-3), "the two must model the same thing"
-    npusim_time, simpy_time, bare_time, small_time = best_times(
+    unchecked, checked, simpy_time, small = best_times(
+        lambda: on_npusim(TASKS, checks=False),
         lambda: on_npusim(TASKS),
         lambda: on_simpy(TASKS),
-        lambda: on_simpy(TASKS, host_time=False),
-        lambda: on_npusim(TASKS // 10),
+        lambda: [on_npusim(TASKS // 10) for _ in range(10)],
     )
-    yield Figure(
-        f"{TASKS:,} empty tasks: speed against SimPy",
-        simpy_time / npusim_time,
-        f"{npusim_time:.2f} s against {simpy_time:.2f} s",
-        at_least=1.0,
-    )
-    yield Figure(
-        "  against a SimPy model whose calls take no time",
-        bare_time / npusim_time,
-        f"{npusim_time:.2f} s against {bare_time:.2f} s",
-    )
-    yield Figure(
-        "ten times the tasks: time",
-        npusim_time / small_time,
-        f"{npusim_time:.2f} s against {small_time:.3f} s",
-        at_most=12,
-    )
+    for what, time in (("records made and streamed", unchecked), ("every check on too", checked)):
+        yield Figure(
+            f"{TASKS:,} empty tasks, {what}: against SimPy",
+            simpy_time / time,
+            f"{time:.2f} s against {simpy_time:.2f} s",
+            at_least=1.0,
+        )
+    detail = f"{checked:.2f} s against {small / 10:.3f} s"
+    yield Figure("ten times the tasks: time", 10 * checked / small, detail, at_most=12)
