@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from npusim.api.door import Door
 from npusim.api.scoped import Scoped
 from npusim.runtime import memory
+from npusim.runtime.dtypes import as_dtype
 from npusim.runtime.host import HostThread
 from npusim.runtime.region import Array, BadAddress, Region
 
@@ -65,6 +66,32 @@ class Buffer(Scoped):
         dtype = check_dtype(dtype)
         lengths = check_shape(-1 if shape is None else shape, self.nbytes // dtype.itemsize)
         return Buffer(self._door, self._region.view(dtype, lengths))
+
+    def transpose(self, *axes: int) -> Buffer:
+        """A view with its axes in this order; with none given, reversed."""
+        rank = len(self.shape)
+        order = [axis + rank * (axis < 0) for axis in axes] or list(reversed(range(rank)))
+        if sorted(order) != list(range(rank)):
+            raise ValueError(f"{axes} is no order of {rank} axes")
+        region = self._region
+        shape, strides = (
+            tuple(each[axis] for axis in order) for each in (self.shape, region.strides)
+        )
+        return Buffer(self._door, region.strided(shape, strides, 0))
+
+    @property
+    def T(self) -> Buffer:
+        return self.transpose()
+
+    def as_strided(self, shape: Shape, strides: Sequence[int], offset: int = 0) -> Buffer:
+        """Any view, as `aclCreateTensor` makes one: the strides and the offset count items."""
+        lengths, itemsize = check_shape(shape), self.dtype.itemsize
+        steps = tuple(operator.index(stride) * itemsize for stride in strides)
+        if len(steps) != len(lengths):
+            raise ValueError(f"a shape of {len(lengths)} lengths needs as many strides")
+        return Buffer(
+            self._door, self._region.strided(lengths, steps, operator.index(offset) * itemsize)
+        )
 
     def read(self) -> Array:
         """A copy of a host buffer's contents."""
@@ -130,7 +157,7 @@ def memory_of(door: Door, value: object, what: str, written: bool = False) -> Re
 
 
 def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    checked = np.dtype(dtype)
+    checked = as_dtype(dtype)
     if checked.hasobject or not checked.itemsize or checked.subdtype:
         raise TypeError(f"device memory holds numbers, not {checked}")
     return checked

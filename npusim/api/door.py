@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import inspect
 import math
+import os
 import sys
 from collections.abc import Callable, Generator
 from threading import get_ident
-from typing import Any, Generic, TypeVar
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from npusim.api.unawaited import report_unawaited
 from npusim.engine import fiber
@@ -18,11 +20,21 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.support.bad_input import real_number
 from npusim.support.units import LONGEST_SECONDS, SECOND
+from npusim.trace.findings import Line
+
+if TYPE_CHECKING:
+    from npusim.ops.selection import Selector
 
 T = TypeVar("T")
 
-# A method that is itself a thread's function or an exit callback has no user's line of its own.
-_NOT_THE_USERS = frozenset({fiber.__file__, contextlib.__file__})
+# These call the API on the program's behalf.
+_NOT_THE_USERS = frozenset(
+    {
+        fiber.__file__,
+        contextlib.__file__,
+        os.path.join(os.path.dirname(__file__), "ops", "reuse.py"),
+    }
+)
 
 
 class Door:
@@ -32,6 +44,8 @@ class Door:
         self.real_thread: int | None = None
         """The real thread that runs the program, while it does."""
         self.pending: Pending[Any] | None = None
+        self.default_selector: Selector | None = None
+        """Chooses algorithms for operators that are given no handle."""
 
     def enter(self) -> HostThread:
         """Called first, and directly, by every public method."""
@@ -46,7 +60,9 @@ class Door:
             raise RunOver
         host: HostThread = thread.owner
         frame = sys._getframe(2)
-        if (file := frame.f_code.co_filename) not in _NOT_THE_USERS:
+        if (file := frame.f_code.co_filename) in _NOT_THE_USERS:
+            host.line = _users_line(frame) or host.line
+        else:
             host.line = file, frame.f_lineno
         return host
 
@@ -76,6 +92,15 @@ class Door:
         if pending is not None and not isinstance(self.scheduler.ending, Foreign):
             report_unawaited(self.process, pending.name, pending.line)
             self.scheduler.end(Halted())
+
+
+def _users_line(frame: FrameType | None) -> Line | None:
+    """None if the method is itself a thread's function, and so has no line of the user's."""
+    while frame is not None and frame.f_code.co_filename != fiber.__file__:
+        if frame.f_code.co_filename not in _NOT_THE_USERS:
+            return frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None
 
 
 class Pending(Generic[T]):

@@ -201,7 +201,10 @@ class Runtime:
         self, values: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None
     ) -> Pending[Buffer]:
         """`malloc`, then `memcpy`."""
-        host, array = self._door.enter(), np.asarray(values, dtype)
+        host, array = (
+            self._door.enter(),
+            np.asarray(values, None if dtype is None else check_dtype(dtype)),
+        )
         check_dtype(array.dtype)
 
         def steps() -> Blocking[Buffer]:

@@ -81,6 +81,7 @@ def _corrupt(point: FaultPoint, mode: str = "bit") -> None:
 
 # A program can do nothing about a failed release, or a failed look at the runtime's own state.
 _NOT_SWEPT = (
+    "aclDestroy",
     "aclrtCtxGet",
     "aclrtDestroy",
     "aclrtExceptionInfoCallbackUnregister",

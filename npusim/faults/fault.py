@@ -10,7 +10,7 @@ import attrs
 
 from npusim.faults.catalogue import KINDS
 from npusim.faults.kinds import SELECTORS, FaultKind, matches
-from npusim.runtime.call_names import CALL_NAMES
+from npusim.runtime.call_names import CALL_NAMES, listed_as
 from npusim.support.bad_input import BadInput, one_of, quoted, real_number, unknown, whole_number
 from npusim.support.reading import known_keys
 from npusim.support.units import parse_time
@@ -75,7 +75,7 @@ def _check_together(kind: FaultKind, given: dict[str, Any]) -> None:
         raise BadInput(f"kind {kind.name!r} strikes no kernel, so it takes no key 'kernel'")
     if "call" in given:
         call, names = _parse("call", given["call"]), kind.callable_names
-        if call not in names and not any(matches(name, call) for name in names):
+        if listed_as(call) not in names and not any(matches(name, call) for name in names):
             raise BadInput(
                 f"kind {kind.name!r} can't strike call {call!r}, only {', '.join(names)}"
             )
@@ -96,8 +96,8 @@ def _parse(key: str, value: Any) -> Any:
     match key:
         case "kernel":
             return _text(key, value)
-        case "call" if value in CALL_NAMES:
-            return value
+        case "call" if isinstance(value, str) and listed_as(value) in CALL_NAMES:
+            return _text(key, value)
         case "call":
             pattern = _text(key, value)
             if not any(matches(name, pattern) for name in CALL_NAMES):

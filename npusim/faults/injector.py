@@ -41,7 +41,7 @@ class Armed:
     def is_about(self, sort: str, name: str, call: str) -> bool:
         """Could points of this sort and name ever match?"""
         fault, kind = self.fault, self.kind
-        if not (name in kind.calls if sort == "call" else sort in kind.tasks):
+        if not kind.strikes(sort, name):
             return False
         if fault.kernel is not None and not (sort == "kernel" and matches(name, fault.kernel)):
             return False
@@ -88,7 +88,7 @@ class Injector:
         self.fired: list[FaultRecord] = []
         self._process = process
         self._watching: list[Armed] = []
-        self._candidates: dict[tuple[str, str], list[Armed]] = {}
+        self._candidates: dict[tuple[str, str, str], list[Armed]] = {}
         self._timers: list[_Timer] = []
         self._surveyor: Callable[[FaultPoint], None] | None = None
 
@@ -144,9 +144,9 @@ class Injector:
             task.point.at_start.append(functools.partial(self._task_starts, armed, point, task))
 
     def _about(self, sort: str, name: str, call: str) -> list[Armed]:
-        if (found := self._candidates.get((sort, name))) is None:
+        if (found := self._candidates.get((sort, name, call))) is None:
             found = [armed for armed in self._watching if armed.is_about(sort, name, call)]
-            self._candidates[sort, name] = found
+            self._candidates[sort, name, call] = found
         return found
 
     def _count(self, point: FaultPoint, candidates: list[Armed]) -> list[Armed]:

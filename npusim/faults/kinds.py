@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import attrs
 
 from npusim.faults.point import FaultPoint
-from npusim.runtime.call_names import CALL_NAMES
+from npusim.runtime.call_names import CALL_NAMES, OPERATOR_CALLS, listed_as
 from npusim.support.bad_input import BadInput, fold, quoted, real_number, unknown, whole_number
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ SELECTORS = ("kernel", "call", "device", "stream", "nth", "probability", "at", "
 
 # The calls that queue each sort of task.
 QUEUED_BY = {
-    "kernel": ("aclrtLaunchKernel",),
+    "kernel": ("aclrtLaunchKernel", OPERATOR_CALLS),
     "copy": ("aclrtMemcpyAsync", "aclrtMemsetAsync"),
     "callback": ("aclrtLaunchCallback", "aclrtLaunchHostFunc"),
 }
@@ -49,6 +49,9 @@ class FaultKind:
     swept_where: Callable[[FaultPoint], bool] | None = None
     swept_with: Mapping[str, Any] = attrs.field(factory=dict)
     is_built_in: bool = False
+
+    def strikes(self, sort: str, name: str) -> bool:
+        return listed_as(name) in self.calls if sort == "call" else sort in self.tasks
 
     @property
     def callable_names(self) -> list[str]:

@@ -1,6 +1,14 @@
 """The C names of the calls that the runtime emulates: what a fault's `call` may name."""
 
+OPERATOR_CALLS = "aclnn*"
+"""Stands for both calls of every operator, since users declare operators of their own."""
+
 CALL_NAMES = (
+    "aclDestroyAclOpExecutor",
+    "aclSetAclOpExecutorRepeatable",
+    "aclSetInputTensorAddr",
+    "aclSetOutputTensorAddr",
+    OPERATOR_CALLS,
     "aclGetRecentErrMsg",
     "aclrtCreateContext",
     "aclrtCreateEvent",
@@ -68,3 +76,8 @@ CALL_NAMES = (
     "aclrtValueWrite",
     "aclrtWaitAndResetNotify",
 )
+
+
+def listed_as(name: str) -> str:
+    """The entry of `CALL_NAMES` that a call's name, or a glob of operators' calls, comes under."""
+    return OPERATOR_CALLS if name[:5].casefold() == OPERATOR_CALLS[:5] else name

@@ -60,7 +60,7 @@ def _release(call: Call, device: Device, force: bool) -> None:
     released = device.memory.release_all(death)
     call.record.accesses = tuple(whole(allocation).access("free") for allocation in released)
     for allocation in released:
-        del device.process.alive[allocation]
+        device.process.alive.pop(allocation, None)
     device.signals.clear()
     device.peers.clear()
     device.default_context = None

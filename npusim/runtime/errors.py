@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 MAX_MESSAGES = 1_000
 
 # E1: the outer layer refuses these before the last-error slot is reached.
-_MESSAGE_ONLY = (Code.INVALID_PARAM, Code.RT_FEATURE_NOT_SUPPORT)
+_MESSAGE_ONLY = (
+    Code.INVALID_PARAM,
+    Code.RT_FEATURE_NOT_SUPPORT,
+    Code.ACLNN_ERR_PARAM_NULLPTR,
+    Code.ACLNN_ERR_PARAM_INVALID,
+)
 
 WAITS_CUT_SHORT = (
     Code.RT_DEVICE_TASK_ABORT,

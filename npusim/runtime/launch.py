@@ -77,7 +77,7 @@ class Launch(Task):
         condition = self.kernel.spin_until
         assert condition is not None
         try:
-            if self.run(lambda *args: bool(condition(*args))):
+            if self.call_on_arrays(lambda *args: bool(condition(*args)), writing=False):
                 self.waits = False
                 return True
         except TaskError as error:
@@ -97,19 +97,23 @@ class Launch(Task):
         seconds = self.kernel.duration_of
         assert seconds is not None
         try:
-            duration: int = self.run(lambda *args: nanoseconds("duration", seconds(*args)))
+            duration: int = self.call_on_arrays(
+                lambda *args: nanoseconds("duration", seconds(*args)), writing=False
+            )
         except TaskError as error:
             self.doom = error
             return self.stream.process.task_latency
         return duration
 
-    def run(self, question: Callable[..., Any] | None = None) -> Any:
-        """Run the kernel; or ask a `question` of its arguments, which changes nothing."""
+    def call_on_arrays(
+        self, function: Callable[..., Any] | None = None, writing: bool = True
+    ) -> Any:
+        """Call the kernel, or another function of its arguments, as the core would."""
         process = self.stream.process
         process.in_kernel = True
         try:
-            function = question or self.kernel.function
-            return self._on_arrays(function, not question) if self.buffers else function(*self.args)
+            function = function or self.kernel.function
+            return self._on_arrays(function, writing) if self.buffers else function(*self.args)
         except BadAddress as error:
             raise error.fault or self.exception(str(error)) from None
         except (Trap, IndexError) as error:
@@ -126,6 +130,8 @@ class Launch(Task):
             process.scheduler.halt(Crashed(error, None))
         finally:
             process.in_kernel = False
+
+    run = call_on_arrays
 
     def _on_arrays(self, function: Callable[..., Any], writing: bool) -> Any:
         device, args, stores = self.stream.device, list(self.args), []

@@ -11,6 +11,7 @@ _RELEASES = {
     "buffer": "`rt.free(buffer)`, or make it in a `with` block",
     "stream": "`await stream.destroy()`, or make it in an `async with` block",
     "context": "`await context.destroy()`, or make it in an `async with` block",
+    "executor": "`executor.destroy()`, or use it in a `with` block",
     "event": "`event.destroy()`, or make it in a `with` block",
     "notify": "`notify.destroy()`, or make it in a `with` block",
 }

@@ -66,14 +66,14 @@ def free(host: HostThread, region: Region | None) -> None:
 
 
 def discard(host: HostThread, region: Region) -> None:
-    """Take back a buffer that the program never got, because filling it failed."""
+    """Take back a buffer that the program never got: the runtime made it for its own use."""
     if region.allocation.death is None:
         _release(host, region.allocation)
 
 
 def _release(host: HostThread, allocation: Allocation) -> None:
     allocation.space.free(allocation, Death(host.line))
-    del host.process.alive[allocation]
+    host.process.alive.pop(allocation, None)
 
 
 def mem_info(host: HostThread) -> tuple[int, int]:

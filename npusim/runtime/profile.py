@@ -39,6 +39,15 @@ class Profile:
     host_bandwidth: int = 24 * _GB
     device_bandwidth: int = 800 * _GB
     peer_bandwidth: int = 48 * _GB
+    # The roofline of operators. The two widths are those of the numbers, in bits.
+    plan_time: float = 20e-6
+    operator_launch_time: float = 3e-6
+    cores: int = 24
+    cube_flops_16: float = 300e12
+    cube_flops_32: float = 75e12
+    vector_flops_16: float = 20e12
+    vector_flops_32: float = 10e12
+    cpu_flops: float = 50e9
     recovery_time: float = 1e-3
     every_error_type: bool = False
     timeout_wedges: bool = False
@@ -52,6 +61,11 @@ PROFILES = {
         host_bandwidth=48 * _GB,
         device_bandwidth=1_000 * _GB,
         peer_bandwidth=200 * _GB,
+        cores=32,
+        cube_flops_16=500e12,
+        cube_flops_32=125e12,
+        vector_flops_16=50e12,
+        vector_flops_32=25e12,
         every_error_type=True,
         timeout_wedges=True,
     ),
@@ -91,6 +105,8 @@ def _parse(key: str, value: object) -> Any:
     nominal = getattr(PROFILES["a2"], key)
     if isinstance(nominal, bool):
         return one_of(key, quoted(value).strip("'"), ["true", "false"]) == "true"
+    if "flops" in key:
+        return real_number(key, value, 1, 1e30)
     if isinstance(nominal, float):
         return real_number(key, parse_time(key, value), 1e-9, 1e9)
     if key == "memory" or key.endswith("bandwidth"):

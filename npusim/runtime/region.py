@@ -90,6 +90,20 @@ class Region:
     def view(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Region:
         return Region(self.allocation, self.address, dtype, shape, None, self.lease)
 
+    def starts_with(self, other: Region) -> bool:
+        """Both point at the same place, and came by it the same way."""
+        return (self.address, self.allocation, self.lease) == (
+            other.address,
+            other.allocation,
+            other.lease,
+        )
+
+    def strided(self, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Region:
+        """The strides and the offset are in bytes."""
+        return Region(
+            self.allocation, self.address + offset, self.dtype, shape, strides, self.lease
+        )
+
     def sliced(self, index: tuple[Any, ...]) -> Region:
         """`index` must be a basic one: NumPy works it out on an array whose items don't exist."""
         every = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)

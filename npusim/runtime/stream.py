@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from npusim.engine.agenda import OFF
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from npusim.runtime.errors import Failure
     from npusim.runtime.host import HostThread
     from npusim.runtime.mailbox import Delivery
+    from npusim.runtime.region import Region
 
 
 class Stream(Handle):
@@ -53,6 +54,9 @@ class Stream(Handle):
         self.unclaimed: list[Delivery] = []
         """Callbacks that became ready while it had no subscriber."""
         self.has_host_funcs = False
+        self.workspace: Region | None = None
+        """What its operators use when the program gives them none."""
+        self.on_release: list[Callable[[], None]] = []
         context.streams[self] = None
 
     @property
@@ -227,6 +231,8 @@ class Stream(Handle):
         self.abort(Code.RT_STREAM_ABORT, "its stream was destroyed")
         self.unsubscribe()
         self.death = death
+        for release in self.on_release:
+            release()
         self.device.streams -= 1
         del self.context.streams[self]
         self.process.alive.pop(self, None)

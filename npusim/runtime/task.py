@@ -60,6 +60,9 @@ class Task:
     wait_state: ClassVar[TaskState] = "waiting"
     """A task that is "running" while it holds the stream is not skipped by a failure (F3)."""
 
+    works_at_start = False
+    """It touches memory when it starts too, not only when it ends."""
+
     # Set when it is queued.
     stream: Stream
     id: int

@@ -24,7 +24,9 @@ SUPPRESSIBLE = (
     "race",
     "recovery_order",
     "release_order",
+    "spent_executor",
     "spin_timeout",
+    "stale_executor",
     "stream_full",
     "tainted_read",
     "unchecked_error",
@@ -34,6 +36,7 @@ SUPPRESSIBLE = (
     "use_after_free",
     "use_after_reset",
     "wait_before_record",
+    "workspace_too_small",
     "wrong_context",
 )
 

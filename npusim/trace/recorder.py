@@ -47,7 +47,9 @@ class Recorder:
         """
         if cause is None:
             cause = tuple((site.file, site.line) for site in finding.sites) or finding.message
-        self._findings.setdefault((finding.kind, cause), (finding, escalates))
+        kept = self._findings.get((finding.kind, cause))
+        if kept is None or (kept[0].severity, finding.severity) == ("warning", "error"):
+            self._findings[finding.kind, cause] = finding, escalates
 
     @property
     def has_findings(self) -> bool:

@@ -54,7 +54,7 @@ class Survey:
         is_kernel = point.sort == "kernel"
         selector = {"kernel": glob.escape(point.name)} if is_kernel else {"call": point.name}
         for kind in self._kinds:
-            if point.name in kind.calls if point.sort == "call" else point.sort in kind.tasks:
+            if kind.strikes(point.sort, point.name):
                 yield Armed(Fault(kind.name, **selector, **kind.swept_with), kind, "", ("", 0))
 
 

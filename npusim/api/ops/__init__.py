@@ -1,0 +1,1 @@
+"""The async front end of the operators. Programs reach it as `npusim.ops`."""

@@ -1,0 +1,193 @@
+"""Operators and executors as a program holds them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from npusim.api.buffer import Buffer, region_of
+from npusim.api.door import Door
+from npusim.api.handle import PublicHandle
+from npusim.api.ops.handle import Handle, selector_of
+from npusim.api.scoped import Scoped
+from npusim.api.stream import Stream, Task
+from npusim.ops import executor as phases
+from npusim.ops import managed
+from npusim.ops.declaration import Declaration, Layouts, declare
+from npusim.runtime.host import HostThread
+
+
+class Executor(PublicHandle[phases.Executor], Scoped):
+    """What phase one gives. A launch uses it up, unless it is repeatable; `with` destroys it."""
+
+    __slots__ = ("_buffers",)
+
+    def __init__(self, door: Door, it: phases.Executor, arguments: dict[str, Any]) -> None:
+        super().__init__(door, it)
+        self._buffers = {name: arguments[name] for name in it.tensors}
+
+    @property
+    def algorithm(self) -> str:
+        return self._it.plan.algorithm.name
+
+    @property
+    def workspace_size(self) -> int:
+        return self._it.plan.workspace
+
+    def launch(self, workspace: Buffer | None, stream: Stream) -> Task:
+        """Phase two: queue the work. The workspace is in use until the task has finished."""
+        return self._launch(self._door.enter(), workspace, stream)
+
+    def _launch(self, host: HostThread, workspace: Buffer | None, stream: Stream) -> Task:
+        door = self._door
+        check_stream(door, stream, "executor.launch(workspace, stream)")
+        region = None if workspace is None else region_of(door, workspace, "workspace")
+        shown = (*self._buffers.values(), workspace)
+        return Task(door, phases.launch_operator(host, self._it, region, stream._it, shown))
+
+    def set_repeatable(self) -> None:
+        """Keep it after a launch, until `destroy`."""
+        phases.make_repeatable(self._door.enter(), self._it)
+
+    def set_addresses(self, /, **tensors: Buffer) -> None:
+        """Point a repeatable executor at other memory. Shapes and types must stay as they were."""
+        self._set_addresses(self._door.enter(), tensors)
+
+    def _set_addresses(self, host: HostThread, tensors: dict[str, Buffer]) -> None:
+        for name, buffer in tensors.items():
+            phases.set_address(host, self._it, name, region_of(self._door, buffer, f"`{name}`"))
+            self._buffers[name] = buffer
+
+    def destroy(self) -> None:
+        phases.destroy_executor(self._door.enter(), self._it)
+
+    def _release(self, host: HostThread) -> None:
+        if self._it.death is None:
+            phases.destroy_executor(host, self._it)
+
+
+class Operator:
+    """`plan` is phase one, and a call does both. `algorithm` declares a way to compute it."""
+
+    def __init__(self, declaration: Declaration) -> None:
+        self._it = declaration
+        self.name = declaration.name
+        self.algorithm = declaration.algorithm
+        self.__doc__ = declaration.rule.__doc__
+
+    @property
+    def algorithms(self) -> tuple[str, ...]:
+        return tuple(self._it.algorithms)
+
+    def plan(
+        self,
+        /,
+        *args: Any,
+        handle: Handle | None = None,
+        algorithm: str | None = None,
+        repeatable: bool = False,
+        **keywords: Any,
+    ) -> tuple[int, Executor]:
+        """Check the arguments, choose an algorithm, and give the workspace size and executor."""
+        buffers = [value for value in (*args, *keywords.values()) if isinstance(value, Buffer)]
+        if not buffers:
+            raise TypeError(
+                f"`{self.name}.plan` takes buffers, as from `await rt.to_device(values)`"
+            )
+        door = buffers[0]._door
+        host, arguments = door.enter(), self._bind(args, keywords, f"{self.name}.plan(")
+        made = self._plan(door, host, arguments, handle, algorithm, None)
+        if repeatable:
+            phases.make_repeatable(host, made)
+        return made.plan.workspace, Executor(door, made, arguments)
+
+    def __call__(
+        self,
+        stream: Stream,
+        /,
+        *args: Any,
+        handle: Handle | None = None,
+        algorithm: str | None = None,
+        **keywords: Any,
+    ) -> Task:
+        """Both phases, on the stream's own workspace; if memory is short, on a smaller one."""
+        check_stream(None, stream, f"{self.name}(stream, ...)")
+        door = stream._door
+        host, arguments = door.enter(), self._bind(args, keywords, f"{self.name}(stream, ")
+        made = managed.plan_within_memory(
+            functools.partial(self._plan, door, host, arguments, handle, algorithm),
+            functools.partial(managed.stream_workspace, host, stream._it),
+        )
+        workspace = None if stream._it.workspace is None else Buffer(door, stream._it.workspace)
+        return Executor(door, made, arguments)._launch(host, workspace, stream)
+
+    def _bind(self, args: tuple[Any, ...], keywords: dict[str, Any], usage: str) -> dict[str, Any]:
+        signature = self._it.signature
+        try:
+            bound = signature.bind_partial(*args, **keywords)
+        except TypeError as error:
+            names = [
+                name + "=" * (p.kind is p.KEYWORD_ONLY) for name, p in signature.parameters.items()
+            ]
+            raise TypeError(f"`{usage}{', '.join(names)})`: {error}") from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def _regions(self, door: Door, arguments: dict[str, Any]) -> dict[str, Any]:
+        regions = {
+            p.name: region_of(door, arguments[p.name], f"`{p.name}` of `{self.name}`")
+            for p in self._it.parameters
+            if p.role in ("in", "out") and arguments.get(p.name) is not None
+        }
+        return arguments | regions
+
+    def _plan(
+        self,
+        door: Door,
+        host: HostThread,
+        arguments: dict[str, Any],
+        handle: Handle | None,
+        algorithm: str | None,
+        limit: int | None,
+    ) -> phases.Executor:
+        if not self._it.algorithms:
+            raise TypeError(
+                f"give `{self.name}` a way to compute it, with `@{self.name}.algorithm()`"
+            )
+        regions, selector = self._regions(door, arguments), selector_of(door, handle)
+        return phases.plan_operator(host, self._it, regions, selector, algorithm, limit)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+
+def check_stream(door: Door | None, stream: object, usage: str) -> None:
+    if not isinstance(stream, Stream) or door not in (None, stream._door):
+        raise TypeError(f"expected a stream of this run, not {type(stream).__name__}: `{usage}`")
+
+
+@overload
+def operator(rule: Callable[..., Layouts], /) -> Operator: ...
+@overload
+def operator(
+    *, name: str | None = ..., dtypes: Sequence[str] | None = ..., fixed: Sequence[str] = ...
+) -> Callable[[Callable[..., Layouts]], Operator]: ...
+def operator(
+    rule: Callable[..., Layouts] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    dtypes: Sequence[str] | None = None,
+    fixed: Sequence[str] = (),
+) -> Operator | Callable[[Callable[..., Layouts]], Operator]:
+    """Declare an operator by its rule, which checks the arguments and gives the outputs' layouts.
+
+    Every tensor must have one of `dtypes`. The shapes of `fixed` tensors, such as weights, are
+    never rounded to a bucket. An output's type in the rule's answer may be None, for any.
+    """
+
+    def make(rule: Callable[..., Layouts]) -> Operator:
+        return Operator(declare(name, dtypes=dtypes, fixed=fixed)(rule))
+
+    return make if rule is None else make(rule)

@@ -1,0 +1,154 @@
+"""One declaration for each operator: its arguments, its rule and its algorithms (O1, A1).
+
+Front ends know an operator only through this, so a user's own is as good as a built-in one.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import attrs
+import numpy as np
+
+from npusim.runtime.kernel import CoreName, Kernel
+from npusim.runtime.profile import Profile
+
+Values: TypeAlias = types.SimpleNamespace
+"""The arguments by name. Before the launch, a tensor is an array with a shape but no data."""
+
+Layouts: TypeAlias = Mapping[str, tuple[Sequence[int], Any]]
+"""Arrays by name, each as its shape and type."""
+
+Role: TypeAlias = Literal["in", "out", "scalar", "int", "bool", "ints", "dtype"]
+
+_ROLES: dict[object, Role] = {
+    float: "scalar",
+    int: "int",
+    bool: "bool",
+    tuple: "ints",
+    np.dtype: "dtype",
+}
+
+
+class BadArgument(Exception):
+    """Phase one refuses an argument (O2)."""
+
+    def __init__(self, name: str, problem: str, is_null: bool = False) -> None:
+        super().__init__(f"`{name}` {problem}")
+        self.is_null = is_null
+
+
+def expect(condition: object, argument: str, expected: str) -> None:
+    """For an operator's rule: unless `condition` holds, "`argument` must be `expected`"."""
+    if not condition:
+        raise BadArgument(argument, f"must be {expected}")
+
+
+@attrs.frozen
+class Parameter:
+    name: str
+    role: Role
+    is_optional: bool
+
+
+@attrs.frozen(eq=False)
+class Algorithm:
+    name: str
+    compute: Callable[[Values], object]
+    """Runs when the task ends, and writes the outputs."""
+    prepare: Callable[[Values], object] | None
+    """Runs when it starts, and may write only scratch: what happens to that meanwhile shows."""
+    scratch: Callable[[Values], Layouts] | None
+    flops: Callable[[Values], float] | None
+    efficiency: Callable[[Values, Profile], float] | None
+    when: Callable[[Values], object] | None
+    prefer: Callable[[Values], object] | None
+    core: CoreName
+    kernel: Kernel
+
+
+class Declaration:
+    def __init__(
+        self,
+        rule: Callable[..., Layouts],
+        name: str | None,
+        c_name: str | None,
+        dtypes: Sequence[str] | None,
+        fixed: Sequence[str],
+    ) -> None:
+        self.rule = rule
+        self.name = name or rule.__name__
+        self.c_name = "aclnn" + (c_name or self.name.title().replace("_", ""))
+        self.dtypes = None if dtypes is None else tuple(dtypes)
+        self.fixed = tuple(fixed)
+        self.signature = inspect.signature(rule)
+        self.algorithms: dict[str, Algorithm] = {}
+        hints = typing.get_type_hints(rule, include_extras=True)
+        self.parameters = [
+            self._parameter(name, hints.get(name)) for name in self.signature.parameters
+        ]
+        if not any(parameter.role == "out" for parameter in self.parameters):
+            raise TypeError(f"operator `{self.name}` needs a parameter annotated `npusim.Out`")
+
+    def _parameter(self, name: str, hint: Any) -> Parameter:
+        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        options = typing.get_args(hint) if is_union else (hint,)
+        hint, role = options[0], None
+        if typing.get_origin(hint) is typing.Annotated:
+            marks = typing.get_args(hint)[1:]
+            role = "in" if "read" in marks else "out" if "write" in marks else None
+        role = role or _ROLES.get(typing.get_origin(hint) or hint)
+        if role is None:
+            raise TypeError(
+                f"`{name}` of operator `{self.name}` must be annotated as `npusim.In`, "
+                "`npusim.Out`, `float`, `int`, `bool`, `tuple[int, ...]` or `numpy.dtype`"
+            )
+        return Parameter(name, typing.cast(Role, role), type(None) in options)
+
+    def algorithm(
+        self,
+        name: str = "plain",
+        *,
+        core: CoreName = "vector",
+        flops: Callable[[Values], float] | None = None,
+        efficiency: Callable[[Values, Profile], float] | None = None,
+        scratch: Callable[[Values], Layouts] | None = None,
+        prepare: Callable[[Values], object] | None = None,
+        when: Callable[[Values], object] | None = None,
+        prefer: Callable[[Values], object] | None = None,
+    ) -> Callable[[Callable[[Values], object]], Callable[[Values], object]]:
+        """Declare a way to compute the operator. Every function gets the arguments as attributes.
+
+        `scratch` names the arrays that it keeps in the workspace, which `prepare` may fill first.
+        `when` says whether it applies; the heuristic takes the last one declared that `prefer`s
+        the problem, else the first that applies. `flops` defaults to one for each output item,
+        and `efficiency` is the share of the core's peak that it reaches.
+        """
+
+        def add(compute: Callable[[Values], object]) -> Callable[[Values], object]:
+            kernel = Kernel(compute, self.name, core, 0.0, None)
+            self.algorithms[name] = Algorithm(
+                name, compute, prepare, scratch, flops, efficiency, when, prefer, core, kernel
+            )
+            return compute
+
+        return add
+
+
+def declare(
+    name: str | None = None,
+    *,
+    c_name: str | None = None,
+    dtypes: Sequence[str] | None = None,
+    fixed: Sequence[str] = (),
+) -> Callable[[Callable[..., Layouts]], Declaration]:
+    """Declare an operator by its rule, which checks the arguments and gives the outputs' layouts.
+
+    Every tensor must have one of `dtypes`. The shapes of `fixed` tensors, such as weights, are
+    never rounded to a bucket. An output's type in the rule's answer may be None, for any.
+    """
+    return lambda rule: Declaration(rule, name, c_name, dtypes, fixed)

@@ -1,0 +1,178 @@
+"""The two phases of an operator, and the executor that joins them (O1 to O3, O7)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from npusim.ops.declaration import BadArgument, Declaration
+from npusim.ops.plan import Plan
+from npusim.ops.problem import check_problem, layout_of
+from npusim.ops.selection import Selector
+from npusim.ops.task import OperatorTask
+from npusim.runtime.call import Call
+from npusim.runtime.errors import AclError
+from npusim.runtime.handle import Death, Handle
+from npusim.runtime.host import HostThread
+from npusim.runtime.region import Region
+from npusim.runtime.stream import Stream
+from npusim.runtime.submit import admit, enqueue
+from npusim.runtime.task import Task
+from npusim.support.bad_input import unknown
+from npusim.support.units import SECOND
+from npusim.trace.codes import Code
+from npusim.trace.findings import place
+
+
+class Executor(Handle):
+    noun = "executor"
+
+    def __init__(self, call: Call, plan: Plan) -> None:
+        super().__init__(call.host.process.number("executor"), None, call.line)
+        self.plan = plan
+        self.declaration = plan.problem.declaration
+        self.tensors = dict(plan.problem.tensors)
+        self.is_repeatable = False
+
+    @property
+    def label(self) -> str:
+        return f"the executor of `{self.declaration.name}`"
+
+
+def plan_operator(
+    host: HostThread,
+    declaration: Declaration,
+    arguments: Mapping[str, Any],
+    selector: Selector,
+    algorithm: str | None = None,
+    limit: int | None = None,
+) -> Executor:
+    """Phase one, which runs on the host alone."""
+    cost = round(host.process.profile.plan_time * SECOND)
+    with Call(host, f"{declaration.c_name}GetWorkspaceSize", cost=cost) as call:
+        try:
+            choice = selector.choose(check_problem(declaration, arguments), algorithm, limit)
+        except BadArgument as error:
+            code = Code.ACLNN_ERR_PARAM_NULLPTR if error.is_null else Code.ACLNN_ERR_PARAM_INVALID
+            raise call.error(code, str(error)) from None
+        plan = choice.plan
+        host.scheduler.spend(choice.tuning_time)
+        call.detail(algorithm=plan.algorithm.name, workspace=plan.workspace, why=choice.why)
+        return Executor(call, plan)
+
+
+def launch_operator(
+    host: HostThread,
+    executor: Executor,
+    workspace: Region | None,
+    stream: Stream,
+    shown: tuple[Any, ...],
+) -> Task:
+    """Phase two, which only queues the work."""
+    plan, name = executor.plan, executor.declaration.name
+    detail = {
+        "kernel": name,
+        "algorithm": plan.algorithm.name,
+        "flops": plan.flops,
+        "traffic": plan.traffic,
+    }
+    with Call(host, executor.declaration.c_name, stream, detail=detail) as call:
+        _check_alive(call, executor)
+        _check_workspace(call, executor, workspace)
+        try:
+            admit(call, stream)
+        except AclError as error:  # O2: the runtime below has failed
+            wrapped = call.error(Code.ACLNN_ERR_RUNTIME_ERROR, f"{error.code}: {error.reason}")
+            wrapped.failure = error.failure
+            raise wrapped from None
+        if not executor.is_repeatable:
+            executor.death = Death(call.line)
+        host.process.kernels_run[name] = None
+        task = OperatorTask(plan, executor.tensors, shown, workspace, host.process.op_timeout)
+        return enqueue(call, stream, task)
+
+
+def make_repeatable(host: HostThread, executor: Executor) -> None:
+    with Call(host, "aclSetAclOpExecutorRepeatable") as call:
+        _check_alive(call, executor)
+        executor.is_repeatable = True
+        host.process.alive[executor] = None
+
+
+def set_address(host: HostThread, executor: Executor, name: str, region: Region) -> None:
+    """O3: only the address changes. The executor keeps the layout that it was planned for."""
+    outputs = executor.plan.problem.outputs
+    with Call(
+        host, "aclSetOutputTensorAddr" if name in outputs else "aclSetInputTensorAddr"
+    ) as call:
+        call.detail(tensor=name)
+        _check_alive(call, executor)
+        if name not in executor.tensors:
+            raise call.error(
+                Code.ACLNN_ERR_PARAM_INVALID, unknown("tensor", name, executor.tensors)
+            )
+        if not executor.is_repeatable:
+            why = "only a repeatable executor can be given new addresses"
+            raise call.error(Code.ACLNN_ERR_PARAM_INVALID, why)
+        old = executor.plan.problem.tensors[name]
+        if layout_of(region) != layout_of(old):
+            call.report(
+                "stale_executor",
+                "error",
+                f"{executor.label} was planned for `{name}` as {_describe(old)}, "
+                f"and will treat this {_describe(region)} as that",
+                "plan again whenever a shape, type or stride changes; `ops.PlanCache` does",
+                (executor.made, "plans it"),
+            )
+        executor.tensors[name] = Region(
+            region.allocation, region.address, old.dtype, old.shape, old.strides, region.lease
+        )
+
+
+def destroy_executor(host: HostThread, executor: Executor) -> None:
+    with Call(host, "aclDestroyAclOpExecutor") as call:
+        _check_alive(call, executor)
+        executor.death = Death(call.line)
+        host.process.alive.pop(executor, None)
+
+
+def _check_alive(call: Call, executor: Executor) -> None:
+    if executor.death is None:
+        return
+    how = "destroyed" if executor.is_repeatable else "used up"
+    why = f"{executor.label} was {how} at {place(executor.death.line)}"
+    fix = "plan again for each launch, or make the executor repeatable before its first"
+    if executor.is_repeatable:
+        fix = "destroy an executor only after its last launch"
+    sites = (executor.death.line, f"it is {how} here"), (executor.made, "plans it")
+    call.report("spent_executor", "error", why, fix, *sites)
+    raise call.error(Code.ACLNN_ERR_INNER_NULLPTR, why)
+
+
+def _check_workspace(call: Call, executor: Executor, workspace: Region | None) -> None:
+    needed = executor.plan.workspace
+    if not needed:
+        return
+    if workspace is None:
+        raise call.error(
+            Code.ACLNN_ERR_PARAM_NULLPTR, f"`workspace` is null, and {needed:,} bytes are needed"
+        )
+    if workspace.device is None or not workspace.is_contiguous:
+        why = "`workspace` must be contiguous device memory"
+        raise call.error(Code.ACLNN_ERR_PARAM_INVALID, why)
+    if workspace.nbytes < needed:  # O7: hardware takes the call all the same
+        allocation = workspace.allocation
+        call.report(
+            "workspace_too_small",
+            "error",
+            f"`{executor.declaration.name}` needs {needed:,} bytes of workspace and is given "
+            f"{workspace.nbytes:,}, so it writes {needed - workspace.nbytes:,} past their end",
+            "a size holds only for the shapes that it was planned for: use the one that this "
+            "plan gave, or an `ops.WorkspacePool`",
+            (executor.made, f"plans it, and asks for {needed:,} bytes"),
+            (allocation.made, f"allocates {allocation.label}"),
+        )
+
+
+def _describe(region: Region) -> str:
+    return f"{region.dtype}{list(region.shape)}" + " (strided)" * (not region.is_contiguous)

@@ -1,0 +1,1 @@
+"""The built-in operators, a family a file."""

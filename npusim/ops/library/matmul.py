@@ -1,0 +1,117 @@
+"""Matrix products: plain, or split along the shared length into partial sums."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from npusim.ops.declaration import Declaration, Layouts, Values, declare, expect
+from npusim.ops.library.numeric import FLOATS, wide
+from npusim.runtime.kernel import In, Out
+from npusim.runtime.profile import Profile
+
+_TILE = 128
+_SPLIT_LENGTH = 256
+_MOST_SPLITS = 16
+
+
+def _product(self: In, mat2: In, cube_math_type: int, rank: int | None) -> Layouts:
+    for name, tensor in (("self", self), ("mat2", mat2)):
+        expect(
+            tensor.ndim == rank if rank else tensor.ndim,
+            name,
+            f"of {rank or '1 or more'} dimensions",
+        )
+    expect(mat2.dtype == self.dtype, "mat2", f"of type {self.dtype}, like `self`")
+    expect(0 <= cube_math_type <= 3, "cube_math_type", "from 0 to 3")
+    shared = self.shape[-1]
+    expect(
+        mat2.shape[-min(2, mat2.ndim)] == shared, "mat2", f"of {shared} rows, as `self` has columns"
+    )
+    try:
+        batch = np.broadcast_shapes(self.shape[:-2], mat2.shape[:-2])
+    except ValueError:
+        batch = None
+    expect(batch is not None, "mat2", f"of a batch shape that broadcasts with {self.shape[:-2]}")
+    columns = mat2.shape[-1:] if mat2.ndim > 1 else ()
+    return {"out": ((*(batch or ()), *self.shape[-2:-1], *columns), self.dtype)}
+
+
+@declare(dtypes=FLOATS)
+def matmul(self: In, mat2: In, *, out: Out, cube_math_type: int = 0) -> Layouts:
+    """The product as `numpy.matmul` has it, with broadcast batches."""
+    return _product(self, mat2, cube_math_type, None)
+
+
+@declare(dtypes=FLOATS)
+def mm(self: In, mat2: In, *, out: Out, cube_math_type: int = 0) -> Layouts:
+    """The product of two matrices."""
+    return _product(self, mat2, cube_math_type, 2)
+
+
+@declare(c_name="BatchMatMul", dtypes=FLOATS)
+def batch_matmul(self: In, mat2: In, *, out: Out, cube_math_type: int = 0) -> Layouts:
+    """The products of two batches of matrices."""
+    return _product(self, mat2, cube_math_type, 3)
+
+
+def _flops(p: Values) -> int:
+    return int(2 * p.out.size * p.self.shape[-1])
+
+
+def _tiles(p: Values) -> int:
+    rows = p.self.shape[-2] if p.self.ndim > 1 else 1
+    columns = p.mat2.shape[-1] if p.mat2.ndim > 1 else 1
+    batch = p.out.size // max(1, rows * columns)
+    return max(1, int(batch * math.ceil(rows / _TILE) * math.ceil(columns / _TILE)))
+
+
+def _splits(p: Values) -> int:
+    return int(min(_MOST_SPLITS, max(2, p.self.shape[-1] // _SPLIT_LENGTH)))
+
+
+def _busy(units: int, profile: Profile) -> float:
+    """A core takes a whole tile, so a small output leaves most of them idle."""
+    return min(1.0, units / profile.cores)
+
+
+def _plain(p: Values) -> None:
+    if p.out.dtype == np.float32:
+        np.matmul(p.self, p.mat2, out=p.out)
+    else:
+        p.out[...] = wide(p.self) @ wide(p.mat2)
+
+
+def _partial_sums(p: Values) -> None:
+    left, right = wide(p.self), wide(p.mat2)
+    bounds = np.linspace(0, left.shape[-1], len(p.partials) + 1).astype(int)
+    for index in range(len(p.partials)):
+        part = slice(bounds[index], bounds[index + 1])
+        p.partials[index] = left[..., part] @ (
+            right[..., part, :] if right.ndim > 1 else right[part]
+        )
+
+
+def _add_partial_sums(p: Values) -> None:
+    p.out[...] = p.partials.sum(axis=0)
+
+
+def _give_algorithms(operator: Declaration) -> None:
+    operator.algorithm(
+        "plain", core="cube", flops=_flops, efficiency=lambda p, chip: _busy(_tiles(p), chip)
+    )(_plain)
+    operator.algorithm(
+        "split",
+        core="cube",
+        flops=_flops,
+        efficiency=lambda p, chip: _busy(_tiles(p) * _splits(p), chip),
+        scratch=lambda p: {"partials": ((_splits(p), *p.out.shape), np.float32)},
+        prepare=_partial_sums,
+        when=lambda p: p.self.shape[-1] >= 2,
+        prefer=lambda p: p.self.shape[-1] >= 4 * _SPLIT_LENGTH and _tiles(p) <= 8,
+    )(_add_partial_sums)
+
+
+for _operator in (matmul, mm, batch_matmul):
+    _give_algorithms(_operator)

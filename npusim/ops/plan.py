@@ -1,0 +1,73 @@
+"""One algorithm on one problem: its layout in the workspace (O5), and its modelled time."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+
+from npusim.ops.declaration import Algorithm
+from npusim.ops.problem import Problem
+from npusim.runtime.dtypes import as_dtype
+from npusim.runtime.profile import Profile
+from npusim.support.units import SECOND
+
+_ALIGNMENT = 64
+
+
+@attrs.frozen
+class Slot:
+    """An array in the workspace. One with a tensor's name is that tensor, made contiguous."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+
+
+@attrs.frozen(eq=False)
+class Plan:
+    problem: Problem
+    algorithm: Algorithm
+    slots: tuple[Slot, ...]
+    workspace: int
+    flops: int
+    traffic: int
+    """Bytes moved to and from device memory."""
+    time: int
+
+
+def make_plan(problem: Problem, algorithm: Algorithm, profile: Profile) -> Plan:
+    values, tensors = problem.values, problem.tensors
+    arrays = {name: (r.shape, r.dtype) for name, r in tensors.items() if not r.is_contiguous}
+    for name, (shape, dtype) in (algorithm.scratch(values) if algorithm.scratch else {}).items():
+        if hasattr(values, name):
+            raise TypeError(f"scratch `{name}` of `{problem.declaration.name}` hides an argument")
+        arrays[name] = tuple(shape), as_dtype(dtype)
+    slots, size = [], 0
+    for name, (shape, dtype) in arrays.items():
+        slots.append(Slot(name, shape, dtype, size))
+        size += -(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+
+    items = sum(math.prod(tensors[name].shape) for name in problem.outputs)
+    flops = round(algorithm.flops(values)) if algorithm.flops else items
+    # What goes through the workspace is written and read again.
+    traffic = sum(region.nbytes for region in tensors.values()) + 2 * size
+    efficiency = algorithm.efficiency(values, profile) if algorithm.efficiency else 1.0
+    itemsize = next(iter(tensors.values())).dtype.itemsize
+    seconds = roofline(profile, algorithm.core, itemsize, flops / efficiency, traffic)
+    return Plan(problem, algorithm, tuple(slots), size, flops, traffic, round(seconds * SECOND))
+
+
+def roofline(profile: Profile, core: str, itemsize: int, flops: float, traffic: int) -> float:
+    """Modelled seconds: the launch, then whichever of arithmetic and memory takes longer."""
+    narrow = itemsize <= 2
+    if core == "cube":
+        peak = profile.cube_flops_16 if narrow else profile.cube_flops_32
+    elif core == "vector":
+        peak = profile.vector_flops_16 if narrow else profile.vector_flops_32
+    else:
+        peak = profile.cpu_flops
+    return profile.operator_launch_time + max(flops / peak, traffic / profile.device_bandwidth)

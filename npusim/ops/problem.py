@@ -1,0 +1,143 @@
+"""An operator's arguments, checked, and the key that caches know them by (O2, A3)."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from npusim.ops.declaration import BadArgument, Declaration, Parameter, Values
+from npusim.runtime.dtypes import as_dtype
+from npusim.runtime.region import Array, Region
+from npusim.support.bad_input import quoted
+
+MAX_DIMENSIONS = 8
+
+Layout: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...] | None]
+"""A tensor's type, shape, and strides in bytes unless it is contiguous."""
+
+_NO_DATA = bytes(32)
+
+
+@attrs.frozen
+class Key:
+    """The whole problem, but for the addresses."""
+
+    operator: str
+    tensors: tuple[tuple[str, Layout], ...]
+    settings: tuple[tuple[str, Any], ...]
+
+    def __str__(self) -> str:
+        parts = [
+            f"{name}={dtype}{list(shape)}" + (f" strides {list(strides)}" if strides else "")
+            for name, (dtype, shape, strides) in self.tensors
+        ]
+        parts += [f"{name}={value}" for name, value in self.settings]
+        return f"{self.operator}({', '.join(parts)})"
+
+
+@attrs.frozen(eq=False)
+class Problem:
+    declaration: Declaration
+    tensors: dict[str, Region]
+    settings: dict[str, Any]
+    """The other arguments, and None for each tensor that is left out."""
+    values: Values
+    outputs: tuple[str, ...]
+
+
+def layout_of(region: Region) -> Layout:
+    return region.dtype.name, region.shape, None if region.is_contiguous else region.strides
+
+
+def read_arguments(
+    declaration: Declaration, arguments: Mapping[str, Any]
+) -> tuple[dict[str, Region], dict[str, Any]]:
+    tensors, settings = {}, dict[str, Any]()
+    for parameter in declaration.parameters:
+        value = arguments.get(parameter.name)
+        if value is None and not parameter.is_optional:
+            raise BadArgument(parameter.name, "is missing: a null pointer", is_null=True)
+        if value is None:
+            settings[parameter.name] = None
+        elif parameter.role in ("in", "out"):
+            tensors[parameter.name] = value
+        else:
+            settings[parameter.name] = _setting(parameter, value)
+    return tensors, settings
+
+
+def key_of(declaration: Declaration, tensors: dict[str, Region], settings: dict[str, Any]) -> Key:
+    layouts = tuple((name, layout_of(region)) for name, region in tensors.items())
+    return Key(declaration.name, layouts, tuple(settings.items()))
+
+
+def check_problem(declaration: Declaration, arguments: Mapping[str, Any]) -> Problem:
+    tensors, settings = read_arguments(declaration, arguments)
+    outputs = tuple(p.name for p in declaration.parameters if p.role == "out" and p.name in tensors)
+    for name, region in tensors.items():
+        _check_tensor(declaration, name, region, name in outputs)
+    values = Values(**settings, **{name: _shaped_like(region) for name, region in tensors.items()})
+    try:
+        expected = declaration.rule(**vars(values))
+    except BadArgument as error:
+        given = key_of(declaration, tensors, settings)
+        error.args = (f"{error}, in {given}",)
+        raise
+    for name in outputs:
+        (shape, dtype), region = expected[name], tensors[name]
+        if tuple(shape) != region.shape:
+            raise BadArgument(name, f"must have the shape {tuple(shape)}, not {region.shape}")
+        if dtype is not None and as_dtype(dtype) != region.dtype:
+            raise BadArgument(name, f"must be of type {as_dtype(dtype)}, not {region.dtype}")
+    return Problem(declaration, tensors, settings, values, outputs)
+
+
+def _check_tensor(declaration: Declaration, name: str, region: Region, is_output: bool) -> None:
+    if region.device is None:
+        raise BadArgument(name, "must be device memory, not host memory")
+    if declaration.dtypes is not None and region.dtype.name not in declaration.dtypes:
+        raise BadArgument(
+            name, f"must be one of {', '.join(declaration.dtypes)}, not {region.dtype}"
+        )
+    if len(region.shape) > MAX_DIMENSIONS:
+        raise BadArgument(name, f"must have at most {MAX_DIMENSIONS} dimensions")
+    steps = zip(region.shape, region.strides, strict=True)
+    if is_output and region.nbytes and any(length > 1 and not stride for length, stride in steps):
+        raise BadArgument(name, "must not be a broadcast view, since it is written")
+
+
+def _shaped_like(region: Region) -> Array:
+    return np.ndarray(region.shape, region.dtype, _NO_DATA, 0, (0,) * len(region.shape))
+
+
+def _setting(parameter: Parameter, value: Any) -> Any:
+    try:
+        match parameter.role:
+            case "scalar" if isinstance(value, numbers.Integral):
+                return int(value)
+            case "scalar" if not isinstance(value, str):
+                return float(value)
+            case "int":
+                return operator.index(value)
+            case "bool" if value in (True, False):
+                return bool(value)
+            case "ints":
+                return tuple(map(operator.index, value if np.iterable(value) else [value]))
+            case "dtype":
+                return as_dtype(value)
+    except (TypeError, ValueError):
+        pass
+    wanted = {
+        "scalar": "a number",
+        "int": "an integer",
+        "bool": "true or false",
+        "ints": "integers",
+    }
+    raise BadArgument(
+        parameter.name, f"must be {wanted.get(parameter.role, 'a type')}, not {quoted(value)}"
+    )

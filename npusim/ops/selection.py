@@ -1,0 +1,151 @@
+"""Which algorithm a problem gets, and the cache of those choices (A2, A3)."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Literal
+
+import attrs
+
+from npusim.ops.declaration import BadArgument
+from npusim.ops.plan import Plan, make_plan
+from npusim.ops.problem import Key, Layout, Problem, key_of
+from npusim.runtime.profile import Profile
+from npusim.support.bad_input import unknown
+from npusim.support.units import show_time
+
+TUNING_RUNS = 3
+
+
+@attrs.frozen
+class Choice:
+    plan: Plan
+    why: str
+    tuning_time: int = 0
+
+
+@attrs.define(eq=False)
+class Selector:
+    profile: Profile
+    autotunes: bool = False
+    workspace_limit: int | None = None
+    cache_size: int = 256
+    buckets: Sequence[int] | Literal["pow2"] = ()
+    near: float = 0.0
+    frozen: dict[str, str] = attrs.field(factory=dict)
+    chosen: collections.OrderedDict[Key, str] = attrs.field(factory=collections.OrderedDict)
+    """The cache, least recently used first."""
+    hits: int = 0
+    misses: int = 0
+    evictions: int = 0
+    tuning_time: int = 0
+
+    def choose(self, problem: Problem, forced: str | None, limit: int | None) -> Choice:
+        """`limit` binds this choice alone, which is then not remembered."""
+        plans = self._plans(problem, forced, limit)
+        if forced is not None:
+            return Choice(plans[forced], "asked for")
+        if len(problem.declaration.algorithms) == 1:
+            return Choice(next(iter(plans.values())), "the only algorithm")
+        key = self._bucketed(problem)
+        if limit is not None:
+            return self._pick(problem, plans, f" of those that need at most {limit:,} bytes")
+        if (name := self.frozen.get(str(key))) in plans:
+            self.hits += 1
+            return Choice(plans[name], "frozen")
+        for known, why in self._known(key):
+            if self.chosen[known] in plans:
+                self.hits += 1
+                self.chosen.move_to_end(known)
+                return Choice(plans[self.chosen[known]], why)
+        self.misses += 1
+        bound = "" if self.workspace_limit is None else f" within {self.workspace_limit:,} bytes"
+        choice = self._pick(problem, plans, bound)
+        self.chosen[key] = choice.plan.algorithm.name
+        if len(self.chosen) > self.cache_size:
+            self.chosen.popitem(last=False)
+            self.evictions += 1
+        return choice
+
+    def _plans(self, problem: Problem, forced: str | None, limit: int | None) -> dict[str, Plan]:
+        algorithms = problem.declaration.algorithms
+        if forced is not None and forced not in algorithms:
+            raise BadArgument("algorithm", f"is an {unknown('algorithm', forced, algorithms)}")
+        fitting = [a for a in algorithms.values() if a.when is None or a.when(problem.values)]
+        plans = {
+            algorithm.name: make_plan(problem, algorithm, self.profile)
+            for algorithm in fitting
+            if forced in (None, algorithm.name)
+        }
+        if not plans:
+            names = ", ".join(algorithm.name for algorithm in fitting) or "none"
+            raise BadArgument("algorithm", f"must be one that applies to these arguments: {names}")
+        limits = [each for each in (limit, self.workspace_limit) if each is not None]
+        small = {name: p for name, p in plans.items() if all(p.workspace <= n for n in limits)}
+        if not small:
+            least = min(plan.workspace for plan in plans.values())
+            raise BadArgument("workspace_limit", f"must be at least {least:,} for these arguments")
+        return small
+
+    def _pick(self, problem: Problem, plans: dict[str, Plan], bound: str) -> Choice:
+        if self.autotunes and len(plans) > 1:
+            ranked = sorted(plans.values(), key=lambda plan: plan.time)
+            spent = TUNING_RUNS * sum(plan.time for plan in ranked)
+            self.tuning_time += spent
+            times = ", ".join(f"{plan.algorithm.name} {show_time(plan.time)}" for plan in ranked)
+            return Choice(ranked[0], f"the fastest{bound} when tuned (modelled: {times})", spent)
+        preferred = [
+            plan
+            for plan in plans.values()
+            if plan.algorithm.prefer is not None and plan.algorithm.prefer(problem.values)
+        ]
+        if preferred:
+            return Choice(preferred[-1], f"the heuristic's choice for these shapes{bound}")
+        return Choice(next(iter(plans.values())), f"the heuristic's default{bound}")
+
+    def _known(self, key: Key) -> list[tuple[Key, str]]:
+        if key in self.chosen:
+            return [(key, "cached for its bucket" if self.buckets else "cached")]
+        if not self.near:
+            return []
+        distances = [(_distance(key, other), other) for other in self.chosen]
+        close = sorted((pair for pair in distances if pair[0] <= self.near), key=lambda p: p[0])
+        return [(other, f"cached for the near shape {other}") for _, other in close]
+
+    def _bucketed(self, problem: Problem) -> Key:
+        declaration = problem.declaration
+        key = key_of(declaration, problem.tensors, problem.settings)
+        if not self.buckets:
+            return key
+        tensors = tuple(
+            (name, layout if name in declaration.fixed else self._rounded(layout))
+            for name, layout in key.tensors
+        )
+        return attrs.evolve(key, tensors=tensors)
+
+    def _rounded(self, layout: Layout) -> Layout:
+        dtype, shape, strides = layout
+        if isinstance(self.buckets, str):
+            shape = tuple(1 << max(0, length - 1).bit_length() for length in shape)
+        else:
+            shape = tuple(min((b for b in self.buckets if b >= n), default=n) for n in shape)
+        return dtype, shape, _axis_order(strides)
+
+
+def _axis_order(strides: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """Strides grow with the shape, so similar problems share only their order."""
+    return strides and tuple(sorted(strides).index(stride) for stride in strides)
+
+
+def _distance(one: Key, other: Key) -> float:
+    """The largest relative difference of any length; infinite if anything else differs."""
+
+    def form(key: Key) -> object:
+        layouts = [(name, t[0], len(t[1]), _axis_order(t[2])) for name, t in key.tensors]
+        return key.operator, key.settings, layouts
+
+    if form(one) != form(other):
+        return float("inf")
+    lengths = ([n for _, layout in key.tensors for n in layout[1]] for key in (one, other))
+    return max((abs(a - b) / max(a, b, 1) for a, b in zip(*lengths, strict=True)), default=0.0)

@@ -1,0 +1,89 @@
+"""An operator on a stream. To faults and checks it is a kernel like any other.
+
+It fills its workspace when it starts and uses it when it ends, so whatever else writes there in
+between, or frees it, spoils the result as it would on hardware (O6, O8).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npusim.ops.declaration import Values
+from npusim.ops.plan import Plan
+from npusim.runtime.launch import Launch
+from npusim.runtime.region import Array, Region
+from npusim.runtime.task import TaskError
+from npusim.trace.records import AccessMode
+
+_BYTES = np.dtype(np.uint8)
+
+
+class OperatorTask(Launch):
+    def __init__(
+        self,
+        plan: Plan,
+        tensors: dict[str, Region],
+        shown: tuple[Any, ...],
+        workspace: Region | None,
+        timeout: int,
+    ) -> None:
+        """`shown` is what an exception callback gets for each tensor, and for the workspace."""
+        outputs = plan.problem.outputs
+        pairs: list[tuple[Region, AccessMode]] = [
+            (region, "write" if name in outputs else "read") for name, region in tensors.items()
+        ]
+        uses_workspace = workspace is not None and plan.workspace > 0
+        if workspace is not None and uses_workspace:
+            pairs.append((workspace.view(_BYTES, (plan.workspace,)), "write"))
+        buffers = tuple((position, *pair) for position, pair in enumerate(pairs))
+        super().__init__(plan.algorithm.kernel, shown[: len(buffers)], buffers, timeout)
+        if workspace is not None and uses_workspace and workspace.nbytes < plan.workspace:
+            # The overrun has its own finding, so the checks are shown only what was given.
+            self.accesses = (*self.accesses[:-1], workspace.access("write"))
+        self.plan = plan
+        self.fixed_duration = plan.time
+        self.works_at_start = self.waits = uses_workspace
+        self._names = list(tensors)
+
+    def ready(self) -> bool:
+        try:
+            self.call_on_arrays(self._prepare, writing=True)
+        except TaskError as error:
+            self.doom = error
+        self.waits = False
+        return True
+
+    def run(self, function: Callable[..., Any] | None = None, writing: bool = True) -> None:
+        self.call_on_arrays(self._compute, writing=True)
+
+    def _prepare(self, *arrays: Array) -> None:
+        values, tensors = self._values(arrays)
+        for slot in self.plan.slots:
+            if slot.name in tensors and slot.name not in self.plan.problem.outputs:
+                getattr(values, slot.name)[...] = tensors[slot.name]
+        self._on_values(self.plan.algorithm.prepare, values)
+
+    def _compute(self, *arrays: Array) -> None:
+        values, tensors = self._values(arrays)
+        if not self.works_at_start:
+            self._on_values(self.plan.algorithm.prepare, values)
+        self._on_values(self.plan.algorithm.compute, values)
+        for slot in self.plan.slots:
+            if slot.name in self.plan.problem.outputs:
+                tensors[slot.name][...] = getattr(values, slot.name)
+
+    def _on_values(self, stage: Callable[[Values], object] | None, values: Values) -> None:
+        if stage is not None and any(getattr(values, n).size for n in self.plan.problem.outputs):
+            stage(values)
+
+    def _values(self, arrays: tuple[Array, ...]) -> tuple[Values, dict[str, Array]]:
+        tensors = dict(zip(self._names, arrays, strict=False))
+        workspace = arrays[-1] if self.works_at_start else np.empty(0, np.uint8)
+        in_workspace = {
+            slot.name: np.ndarray(slot.shape, slot.dtype, workspace, slot.offset)
+            for slot in self.plan.slots
+        }
+        return Values(**self.plan.problem.settings, **(tensors | in_workspace)), tensors

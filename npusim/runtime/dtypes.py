@@ -1,0 +1,14 @@
+"""NumPy's types, and bfloat16, which NumPy lacks."""
+
+from typing import Any
+
+import numpy as np
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes
+
+        dtype = ml_dtypes.bfloat16
+    checked: np.dtype[Any] = np.dtype(dtype)
+    return checked
