@@ -12,6 +12,7 @@ THEMES = (*SIGNALS, "kernels", "copies", "values", "host_funcs", "failures", "lo
 # A phrase is one operation, or a few that belong together. "work" is any task on memory, "host"
 # any use of pinned memory, and a signal's theme says what is recorded, awaited or reset.
 _EVENTS = ["record", "work record", "record wait work", "wait work", "wait", "record wait"]
+_EVENTS += ["work record wait work"] * 3
 _LOOKS = ["sync_event", "query_event", "reset", "work record query_event look", "sync_event look"]
 PHRASES = {
     "base": ["update", "sync", "read_now", "query"],
@@ -21,7 +22,7 @@ PHRASES = {
     "notify": _EVENTS,
     "values": [
         *("write_value", "work write_value", "write_value wait_value", "wait_value work"),
-        *("read_word", "upload_word"),
+        *("work write_value wait_value work", "read_word", "upload_word"),
     ],
     "host_funcs": ["host_func", "host_func", "work", "host", "checkpoint"],
     "failures": ["trap", "work trap", "trap work", "sync_device"],
@@ -92,7 +93,7 @@ def generate(pick, size, themes=THEMES):
         theme, s, ops = pick((*chosen, *chosen, "base")), pick(range(streams)), []
         for name in pick(PHRASES[theme]).split():
             if name.startswith("wait"):
-                s = pick(range(streams))
+                s = (s + pick((1, 1, 0))) % streams
             ops.append(_operation(pick, name, s, theme))
         pick(threads).append(ops)
         budget -= len(ops)

@@ -187,12 +187,12 @@ class Model:
 
     def submit(self, z: State, t: int, site: Site, op: Op) -> None:
         name, s, what = (*op, None)[:3]
-        if name == "reset" and what == "ex":  # V2
+        if z.get("noticed"):  # F3
+            self.see(z, site, TRAP)
+        elif name == "reset" and what == "ex":  # V2
             self.see(z, site, UNSUPPORTED)
         elif name == "wait" and what == "plain" and ("last", what) not in z:  # V2
             self.see(z, site, REFUSED)
-        elif z.get("noticed"):  # F3
-            self.see(z, site, TRAP)
         else:
             bound = z.get(("last", what)) if name == "wait" and what in ("plain", "ex") else None
             z["queue", s] = (*z.get(("queue", s), ()), (site, op, bound))

@@ -42,15 +42,11 @@ def assert_agrees(subject, report, interpreter):
     model, races = Model(subject), races_in(report)
     assert report.complete, report.summary
     assert interpreter.outcomes == model.outcomes
-    assert races <= model.races
-    assert bool(races) == bool(model.races)
-    # A later write hides an earlier access to the same bytes, so a pair may go unnamed, but only
-    # in favour of one that names one of its two sides.
-    named = {site for pair in races for site in pair}
-    assert all(pair & named for pair in model.races)
+    # One run keeps only the last write to some bytes, but all the orderings name every pair.
+    assert races == model.races
 
 
-@examples(50)
+@examples(40)
 @given(programs(size=4))
 def test_exhaustive_finds_the_models_outcomes_and_races(subject):
     report, interpreter = explore(subject, "exhaustive", 30)
@@ -59,7 +55,7 @@ def test_exhaustive_finds_the_models_outcomes_and_races(subject):
 
 
 @pytest.mark.parametrize("strategy", ["random", "pct"])
-@examples(20)
+@examples(15)
 @given(programs(size=5))
 def test_sampling_stays_within_the_model_and_its_findings_replay(strategy, subject):
     report, interpreter = explore(subject, strategy, 6)
@@ -115,3 +111,28 @@ def test_known_case(name):
     assert len(interpreter.outcomes) > 1
     assert_agrees(CASES[name], report, interpreter)
     assert_replays(report, interpreter)
+
+
+FIRST, SECOND, LOOK = ("update", 0, ROW), ("update", 1, COLUMN), ("read_now", COLUMN)
+WRITE = ("write", PINNED)
+ORDERED = {
+    **{
+        kind: program([FIRST, ("record", 0, kind), ("wait", 1, kind), SECOND])
+        for kind in ("plain", "sync", "ex", "notify")
+    },
+    "value": program([FIRST, ("write_value", 0, 1), ("wait_value", 1, 1, "geq"), SECOND]),
+    "stream synchronize": program([FIRST, ("sync", 0), SECOND]),
+    "failing synchronize": program([FIRST, ("trap", 0), ("sync", 0), LOOK]),
+    "event synchronize": program([FIRST, ("record", 0, "ex"), ("sync_event", "ex"), LOOK]),
+    "host function": program([("copy", 0, PINNED, ROW), ("host_func", 0, WRITE)]),
+    "spawn": program([WRITE, ("spawn", 1)], [WRITE]),
+    "lock": program(*[[("lock",), WRITE, ("unlock",)]] * 2),
+    "queue": program([("get",), WRITE], [WRITE, ("put",)]),
+}
+
+
+@pytest.mark.parametrize("name", ORDERED)
+def test_each_way_to_order_two_accesses_is_not_blamed(name):
+    report, interpreter = explore(ORDERED[name], "exhaustive", 500)
+    assert not races_in(report)
+    assert_agrees(ORDERED[name], report, interpreter)

@@ -76,6 +76,17 @@ def test_each_daemon_may_run_before_the_end():
     assert results(scenario) == {"", "a", "b", "ab", "ba"}
 
 
+def test_a_host_function_that_is_nominally_too_late_may_run_before_the_end():
+    async def scenario(rt):
+        ran, stream = [], rt.create_stream()
+        stream.launch(update, await rt.to_device([1]), 1)
+        stream.host_func(ran.append, 1)
+        await rt.checkpoint()
+        return len(ran)
+
+    assert results(scenario) == {0, 1}
+
+
 def test_a_task_on_freed_memory_may_come_before_or_after_its_reuse():
     async def scenario(rt):
         x, stream = await rt.to_device([1]), rt.create_stream()
