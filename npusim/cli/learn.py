@@ -1,0 +1,106 @@
+"""`npusim learn`: list the lessons, take one, or have its exercise checked."""
+
+import sys
+import threading
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from npusim.cli import exits
+from npusim.support.bad_input import BadInput
+from npusim.views.terminal import Terminal, styled
+
+if TYPE_CHECKING:
+    from npusim.learn.folder import Folder
+    from npusim.learn.lesson import Lesson
+
+
+def learn(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[LESSON]", help="A number or a name. Without one, list them."),
+    ] = None,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Grade the lesson's exercise, or all that you have started."),
+    ] = False,
+    reset: Annotated[
+        bool,
+        typer.Option(
+            "--reset", help="Get a fresh copy of the exercise, and keep yours as a backup."
+        ),
+    ] = False,
+    where: Annotated[
+        str | None,
+        typer.Option("--folder", metavar="DIR", help="Keep exercises here, not in npusim-lessons."),
+    ] = None,
+) -> None:
+    """Take a course in streams, events, callbacks and errors: twelve lessons of five minutes."""
+    from npusim.learn.folder import Folder
+    from npusim.learn.lesson import find_lesson
+    from npusim.learn.listing import show_lessons
+
+    terminal, folder = Terminal.stdout(), Folder.named(where)
+    lesson = None if name is None else find_lesson(name)
+    if check and reset:
+        raise BadInput("give --check or --reset, not both")
+    if check:
+        raise typer.Exit(exits.CLEAN if _check(terminal, folder, lesson) else exits.FAILED)
+    if reset:
+        _reset(terminal, folder, lesson)
+    elif lesson is None:
+        show_lessons(terminal, folder)
+    else:
+        _teach(terminal, folder, lesson)
+
+
+def _teach(terminal: Terminal, folder: "Folder", lesson: "Lesson") -> None:
+    from npusim.learn.teaching import teach
+
+    attended = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+    try:
+        teach(terminal, lesson, folder, _ask if attended else None)
+    except EOFError:
+        print()
+    except KeyboardInterrupt:
+        print()
+        raise
+
+
+def _ask(prompt: str) -> str:
+    print(prompt, end="", flush=True)
+    if not (line := sys.stdin.buffer.readline()):
+        raise EOFError
+    return line.decode(errors="replace")
+
+
+def _reset(terminal: Terminal, folder: "Folder", lesson: "Lesson | None") -> None:
+    if lesson is None:
+        raise BadInput("say which lesson to reset, as in `npusim learn --reset 3`")
+    if (backup := folder.reset(lesson)) is not None:
+        terminal.show(styled(f"Your version is now {backup}"))
+    terminal.show(styled(f"A fresh copy is in {folder.exercise(lesson)}"))
+
+
+def _check(terminal: Terminal, folder: "Folder", lesson: "Lesson | None") -> bool:
+    from npusim.cli.interrupts import Interrupts
+    from npusim.learn.checking import check
+    from npusim.learn.lesson import lessons
+    from npusim.learn.listing import show_progress
+
+    started = [each for each in lessons() if folder.has(each)]
+    chosen = [lesson] if lesson else started or [lessons()[0]]
+    stop, passes = threading.Event(), []
+
+    def step() -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+
+    with Interrupts() as interrupts, interrupts.stopping(stop.set):
+        for each in chosen:
+            passes.append(check(terminal, each, folder, step))
+            if len(chosen) > 1 and not passes[-1]:
+                terminal.show(styled())
+    if all(passes) or len(chosen) > 1:
+        show_progress(terminal, folder, lesson)
+    return all(passes)

@@ -1,0 +1,107 @@
+"""The learner's folder: their copies of the exercises, and a note of those that have passed."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+from npusim.learn.lesson import Lesson
+from npusim.support.atomic import Output
+from npusim.support.bad_input import BadInput
+from npusim.support.reading import decode, read_bytes
+
+DEFAULT_FOLDER = "npusim-lessons"
+
+_PROGRESS = ".progress.json"
+
+
+@attrs.frozen
+class Folder:
+    path: Path = Path(DEFAULT_FOLDER)
+    is_default: bool = True
+
+    @classmethod
+    def named(cls, name: str | None) -> Folder:
+        """By default `npusim-lessons` under the current folder, unless we are already in it."""
+        if name is not None:
+            return cls(Path(name), is_default=False)
+        with contextlib.suppress(OSError):
+            if Path.cwd().name == DEFAULT_FOLDER:
+                return cls(Path())
+        return cls()
+
+    def exercise(self, lesson: Lesson) -> Path:
+        return self.path / lesson.file_name
+
+    def has(self, lesson: Lesson) -> bool:
+        return os.path.lexists(self.exercise(lesson))
+
+    def source(self, lesson: Lesson) -> str:
+        return decode(read_bytes(self.exercise(lesson)))
+
+    def hand_out(self, lesson: Lesson) -> bool:
+        """Copy the exercise here, unless it is here already. Says whether it did."""
+        if self.has(lesson):
+            return False
+        self._write(self.exercise(lesson), lesson.exercise)
+        return True
+
+    def reset(self, lesson: Lesson) -> Path | None:
+        """Make a fresh copy. If the old one had been changed, gives where it is now."""
+        path, backup = self.exercise(lesson), None
+        if self.has(lesson) and self._readable_source(lesson) != lesson.exercise:
+            names = (path.with_suffix(f".backup{number}.py") for number in itertools.count(1))
+            backup = next(name for name in names if not os.path.lexists(name))
+            try:
+                path.rename(backup)
+            except OSError as error:
+                raise BadInput(f"can't keep a backup of {path}: {error.strerror}") from None
+        self.hand_out(lesson)
+        return backup
+
+    def status(self, lesson: Lesson) -> Literal["done", "started", ""]:
+        """An exercise is done while it stays as it was when it passed."""
+        if not self.has(lesson):
+            return ""
+        source = self._readable_source(lesson)
+        passed = source is not None and self._passed().get(lesson.name) == _digest(source)
+        return "done" if passed else "started"
+
+    def note_pass(self, lesson: Lesson, source: str) -> None:
+        passed = self._passed() | {lesson.name: _digest(source)}
+        self._write(self.path / _PROGRESS, json.dumps(passed, indent=2) + "\n")
+
+    def _readable_source(self, lesson: Lesson) -> str | None:
+        try:
+            return self.source(lesson)
+        except BadInput:
+            return None
+
+    def _passed(self) -> dict[str, object]:
+        """A damaged note costs no more than checking again."""
+        try:
+            passed = json.loads(read_bytes(self.path / _PROGRESS))
+        except (ValueError, RecursionError):
+            return {}
+        return passed if isinstance(passed, dict) else {}
+
+    def _write(self, path: Path, text: str) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(
+                f"can't make the folder {self.path}: {error.strerror}; choose one with --folder"
+            ) from None
+        with Output(str(path)).open() as file:
+            file.write(text)
+
+
+def _digest(source: str) -> str:
+    return hashlib.sha256(source.encode(errors="replace")).hexdigest()
