@@ -1,0 +1,215 @@
+"""Solutions and near misses, each as the edits that make it from the lesson's exercise."""
+
+from npusim.learn.lesson import find_lesson
+
+
+def edited(source, edits):
+    for old, new in edits.items():
+        assert source.count(old) == 1, f"{old!r} is there {source.count(old)} times"
+        source = source.replace(old, new)
+    return source
+
+
+def variant(name, edits):
+    return edited(find_lesson(name).exercise, edits)
+
+
+def solution(name):
+    return variant(name, REFERENCE[name])
+
+
+def before(line, *new, indent=8):
+    """The edit that puts new lines ahead of one."""
+    return {line: f"\n{' ' * indent}".join([*new, line])}
+
+
+READ_Y = "result = await rt.read_now(y)"
+STOP_MODE = {"rt.create_stream()": 'rt.create_stream(failure_mode="stop")'}
+LISTEN = "rt.on_exception(lambda info: heard.append(info.kernel))"
+LISTEN_FIRST = {f"            {LISTEN}\n": "", "heard = []": f"heard = []\n    {LISTEN}"}
+ASK_THE_DEVICE = {
+    "error.code != npusim.Code.RT_VECTOR_CORE_EXCEPTION": "rt.error_verbose(0).try_repair"
+}
+RETRY = 'print(f"attempt {attempt}: {error.code}")'
+REPAIR = (
+    "fault = rt.error_verbose(0)",
+    "await rt.abort_device(0)",
+    "if fault.try_repair: await rt.repair(0)",
+)
+RELOAD_X, RELOAD_W = "await rt.memcpy(x, values)", "await rt.memcpy(w, weights)"
+SYNC_EACH = before("except npusim.AclError:", "    await stream.synchronize()", indent=12)
+SECOND_STREAM = before('rt.create_stream(name="first")', "rt.create_stream() as second,")
+
+REFERENCE = {
+    "queued": before(READ_Y, "await stream.synchronize()"),
+    "stream-order": {"second.launch": "first.launch"},
+    "overlap": SECOND_STREAM | {"await first.synchronize()\n        first.launch": "second.launch"},
+    "events": {"        second.wait(ready)\n": "", "        first.record(ready)\n": ""}
+    | before("first.launch(square", "first.record(ready)", "second.wait(ready)"),
+    "pinned-memory": before("stream.launch(", "await stream.synchronize()", indent=12),
+    "callbacks": {"        await stream.synchronize()\n": ""}
+    | before("stop.set()", "await stream.synchronize()"),
+    "late-errors": SYNC_EACH,
+    "failure-modes": STOP_MODE
+    | {
+        "        try:\n": "",
+        "        for i in": "        try:\n            for i in",
+        "stream.launch": "    stream.launch",
+        "stream.memcpy": "    stream.memcpy",
+        "stream.host_func": "    stream.host_func",
+    },
+    "last-error": {
+        "await quiet_library(rt, x, y)": "await quiet_library(rt, x, y)\n"
+        "        return rt.get_last_error()",
+        "await rt.spawn(worker).join()\n        code = rt.get_last_error()": "code = await "
+        "rt.spawn(worker).join()",
+    },
+    "exception-callbacks": LISTEN_FIRST | ASK_THE_DEVICE,
+    "recovery": before(RETRY, *REPAIR, RELOAD_X, RELOAD_W, indent=16),
+    "from-cuda": {"rt.default_stream.launch": "stream.launch"}
+    | before("rt.free(x)", "await stream.synchronize()", indent=4),
+}
+
+# Honest, and unlike the reference.
+OTHER_WAYS = {
+    "polling, with a sleep": (
+        "queued",
+        before(READ_Y, "while not await stream.query(): await rt.sleep(2e-5)"),
+    ),
+    "a blocking copy, a list, a self-check and a docstring": (
+        "queued",
+        {
+            READ_Y: "result = np.empty_like(values)\n"
+            "        await stream.memcpy_pageable(result, y)\n"
+            "        assert (result == values**2).all()",
+            "return result": "return result.tolist()",
+            "y[:] = x * x": '"""Mine."""\n    y[:] = (x*x)  # squares',
+        },
+    ),
+    "an event": (
+        "stream-order",
+        before("second.launch", 'with rt.create_event("ex") as e: first.record(e); second.wait(e)'),
+    ),
+    "the default stream": (
+        "overlap",
+        {"await first.synchronize()\n        first.launch": "rt.default_stream.launch"},
+    ),
+    "one pinned buffer for all batches": (
+        "pinned-memory",
+        {
+            "batches[0].shape": "batches.shape",
+            "staging.write": "staging[i].write",
+            "x[i], staging)": "x[i], staging[i])",
+            "rt.free(staging)\n        await stream.synchronize()": "await stream.synchronize()\n"
+            "        rt.free(staging)",
+        },
+    ),
+    "the last callback stops the thread": (
+        "callbacks",
+        {"stop.set()": "stream.callback(stop.set)"},
+    ),
+    "a retry": (
+        "late-errors",
+        SYNC_EACH
+        | {
+            "for i in range(len(batches)):": "for i in (todo := list(range(len(batches)))):",
+            "failed.append(i)": "todo.append(i)",
+        },
+    ),
+    "the library returns the code": (
+        "last-error",
+        {
+            "except npusim.AclError:\n            pass": "except npusim.AclError as error:\n"
+            "            return error.code\n    return 0",
+            "await quiet_library": "return await quiet_library",
+            "await rt.spawn(worker).join()\n        code = rt.get_last_error()": "code = await "
+            "rt.spawn(worker).join()",
+        },
+    ),
+}
+
+# With the kind of finding that must give each away.
+NEAR_MISSES = {
+    "a sleep for a wait": ("queued", before(READ_Y, "await rt.sleep(10)"), "race"),
+    "a peek at the task's state": (
+        "queued",
+        {
+            "stream.launch(square, x, y)": "task = stream.launch(square, x, y)\n"
+            '        while task.state != "done": await rt.sleep(1e-4)'
+        },
+        "race",
+    ),
+    "a sleep between launches": (
+        "stream-order",
+        before("second.launch", "await rt.sleep(1)"),
+        "race",
+    ),
+    "a wait by the host": (
+        "stream-order",
+        before("second.launch", "await first.synchronize()"),
+        "host_waits",
+    ),
+    "one stream, no wait": ("overlap", {"        await first.synchronize()\n": ""}, "no_overlap"),
+    "two streams, and a wait": (
+        "overlap",
+        SECOND_STREAM | {"first.launch(add_up": "second.launch(add_up"},
+        "no_overlap",
+    ),
+    "the record too late": (
+        "events",
+        {"        second.wait(ready)\n": ""} | before("second.launch", "second.wait(ready)"),
+        "no_overlap",
+    ),
+    "a sleep after each copy": (
+        "pinned-memory",
+        before("stream.launch(", "await rt.sleep(1)", indent=12),
+        "race",
+    ),
+    "no queued copy": (
+        "pinned-memory",
+        {"stream.memcpy(x[i], staging)": "await rt.memcpy(x[i], batch)"},
+        "no_queued_copy",
+    ),
+    "no free": (
+        "pinned-memory",
+        REFERENCE["pinned-memory"] | {"        rt.free(staging)\n": ""},
+        "leak",
+    ),
+    "a sleep before the stop": ("callbacks", before("stop.set()", "await rt.sleep(1)"), "deadlock"),
+    "no callbacks": (
+        "callbacks",
+        {
+            "stream.callback(lambda: result.append(arrived.read()))": "await stream.synchronize(); "
+            "result.append(arrived.read())"
+        },
+        "no_callback",
+    ),
+    "giving up at the first failure": (
+        "late-errors",
+        SYNC_EACH | {"failed.append(i)": "failed += range(i, 3); break"},
+        "wrong_result",
+    ),
+    "launches outside the try": ("failure-modes", STOP_MODE, "exception"),
+    "a fixed code": (
+        "last-error",
+        REFERENCE["last-error"] | {"else code": "else 507035"},
+        "wrong_result",
+    ),
+    "no worker": ("last-error", {"await rt.spawn(worker).join()": "await worker()"}, "no_worker"),
+    "a callback that is lucky to be in time": ("exception-callbacks", ASK_THE_DEVICE, "not_heard"),
+    "a better guess": (
+        "exception-callbacks",
+        LISTEN_FIRST | {"!= npusim.Code.RT_VECTOR_CORE_EXCEPTION": "== 507053"},
+        "not_asked",
+    ),
+    "reloading one input": (
+        "recovery",
+        before(RETRY, *REPAIR, RELOAD_X, indent=16),
+        "wrong_result",
+    ),
+    "two habits of three": (
+        "from-cuda",
+        before("rt.free(x)", "await rt.synchronize_device()", indent=4),
+        "race",
+    ),
+}
