@@ -68,8 +68,13 @@ def test_a_chain_of_events_has_one_ordering():
 def test_each_daemon_may_run_before_the_end():
     async def scenario(rt):
         ran = []
+
+        async def late(name):
+            await rt.sleep(1e-3)  # nominally, past the end
+            ran.append(name)
+
         for name in "ab":
-            rt.spawn(ran.append, name, daemon=True)
+            rt.spawn(late, name, daemon=True)
         await rt.checkpoint()
         return "".join(ran)
 
