@@ -15,6 +15,11 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Our messages put names between backticks. */
+export function prose(text) {
+  return text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
+}
+
 export function byId(id) {
   return document.getElementById(id);
 }

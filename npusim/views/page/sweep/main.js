@@ -1,6 +1,6 @@
 // Puts the sweep's page together.
 import { setUpAppearance } from "../shared/appearance.js";
-import { byId, counted, el, fill, pageData } from "../shared/dom.js";
+import { byId, counted, el, fill, pageData, prose } from "../shared/dom.js";
 import { drawGrid, moveInGrid } from "./grid.js";
 import { badge, VERDICTS } from "./verdicts.js";
 
@@ -23,7 +23,9 @@ function openCell(runs, button) {
           "p",
           {},
           badge(run.verdict, run.verdict),
-          ` ${run.why} `,
+          " ",
+          prose(run.why),
+          " ",
           el("code", { class: "muted" }, run.fault),
         ),
         el("code", { class: "replay" }, run.replay),

@@ -1,9 +1,22 @@
 // Paints the arrows that have an end on the screen, unless they would be a smear.
+import { barBox } from "./layout.js";
 import { ARROWS } from "./looks.js";
 
 const MOST_OF_A_KIND = 120;
 
-/** Returns whether it left some out. Those of the chosen item are always painted. */
+/** Keeps the arrows' ends in flat arrays, which are quick to go through for every frame. */
+export function placeArrows(run) {
+  run.placedArrows = {};
+  for (const [kind, all] of Object.entries(run.arrows)) {
+    // An arrow to a call is worth its ink if it explains why a wait ended.
+    const arrows = kind === "sync" ? all.filter(([, head]) => head.look === "waiting") : all;
+    const tails = new Float64Array(arrows.map((arrow) => tailPlace(kind, arrow)));
+    const heads = new Float64Array(arrows.map((arrow) => headPlace(kind, arrow)));
+    run.placedArrows[kind] = { arrows, tails, heads };
+  }
+}
+
+/** Those that go behind the bars. Returns whether it left some out. */
 export function paintArrows(pen, view, run, offset, state) {
   let crowded = false;
   const to = view.from + view.span;
@@ -11,20 +24,24 @@ export function paintArrows(pen, view, run, offset, state) {
   for (const kind of Object.keys(ARROWS)) {
     if (state.hiddenArrows.has(kind)) continue;
     const shown = [];
-    for (const arrow of run.arrows[kind] ?? []) {
-      if (!onScreen(tailPlace(kind, arrow)) && !onScreen(headPlace(kind, arrow))) continue;
-      if (shown.push(arrow) > MOST_OF_A_KIND) break;
+    const { arrows = [], tails, heads } = run.placedArrows[kind] ?? {};
+    for (let index = 0; index < arrows.length && shown.length <= MOST_OF_A_KIND; index++) {
+      if (onScreen(tails[index]) || onScreen(heads[index])) shown.push(arrows[index]);
     }
-    const tooMany = shown.length > MOST_OF_A_KIND;
-    crowded ||= tooMany;
     const usual = kind === "queue" ? 0.65 : 1;
-    pen.context.globalAlpha = state.chosen || state.searching ? 0.25 : usual;
-    if (!tooMany) for (const arrow of shown) paintArrow(pen, view, kind, arrow, offset);
+    pen.context.globalAlpha = state.chosen || state.searching ? 0.3 : usual;
+    if (shown.length > MOST_OF_A_KIND) crowded = true;
+    else for (const arrow of shown) paintArrow(pen, view, kind, arrow, offset);
     pen.context.globalAlpha = 1;
-    if (state.chosen?.lane.run !== run) continue;
-    for (const arrow of state.chosenArrows[kind] ?? []) paintArrow(pen, view, kind, arrow, offset);
   }
   return crowded;
+}
+
+export function paintChosenArrows(pen, view, offset, state) {
+  if (!state.chosen) return;
+  for (const [kind, arrows] of Object.entries(state.chosenArrows)) {
+    for (const arrow of arrows.slice(-MOST_OF_A_KIND)) paintArrow(pen, view, kind, arrow, offset);
+  }
 }
 
 export function arrowsOf(item) {
@@ -33,7 +50,7 @@ export function arrowsOf(item) {
 }
 
 function tailPlace(kind, [tail, head]) {
-  if (kind === "queue" || tail.start === tail.end) return (tail.left + tail.right) / 2;
+  if (tail.start === tail.end) return (tail.left + tail.right) / 2;
   return kind === "callback" ? Math.min(tail.right, head.left) : tail.right;
 }
 
@@ -45,9 +62,10 @@ function headPlace(kind, [, head]) {
 function paintArrow(pen, view, kind, arrow, offset) {
   const [tail, head] = arrow;
   const down = head.row.top > tail.row.top;
-  const edge = ({ row, look }, lower) => {
-    if (look === "waiting") return offset + row.top + row.height / 2 + (lower ? 3 : -3);
-    return offset + row.top + (lower ? row.height : 0);
+  const edge = (item, lower) => {
+    const { top, height } = barBox(item, pen.em);
+    if (item.look === "waiting") return offset + top + height / 2 + (lower ? 3 : -3);
+    return offset + top + (lower ? height : 0);
   };
   const x = (place) => Math.max(-pen.width, Math.min(view.x(place), 2 * pen.width));
   // A little way in, so that it is plain which of two neighbours is meant.

@@ -5,8 +5,8 @@ import { firstWhere } from "./sorted.js";
 
 // Lengths here are in beats. A beat is a short step of the run, usually one call.
 const LEGIBLE_BEATS = 70;
-const FOLDED_BEATS = 6;
-const MOST_BEATS_AN_INSTANT = 10;
+const FOLDED_BEATS = 5;
+const MOST_BEATS_AN_INSTANT = 12;
 const SHORT_RUN_STEPS = 400;
 const NEVER_FOLDED_BEATS = { short: 12, long: 500 };
 
@@ -32,8 +32,8 @@ export class Axis {
         place += gap;
         return;
       }
-      // A longer stretch stays a little wider than a shorter one.
-      const width = this.beat * (FOLDED_BEATS + Math.log10(gap / this.beat) / 2);
+      // A longer stretch stays wider than a shorter one.
+      const width = this.beat * (FOLDED_BEATS + Math.log10(gap / this.beat));
       this.folds.push({ left: place, right: place + width, start: time, end: time + gap });
       place += width;
     });
@@ -87,7 +87,8 @@ function foldingLimit(sorted, beat) {
   let length = sorted.reduce((sum, gap) => sum + gap, 0);
   let limit = Infinity;
   for (let index = sorted.length - 1; sorted[index] >= shortest; index--) {
-    if (length <= LEGIBLE_BEATS * beat) break;
+    // Stretches of much the same length are treated alike, or two equal kernels would differ.
+    if (length <= LEGIBLE_BEATS * beat && (limit === Infinity || sorted[index] < limit / 2)) break;
     limit = sorted[index];
     length -= limit - FOLDED_BEATS * beat;
   }
@@ -96,7 +97,7 @@ function foldingLimit(sorted, beat) {
 
 /** Work that went wrong gets room for its name. */
 function beats(item) {
-  return LOOKS[item.look].notable || item.look === "callback" ? 3 : 1;
+  return LOOKS[item.look].notable || item.look === "callback" ? 4 : 1;
 }
 
 /** Each [index, count] of neighbours that take no time, at the same time. */

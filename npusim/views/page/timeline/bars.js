@@ -1,11 +1,13 @@
 // Paints the bars of a row. The work grows with the pixels on the screen, not with the run.
+import { counted } from "../shared/dom.js";
+import { barBox } from "./layout.js";
 import { LOOKS, RELATIONS } from "./looks.js";
-import { firstWhere } from "./sorted.js";
+import { firstWhere, nextWhere } from "./sorted.js";
 
 const DETAILED_PIXELS = 6;
 const NOTABLE_PIXELS = 7;
 
-/** Calls `visit` for those on the screen, but for only one of those within `grain` pixels. */
+/** Calls `visit` for those on the screen, once for all that lie within `grain` pixels. */
 function eachVisible(items, view, grain, visit) {
   let index = firstWhere(items, (item) => item.right >= view.from);
   while (index < items.length) {
@@ -14,42 +16,44 @@ function eachVisible(items, view, grain, visit) {
     const x = Math.max(view.x(item.left), view.left - 8);
     if (x > view.right) return;
     const width = Math.min(view.x(item.right), view.right + 8) - x;
-    visit(item, x, width);
     const covered = view.placeAt(x + grain);
-    index = width >= grain ? index + 1 : firstWhere(items, (it) => it.right > covered, index + 1);
+    const next =
+      width >= grain ? index + 1 : nextWhere(items, (it) => it.right > covered, index + 1);
+    visit(item, x, width, next - index);
+    index = next;
   }
 }
 
-export function paintRow(pen, view, row, top, state) {
+export function paintRow(pen, view, row, offset, state) {
+  const top = row.top + offset;
   const relationOf = (item) => state.order?.of(item) ?? null;
   const paint = (item, x, width) => {
-    pen.bar(item.look, relationOf(item), x, top, width, row.height);
-    paintLabel(pen, item, Math.max(x, view.left), top, Math.min(width, x + width - view.left));
+    const { top: y, height } = barBox(item, pen.em);
+    const left = Math.max(x, view.left);
+    pen.bar(item.look, relationOf(item), x, y + offset, width, height);
+    paintLabel(pen, item, left, y + offset, x + width - left, height);
   };
   pen.context.globalAlpha = state.searching ? 0.3 : 1;
-  // Neighbouring slivers of one colour are painted as one block.
+  // Neighbouring slivers that look alike are painted as one block.
   let block = null;
-  const flush = () => {
-    if (!block) return;
-    const inset = block.thin ? row.height * 0.38 : 0;
-    pen.rect(block.colour, block.x, top + inset, block.right - block.x, row.height - 2 * inset);
-  };
-  eachVisible(row.items, view, 2, (item, x, width) => {
+  eachVisible(row.items, view, 3, (item, x, width, count) => {
     if (width >= DETAILED_PIXELS) {
       paint(item, x, width);
       return;
     }
-    const { hue, thin } = LOOKS[item.look];
-    const colour = `${RELATIONS[relationOf(item)]?.hue ?? hue}-ink`;
-    const right = x + (width > 2.5 ? width - 1 : 2);
-    if (block?.colour === colour && block.thin === thin && x <= block.right + 0.5) {
+    const { thin } = LOOKS[item.look];
+    const hue = (RELATIONS[relationOf(item)] ?? LOOKS[item.look]).hue;
+    const right = x + (count > 1 ? 3 : Math.max(width, 1));
+    // Among slivers, a short wait is no reason to start another block.
+    if (block && (block.hue === hue || thin) && x <= block.right + 2 && !block.thin) {
       block.right = right;
+      block.count += count;
     } else {
-      flush();
-      block = { colour, thin, x, right };
+      if (block) paintBlock(pen, block, row, top);
+      block = { hue, thin, x, right, count };
     }
   });
-  flush();
+  if (block) paintBlock(pen, block, row, top);
   // However far out the view is, neither trouble nor a match is lost among its neighbours.
   eachVisible(row.notable, view, NOTABLE_PIXELS, (item, x, width) => {
     if (width < DETAILED_PIXELS) paint(item, x, NOTABLE_PIXELS);
@@ -61,18 +65,36 @@ export function paintRow(pen, view, row, top, state) {
   });
 }
 
-function paintLabel(pen, item, x, top, width) {
+function paintBlock(pen, { hue, thin, x, right, count }, row, top) {
+  const [left, width] = [Math.round(x), Math.max(1, Math.round(right) - Math.round(x))];
+  const inset = thin ? Math.round(row.height * 0.4) : 0;
+  pen.rect(`${hue}-ink`, left, top + inset, width, row.height - 2 * inset);
+  if (width < DETAILED_PIXELS || thin) return;
+  pen.rect(hue, left + 1, top + 1, width - 2, row.height - 2);
+  // A comb along its foot tells a crowd from one long bar.
+  pen.comb(hue, left, top + row.height - 5, width, 4);
+  if (width < 4 * pen.em) return;
+  pen.setFont(0.8);
+  const text = counted(count, row.lane.kind === "stream" ? "task" : "call");
+  pen.text(pen.fitted(text, width), "ink", left + width / 2, top + row.height / 2 - 1, "center");
+}
+
+function paintLabel(pen, item, x, top, width, height) {
   const { context, em } = pen;
-  const { height } = item.row;
   const look = LOOKS[item.look];
   if (width < 0.66 * em) return;
   const text = `${look.sign ? `${look.sign} ` : ""}${item.facts.label.replaceAll("`", "")}`;
   const colour = look.solid ? "paper" : look.thin ? "muted" : "ink";
   const middle = top + height / 2;
-  pen.setFont(item.facts.sort === "task" && height > 1.6 * em ? 0.95 : 0.8, look.solid);
+  pen.setFont(
+    (item.facts.sort === "task" || look.notable) && height > 1.6 * em ? 0.95 : 0.8,
+    look.solid,
+  );
   if (look.thin) {
     const y = middle - Math.min(0.75 * em, height / 3 + 2);
-    pen.text(pen.fitted(text, width - 4), colour, x + width / 2, y, "center");
+    const shown = pen.fitted(text, width - 4);
+    if (height > 2 * em) pen.halo(shown, x + width / 2, y);
+    pen.text(shown, colour, x + width / 2, y, "center");
   } else if (pen.measure(text) > width - 4 && height > width && height > 2.3 * em) {
     pen.setFont(width < 0.95 * em ? 0.68 : 0.8, look.solid);
     context.translate(x + width / 2, middle);

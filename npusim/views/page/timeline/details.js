@@ -1,14 +1,9 @@
 // The words for a chosen bar, a finding or a difference.
-import { el } from "../shared/dom.js";
+import { el, prose } from "../shared/dom.js";
 import { swatch } from "./legend.js";
 import { RELATIONS } from "./looks.js";
 import { placeText } from "./run.js";
 import { instantText, lengthText } from "./time.js";
-
-/** Our messages put names between backticks. */
-export function prose(text) {
-  return text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
-}
 
 function sourceLine(source) {
   const place = el("span", { class: "place", title: source.file }, placeText(source));

@@ -2,14 +2,20 @@
 
 // In units, which are between these many ems.
 const SMALLEST_UNIT = 0.5;
-const LARGEST_UNIT = 2;
+const LARGEST_UNIT = 2.5;
 const LANE_PADDING = 0.45;
 // A row of calls is tall, so that their names fit when written upwards.
 const CALLS_ROW = 3.6;
 const PLAIN_ROW = 1.25;
 
 function rowUnits(row) {
-  return row.lane.kind === "thread" && row.items.length > 5 ? CALLS_ROW : PLAIN_ROW;
+  return row.lane.kind === "thread" && row.items.length > 3 ? CALLS_ROW : PLAIN_ROW;
+}
+
+/** A wait is long enough for level text, so it need not fill a tall row. */
+export function barBox({ row, facts }, em) {
+  const height = facts.marks.includes("waiting") ? Math.min(row.height, 2.2 * em) : row.height;
+  return { top: row.top + Math.round((row.height - height) / 2), height: Math.round(height) };
 }
 
 export function layOut(runs, room, em) {

@@ -26,7 +26,7 @@ export function drawLegend(runs, hiddenArrows, changed) {
     .filter(([name]) => present.has(name))
     .map(([name, { label }]) => el("span", { class: "key" }, swatch(name), label));
   const arrows = Object.entries(ARROWS)
-    .filter(([kind]) => runs.some((run) => run.arrows[kind]?.length))
+    .filter(([kind]) => runs.some((run) => run.placedArrows[kind]?.arrows.length))
     .map(([kind, { label }]) => {
       const pen = smallPen();
       pen.arrow(kind, 0, pen.height / 2, pen.width, pen.height / 2);

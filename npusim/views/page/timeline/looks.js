@@ -18,11 +18,11 @@ export const ARROWS = {
   callback: { label: "callback to its thread", colour: "teal-ink", width: 2, dash: [2, 3] },
   report: { label: "fault to its report", colour: "red-ink", width: 2.8, dash: [] },
   skip: { label: "fault to what it stopped", colour: "red-ink", width: 1.6, dash: [9, 3, 2, 3] },
-  sync: { label: "other ordering", colour: "grey-ink", width: 1, dash: [4, 4] },
+  sync: { label: "what a call waited for", colour: "grey-ink", width: 1, dash: [4, 4] },
 };
 
 export const RELATIONS = {
-  before: { label: "ordered before", hue: "blue", sign: "◂" },
-  after: { label: "ordered after", hue: "teal", sign: "▸" },
-  unordered: { label: "unordered", hue: "amber", sign: "∥" },
+  before: { label: "ordered before", hue: "blue", edge: "top" },
+  after: { label: "ordered after", hue: "teal", edge: "bottom" },
+  unordered: { label: "unordered", hue: "amber", texture: "lines" },
 };

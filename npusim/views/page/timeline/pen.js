@@ -62,7 +62,8 @@ export class Pen {
     const short = text.slice(0, LONGEST_LABEL);
     const width = this.measure(short);
     if (width <= room) return short;
-    const count = Math.floor((short.length * room) / width) - 2;
+    let count = Math.floor((short.length * room) / width);
+    while (count >= 3 && this.measure(`${short.slice(0, count)}…`) > room) count--;
     return count < 3 ? "" : `${short.slice(0, count)}…`;
   }
 
@@ -70,6 +71,19 @@ export class Pen {
     this.context.fillStyle = this.colour(colour);
     this.context.textAlign = align;
     this.context.fillText(text, x, y);
+  }
+
+  /** Clears the lines from behind a centred label. */
+  halo(text, x, y) {
+    Object.assign(this.context, { strokeStyle: this.colour("panel"), lineWidth: 5 });
+    Object.assign(this.context, { textAlign: "center", lineJoin: "round" });
+    this.context.setLineDash([]);
+    this.context.strokeText(text, x, y);
+  }
+
+  comb(hue, x, y, width, height) {
+    this.context.fillStyle = this.#texture("lines", hue);
+    this.context.fillRect(x, y, width, height);
   }
 
   /** A label on a plate, centred on `x` as far as the canvas allows. */
@@ -92,6 +106,7 @@ export class Pen {
       tile.globalAlpha = 0.4;
       for (let step = 0; step < 8; step++) {
         if (name === "stripes") tile.fillRect(step, 7 - step, 1.6, 1);
+        else if (name === "lines") tile.fillRect(step, 0, step % 4 ? 0 : 1, 8);
         else if (step % 4 === 1) tile.fillRect(step, step, 2, 2);
       }
       return this.context.createPattern(tile.canvas, "repeat");
@@ -111,12 +126,14 @@ export class Pen {
     const empty = look.hollow && !relation;
     context.fillStyle = this.colour(empty ? "paper" : look.solid ? `${hue}-ink` : hue);
     context.fill();
-    const texture = relation === "unordered" ? (look.texture ?? "stripes") : look.texture;
-    if (texture && !(relation && look.solid)) {
+    const texture = look.texture ?? RELATIONS[relation]?.texture;
+    if (texture) {
       context.fillStyle = this.#texture(texture, hue);
       context.fill();
     }
     this.stroke(`${hue}-ink`, look.dash ? 1.6 : 1, look.dash);
+    const edge = RELATIONS[relation]?.edge;
+    if (edge) this.rect(`${hue}-ink`, x, edge === "top" ? y - 1 : y + height - 3, width, 4);
   }
 
   arrow(kind, x0, y0, x1, y1) {
@@ -143,8 +160,7 @@ export class Pen {
   tear(x, top, bottom) {
     const { context } = this;
     context.beginPath();
-    for (let y = top, side = 1; y < bottom + 6; y += 6, side = -side)
-      context.lineTo(x + 2 * side, y);
+    for (let y = top, side = 1; y < bottom; y += 6, side = -side) context.lineTo(x + 2 * side, y);
     this.stroke("grey-ink", 1);
   }
 }

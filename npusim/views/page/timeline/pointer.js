@@ -1,6 +1,6 @@
 // Mouse, wheel and touch on the picture.
-import { byId, el, fill } from "../shared/dom.js";
-import { itemSummary, prose } from "./details.js";
+import { byId, el, fill, prose } from "../shared/dom.js";
+import { itemSummary } from "./details.js";
 
 const DRAG_PIXELS = 4;
 

@@ -43,15 +43,15 @@ export function paintRuler(pen, view) {
   pen.setFont(0.8, true);
   pen.text("modelled time", "ink", em, 0.75 * em);
   pen.setFont(0.8);
-  if (view.axis.folds.length) pen.text("≈ folded", "muted", em, 2 * em);
+  if (view.axis.folds.length) pen.text("folded", "muted", em, 2 * em);
   for (const [fold, x, width] of foldBoxes(view)) {
     pen.rect(width > 8 ? "grey" : "grey-ink", x, 1.4 * em, Math.max(width - 1, 1), 1.3 * em - 1);
     const length = lengthText(fold.end - fold.start);
-    const text = [`≈ ${length}`, length, "≈"].find((each) => pen.measure(each) < width - 2);
+    const text = [length, "…"].find((each) => pen.measure(each) < width - 2);
     if (text) pen.text(text, "ink", x + width / 2, 2.05 * em, "center");
   }
   let free = view.left;
-  for (const time of tickTimes(view, 7 * em)) {
+  for (const time of tickTimes(view, 5.5 * em)) {
     const x = Math.round(view.x(view.axis.placeOf(time)));
     const text = instantText(time);
     if (x < free || x + 4 + pen.measure(text) > view.right) continue;
@@ -61,26 +61,18 @@ export function paintRuler(pen, view) {
   }
 }
 
-/** The roundest time within each stretch of the screen; none inside a fold. */
+/** Round times at least `pixels` apart. One that falls inside a fold moves to the fold's end. */
 function* tickTimes(view, pixels) {
   const { axis } = view;
-  const span = pixels / view.scale;
-  // Stretches are fixed to the axis, so that ticks don't change while it pans.
-  const first = Math.max(0, Math.floor(view.from / span));
-  for (let place = first * span; place < view.from + view.span; place += span) {
-    const [from, to] = [axis.timeAt(place), axis.timeAt(place + span)];
-    const time = roundest(from, to);
-    const fold = axis.folds[firstWhere(axis.folds, (each) => each.end > time)];
-    if (!fold || time <= fold.start) yield time;
-    else if (fold.end <= to) yield fold.end;
+  const least = Math.max(pixels / view.scale, 1);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+  let place = Math.max(view.from, 0);
+  while (place < view.from + view.span) {
+    const round = Math.ceil(axis.timeAt(place) / step) * step;
+    const fold = axis.folds[firstWhere(axis.folds, (each) => each.end > round)];
+    const time = fold && round > fold.start ? fold.end : round;
+    yield time;
+    place = Math.max(place, axis.placeOf(time)) + least / 2;
   }
-}
-
-function roundest(from, to) {
-  for (let power = 1e15; power >= 1; power /= 10) {
-    for (const step of [5 * power, power]) {
-      if (Math.ceil(from / step) * step < to) return Math.max(0, Math.ceil(from / step) * step);
-    }
-  }
-  return from;
 }

@@ -40,7 +40,7 @@ function matching({ items, lane }, words) {
     if (!verdicts.has(facts)) {
       const { name, label, kind, state, marks, code, answer, touches } = facts;
       const buffers = touches.map(([, buffer]) => buffer);
-      const parts = [name, label, kind, state, marks, code, answer, buffers];
+      const parts = [name, label, facts.sort, kind, state, marks, code, answer, buffers];
       const text = [...parts, lane.label, placeText(source)].join(" ").toLowerCase();
       verdicts.set(
         facts,

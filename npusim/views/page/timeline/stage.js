@@ -1,9 +1,9 @@
 // The picture: puts lanes, bars, arrows and the ruler on the canvas, and rings over it.
 import { byId, el, fill } from "../shared/dom.js";
-import { paintArrows } from "./arrows.js";
+import { paintArrows, paintChosenArrows, placeArrows } from "./arrows.js";
 import { Axis } from "./axis.js";
 import { itemNear, paintRow } from "./bars.js";
-import { layOut } from "./layout.js";
+import { barBox, layOut } from "./layout.js";
 import { Pen } from "./pen.js";
 import { paintFolds, paintRuler, rulerHeight } from "./ruler.js";
 import { momentsOf } from "./run.js";
@@ -28,6 +28,7 @@ export class Stage {
 
   setFolded(folded) {
     this.view.setAxis(new Axis(this.rows, this.moments, folded));
+    for (const run of this.runs) placeArrows(run);
     this.redraw();
   }
 
@@ -38,7 +39,7 @@ export class Stage {
     this.layout = layOut(this.runs, pen.height - this.top, pen.em);
     byId("extent").style.height = `${Math.max(pen.height, this.top + this.layout.height)}px`;
     pen.setFont(0.95);
-    const widest = Math.max(0, ...this.lanes.map((lane) => pen.measure(lane.label)));
+    const widest = this.lanes.reduce((most, lane) => Math.max(most, pen.measure(lane.label)), 0);
     view.left = Math.round(Math.min(Math.max(widest + 2 * pen.em, 8 * pen.em), 12 * pen.em));
     view.right = Math.max(pen.width, view.left + 1);
     Object.assign(byId("rings").style, { left: `${view.left}px`, top: `${this.top}px` });
@@ -80,18 +81,17 @@ export class Stage {
     pen.rect("paper", 0, 0, pen.width, pen.height);
     paintFolds(pen, view, Math.min(pen.height, offset + this.layout.height));
     for (const { top, height } of headings) pen.rect("panel", 0, top + offset, pen.width, height);
-    for (const lane of lanes) {
-      pen.rect("rule", 0, lane.bottom + offset - 1, pen.width, 1);
-      for (const row of lane.rows) paintRow(pen, view, row, row.top + offset, state);
-    }
+    for (const lane of lanes) pen.rect("rule", 0, lane.bottom + offset - 1, pen.width, 1);
     const crowded = this.runs.map((run) => paintArrows(pen, view, run, offset, state));
+    for (const row of lanes.flatMap((lane) => lane.rows)) paintRow(pen, view, row, offset, state);
+    paintChosenArrows(pen, view, offset, state);
     for (const run of this.runs) this.#paintStrikes(run);
     this.#paintNames(lanes, headings);
     paintRuler(pen, view);
     this.#paintCursor();
     this.#placeRings();
     const [from, to] = [view.from, view.from + view.span].map((at) => view.axis.timeAt(at));
-    byId("range").textContent = `${instantText(from)} to ${instantText(to)}, modelled`;
+    pen.canvas.ariaLabel = `${instantText(from)} to ${instantText(to)}, modelled`;
     byId("crowded").hidden = !crowded.includes(true);
   }
 
@@ -123,12 +123,8 @@ export class Stage {
       const x = view.x(item ? (item.left + item.right) / 2 : view.axis.placeOf(time));
       if (x < (free.get(item?.row) ?? view.left) || x > view.right) continue;
       if (count++ === MOST_STRIKES) return;
-      pen.tag(
-        `fault: ${kind}`,
-        "red-ink",
-        x,
-        offset + (item?.row.top ?? run.top + 24) - 0.7 * pen.em,
-      );
+      const top = item ? barBox(item, pen.em).top : run.top + 1.4 * pen.em;
+      pen.tag(`fault: ${kind}`, "red-ink", x, offset + top - 0.7 * pen.em);
       free.set(item?.row, x + 8 * pen.em);
     }
   }
@@ -153,12 +149,13 @@ export class Stage {
       rings.map(({ item, sort, text }) => {
         const x = Math.max(view.x(item.left), 0);
         const width = Math.max(Math.min(view.x(item.right), view.right + 9) - x, 7);
+        const { top, height } = barBox(item, this.pen.em);
         const ring = el("div", { class: `ring ${sort}` }, text && el("span", {}, text));
         Object.assign(ring.style, {
           left: `${x - view.left}px`,
-          top: `${item.row.top - this.element.scrollTop}px`,
+          top: `${top - this.element.scrollTop}px`,
           width: `${width}px`,
-          height: `${item.row.height}px`,
+          height: `${height}px`,
         });
         ring.classList.toggle("late", x > 0.85 * view.right);
         return ring;
