@@ -1,4 +1,3 @@
-import itertools
 import os
 
 import pytest
@@ -18,24 +17,34 @@ def browser():
         pytest.skip(f"browser test: {error}")
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """Tests share it, as a new one costs more than most of them do."""
+    tab = browser.new_page(viewport={"width": 1400, "height": 900}, offline=True)
+    tab.set_default_timeout(20_000)
+    return tab
+
+
 @pytest.fixture
-def show(browser, tmp_path):
+def show(tab, tmp_path):
     """Opens a page from a file. The test fails if the page logs anything or makes a request."""
-    context = browser.new_context(viewport={"width": 1400, "height": 900}, offline=True)
-    context.set_default_timeout(20_000)
-    complaints, numbers = [], itertools.count()
+    file, complaints = tmp_path / "page.html", []
+    listeners = {
+        "console": lambda message: complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(error.stack),
+        "request": lambda sent: sent.url == file.as_uri() or complaints.append(sent.url),
+    }
 
     def show(text, color_scheme="light"):
-        file = tmp_path / f"{next(numbers)}.html"
         file.write_text(text, encoding="utf-8")
-        page = context.new_page()
-        page.emulate_media(color_scheme=color_scheme)
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(error.stack))
-        page.on("request", lambda sent: sent.url == file.as_uri() or complaints.append(sent.url))
-        page.goto(file.as_uri())
-        return page
+        tab.emulate_media(color_scheme=color_scheme)
+        tab.goto(file.as_uri())
+        return tab
 
+    for event, listener in listeners.items():
+        tab.on(event, listener)
     yield show
-    context.close()
+    tab.evaluate("new Promise(requestAnimationFrame)")  # the last frame may fail too
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert complaints == []
