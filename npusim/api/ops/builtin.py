@@ -1,7 +1,8 @@
 """The built-in operators, as programs call them."""
 
 from npusim.api.ops.operator import Operator
-from npusim.ops.library import arithmetic
+from npusim.ops.library import arithmetic, conversion, gating, normalization, reduction, unary
+from npusim.ops.library import convolution as convolutions
 from npusim.ops.library import matmul as products
 
 add = Operator(arithmetic.add)
@@ -14,3 +15,25 @@ sub = Operator(arithmetic.sub)
 batch_matmul = Operator(products.batch_matmul)
 matmul = Operator(products.matmul)
 mm = Operator(products.mm)
+
+abs = Operator(unary.absolute)
+exp = Operator(unary.exp)
+gelu = Operator(unary.gelu)
+relu = Operator(unary.relu)
+sigmoid = Operator(unary.sigmoid)
+silu = Operator(unary.silu)
+tanh = Operator(unary.tanh)
+
+cast = Operator(conversion.cast)
+permute = Operator(conversion.permute)
+
+mean = Operator(reduction.mean)
+reduce_sum = Operator(reduction.reduce_sum)
+
+layer_norm = Operator(normalization.layer_norm)
+rms_norm = Operator(normalization.rms_norm)
+softmax = Operator(normalization.softmax)
+
+swi_glu = Operator(gating.swi_glu)
+
+convolution = Operator(convolutions.convolution)

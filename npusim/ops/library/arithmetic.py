@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sys
 
 import numpy as np
 
 from npusim.ops.declaration import Layouts, Values, declare, expect
-from npusim.ops.library.numeric import FLOATS, NUMBERS, common_type, is_float
+from npusim.ops.library.numeric import NUMBERS, expect_float, is_float, single
 from npusim.runtime.kernel import In, Out
 from npusim.runtime.region import Array
 
@@ -19,20 +19,25 @@ def _binary(self: In, other: In, out: Out, /, **numbers: float) -> Layouts:
         shape = None
     expect(shape is not None, "other", f"of a shape that broadcasts with {self.shape}")
     if is_float(self) or is_float(other):
-        expect(is_float(out), "out", f"one of {', '.join(FLOATS)}, to hold a float")
+        expect_float("out", out, "to hold a float")
     for name, number in numbers.items():
-        whole = isinstance(number, int) or number.is_integer()
-        expect(whole or is_float(out), name, "a whole number, since the result is an integer")
+        if is_float(out):
+            fits = isinstance(number, float) or abs(number) <= sys.float_info.max
+            expect(fits, name, "a number that fits a double")
+        else:
+            whole = isinstance(number, int) or number.is_integer()
+            expect(whole, name, "a whole number, since the result is an integer")
+            expect(-(2**63) <= number < 2**64, name, "a whole number that fits 64 bits")
     return {"out": (shape or (), None)}
 
 
-def _operands(p: Values, *numbers_or_tensors: Any) -> list[Array]:
-    """All in the type that the core works in. Integers wrap around."""
-    other = p.other if isinstance(p.other, np.ndarray) else p.self
+def _operands(p: Values, *values: Array | float) -> list[Array]:
+    """All in the type that the core works in. Integers wrap around in the tensors' common type."""
     if is_float(p.out):
-        return [np.asarray(value).astype(np.float32, copy=False) for value in numbers_or_tensors]
-    dtype = common_type(p.self, other)
-    return [np.asarray(value).astype(dtype, copy=False) for value in numbers_or_tensors]
+        return [single(v if isinstance(v, np.ndarray) else np.array(float(v))) for v in values]
+    dtype = np.result_type(*(v.dtype for v in values if isinstance(v, np.ndarray)))
+    arrays = [v if isinstance(v, np.ndarray) else np.array(int(v) % 2**64, "u8") for v in values]
+    return [array.astype(dtype, copy=False) for array in arrays]
 
 
 @declare(dtypes=NUMBERS)
@@ -68,7 +73,7 @@ def muls(self: In, other: float, *, out: Out) -> Layouts:
 @declare(dtypes=NUMBERS)
 def div(self: In, other: In, *, out: Out) -> Layouts:
     """`self / other`, which is a float even for integers."""
-    expect(is_float(out), "out", f"one of {', '.join(FLOATS)}, to hold a quotient")
+    expect_float("out", out, "to hold a quotient")
     return _binary(self, other, out)
 
 

@@ -7,9 +7,8 @@ import math
 import numpy as np
 
 from npusim.ops.declaration import Declaration, Layouts, Values, declare, expect
-from npusim.ops.library.numeric import FLOATS, wide
+from npusim.ops.library.numeric import FLOATS, busy, expect_cube_math_type, single
 from npusim.runtime.kernel import In, Out
-from npusim.runtime.profile import Profile
 
 _TILE = 128
 _SPLIT_LENGTH = 256
@@ -24,7 +23,7 @@ def _product(self: In, mat2: In, cube_math_type: int, rank: int | None) -> Layou
             f"of {rank or '1 or more'} dimensions",
         )
     expect(mat2.dtype == self.dtype, "mat2", f"of type {self.dtype}, like `self`")
-    expect(0 <= cube_math_type <= 3, "cube_math_type", "from 0 to 3")
+    expect_cube_math_type(cube_math_type)
     shared = self.shape[-1]
     expect(
         mat2.shape[-min(2, mat2.ndim)] == shared, "mat2", f"of {shared} rows, as `self` has columns"
@@ -61,6 +60,7 @@ def _flops(p: Values) -> int:
 
 
 def _tiles(p: Values) -> int:
+    """A core takes a whole tile, so a small output leaves most of them idle."""
     rows = p.self.shape[-2] if p.self.ndim > 1 else 1
     columns = p.mat2.shape[-1] if p.mat2.ndim > 1 else 1
     batch = p.out.size // max(1, rows * columns)
@@ -71,20 +71,15 @@ def _splits(p: Values) -> int:
     return int(min(_MOST_SPLITS, max(2, p.self.shape[-1] // _SPLIT_LENGTH)))
 
 
-def _busy(units: int, profile: Profile) -> float:
-    """A core takes a whole tile, so a small output leaves most of them idle."""
-    return min(1.0, units / profile.cores)
-
-
 def _plain(p: Values) -> None:
     if p.out.dtype == np.float32:
         np.matmul(p.self, p.mat2, out=p.out)
     else:
-        p.out[...] = wide(p.self) @ wide(p.mat2)
+        p.out[...] = single(p.self) @ single(p.mat2)
 
 
 def _partial_sums(p: Values) -> None:
-    left, right = wide(p.self), wide(p.mat2)
+    left, right = single(p.self), single(p.mat2)
     bounds = np.linspace(0, left.shape[-1], len(p.partials) + 1).astype(int)
     for index in range(len(p.partials)):
         part = slice(bounds[index], bounds[index + 1])
@@ -99,13 +94,13 @@ def _add_partial_sums(p: Values) -> None:
 
 def _give_algorithms(operator: Declaration) -> None:
     operator.algorithm(
-        "plain", core="cube", flops=_flops, efficiency=lambda p, chip: _busy(_tiles(p), chip)
+        "plain", core="cube", flops=_flops, efficiency=lambda p, chip: busy(_tiles(p), chip)
     )(_plain)
     operator.algorithm(
         "split",
         core="cube",
         flops=_flops,
-        efficiency=lambda p, chip: _busy(_tiles(p) * _splits(p), chip),
+        efficiency=lambda p, chip: busy(_tiles(p) * _splits(p), chip),
         scratch=lambda p: {"partials": ((_splits(p), *p.out.shape), np.float32)},
         prepare=_partial_sums,
         when=lambda p: p.self.shape[-1] >= 2,

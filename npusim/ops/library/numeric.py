@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from npusim.ops.declaration import expect
+from npusim.runtime.profile import Profile
 from npusim.runtime.region import Array
 
 FLOATS = ("float32", "float16", "bfloat16")
@@ -18,20 +17,26 @@ def is_float(array: Array) -> bool:
     return array.dtype.name in FLOATS
 
 
-def wide(array: Array) -> Array:
-    """Cores work on 16-bit floats in 32 bits, and round once, when they store."""
-    return array.astype(np.float32) if array.dtype.itemsize == 2 and is_float(array) else array
+def single(array: Array) -> Array:
+    """Cores work in float32, and round once, when they store. It may be `array` itself."""
+    return array.astype(np.float32, copy=False)
 
 
-def common_type(one: Array, other: Array) -> np.dtype[Any]:
-    """A float outranks any integer, and two different floats meet in float32."""
-    floats = {array.dtype for array in (one, other) if is_float(array)}
-    if not floats:
-        return np.result_type(one.dtype, other.dtype)
-    return floats.pop() if len(floats) == 1 else np.dtype(np.float32)
+def busy(units: int, profile: Profile) -> float:
+    """The share of the cores that have work, if each takes whole units of it."""
+    return min(1.0, max(1, units) / profile.cores)
+
+
+def expect_float(name: str, array: Array, why: str) -> None:
+    expect(is_float(array), name, f"one of {', '.join(FLOATS)}, {why}")
+
+
+def expect_cube_math_type(value: int) -> None:
+    expect(0 <= value <= 3, "cube_math_type", "from 0 to 3")
 
 
 def axis_of(name: str, axis: int, array: Array) -> int:
+    """A tensor of no dimensions counts as having one."""
     rank = max(1, array.ndim)
     expect(-rank <= axis < rank, name, f"from {-rank} to {rank - 1}")
     return axis % rank

@@ -1,0 +1,104 @@
+"""Operators that scale each row by its own statistics, which stay in float32."""
+
+from __future__ import annotations
+
+import math
+import sys
+
+import numpy as np
+
+from npusim.ops.declaration import Layouts, Values, declare, expect
+from npusim.ops.library.numeric import FLOATS, axis_of, single
+from npusim.runtime.kernel import In, Out
+from npusim.runtime.region import Array
+
+
+@declare(dtypes=FLOATS)
+def softmax(self: In, dim: int = -1, *, out: Out) -> Layouts:
+    """`exp(self)`, scaled to sum to 1 along `dim`."""
+    axis_of("dim", dim, self)
+    return {"out": (self.shape, self.dtype)}
+
+
+@declare(dtypes=FLOATS, fixed=("weight", "bias"))
+def layer_norm(
+    input: In,
+    normalized_shape: tuple[int, ...],
+    weight: In | None = None,
+    bias: In | None = None,
+    eps: float = 1e-5,
+    *,
+    out: Out,
+    mean_out: Out | None = None,
+    rstd_out: Out | None = None,
+) -> Layouts:
+    """`(input - mean) * rstd * weight + bias` over the last axes; `rstd = (var + eps) ** -0.5`."""
+    shape = _statistics_shape(input, "normalized_shape", normalized_shape, eps)
+    for name, tensor in (("weight", weight), ("bias", bias)):
+        if tensor is not None:
+            expect(tensor.shape == normalized_shape, name, f"of the shape {normalized_shape}")
+            _expect_type(name, tensor, input)
+    return {"out": (input.shape, input.dtype), "mean_out": (shape, None), "rstd_out": (shape, None)}
+
+
+@declare(dtypes=FLOATS, fixed=("gamma",))
+def rms_norm(x: In, gamma: In, eps: float = 1e-6, *, y_out: Out, rstd_out: Out) -> Layouts:
+    """`x * rstd * gamma` over the axes of `gamma`; `rstd = (mean(x ** 2) + eps) ** -0.5`."""
+    shape = _statistics_shape(x, "gamma", gamma.shape, eps)
+    _expect_type("gamma", gamma, x)
+    return {"y_out": (x.shape, x.dtype), "rstd_out": (shape, np.float32)}
+
+
+def _statistics_shape(x: In, name: str, row: tuple[int, ...], eps: float) -> tuple[int, ...]:
+    expect(row and x.shape[-len(row) :] == row, name, f"shaped as the last axes of {x.shape}")
+    expect(0 <= eps <= sys.float_info.max, "eps", "finite and at least 0")
+    return x.shape[: -len(row)] + (1,) * len(row)
+
+
+def _expect_type(name: str, tensor: In, x: In) -> None:
+    allowed = dict.fromkeys([x.dtype.name, "float32"])
+    expect(tensor.dtype.name in allowed, name, f"of type {' or '.join(allowed)}")
+
+
+def _row_mean(x: Array, rank: int) -> Array:
+    """`numpy.mean` would warn of an empty row."""
+    sums: Array = x.sum(axis=tuple(range(-rank, 0)), keepdims=True)
+    return sums / math.prod(x.shape[-rank:])
+
+
+def _reciprocal_rms(x: Array, rank: int, eps: float) -> Array:
+    result: Array = 1 / np.sqrt(_row_mean(x * x, rank) + np.float32(eps))
+    return result
+
+
+@softmax.algorithm(flops=lambda p: 12 * p.out.size)
+def _softmax(p: Values) -> None:
+    # With the axis last and contiguous, NumPy adds pairwise, which keeps long rows accurate.
+    x = np.ascontiguousarray(np.atleast_1d(p.self).swapaxes(p.dim, -1), np.float32)
+    powers = np.exp(x - x.max(axis=-1, keepdims=True))
+    shares = powers / powers.sum(axis=-1, keepdims=True)
+    p.out[...] = shares.swapaxes(p.dim, -1).reshape(p.out.shape)
+
+
+@layer_norm.algorithm(flops=lambda p: 8 * p.input.size)
+def _layer_norm(p: Values) -> None:
+    x, rank = single(p.input), len(p.normalized_shape)
+    mean = _row_mean(x, rank)
+    result = x - mean
+    rstd = _reciprocal_rms(result, rank, p.eps)
+    result *= rstd
+    if p.weight is not None:
+        result *= single(p.weight)
+    if p.bias is not None:
+        result += single(p.bias)
+    for output, values in ((p.out, result), (p.mean_out, mean), (p.rstd_out, rstd)):
+        if output is not None:
+            output[...] = values
+
+
+@rms_norm.algorithm(flops=lambda p: 4 * p.x.size)
+def _rms_norm(p: Values) -> None:
+    x = single(p.x)
+    rstd = _reciprocal_rms(x, p.gamma.ndim, p.eps)
+    p.y_out[...] = x * rstd * single(p.gamma)
+    p.rstd_out[...] = rstd

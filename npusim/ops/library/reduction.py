@@ -1,0 +1,111 @@
+"""Sums and means: plain, or split along what is summed into partial sums."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npusim.ops.declaration import Declaration, Layouts, Values, declare, expect
+from npusim.ops.library.numeric import NUMBERS, axis_of, busy, expect_float, is_float
+from npusim.runtime.kernel import In, Out
+from npusim.runtime.region import Array
+
+_SPLIT_LENGTH = 1024
+_MOST_SPLITS = 32
+_SHARE = 1 / 16
+"""Of a core's peak: each addition waits for a load, and for the addition before."""
+
+
+def _axes(tensor: Array, dims: tuple[int, ...]) -> list[int]:
+    return [axis for axis in range(tensor.ndim) if not dims or {axis, axis - tensor.ndim} & {*dims}]
+
+
+def _reduction(
+    self: In, dims: tuple[int, ...], keep_dims: bool, dtype: np.dtype[Any] | None
+) -> Layouts:
+    named = {axis_of("dims", axis, self) for axis in dims}
+    expect(len(named) == len(dims), "dims", "different axes")
+    expect(dtype is None or dtype.name in NUMBERS, "dtype", f"one of {', '.join(NUMBERS)}")
+    axes = _axes(self, dims)
+    shape = [1 if a in axes else n for a, n in enumerate(self.shape) if keep_dims or a not in axes]
+    return {"out": (shape, dtype)}
+
+
+@declare(dtypes=NUMBERS)
+def reduce_sum(
+    self: In,
+    dims: tuple[int, ...] = (),
+    keep_dims: bool = False,
+    dtype: np.dtype[Any] | None = None,
+    *,
+    out: Out,
+) -> Layouts:
+    """The sum over `dims`, or with none, over everything. `dtype` defaults to that of `out`."""
+    if is_float(self):
+        expect_float("out", out, "to hold a float")
+    return _reduction(self, dims, keep_dims, dtype)
+
+
+@declare(dtypes=NUMBERS)
+def mean(
+    self: In,
+    dims: tuple[int, ...] = (),
+    keep_dims: bool = False,
+    dtype: np.dtype[Any] | None = None,
+    *,
+    out: Out,
+) -> Layouts:
+    """The mean over `dims`, or with none, over everything. That of no items is NaN."""
+    expect_float("out", out, "to hold a quotient")
+    return _reduction(self, dims, keep_dims, dtype)
+
+
+def _length(p: Values) -> int:
+    return int(math.prod(p.self.shape[axis] for axis in _axes(p.self, p.dims)))
+
+
+def _splits(p: Values) -> int:
+    return min(_MOST_SPLITS, max(2, _length(p) // _SPLIT_LENGTH))
+
+
+def _sum_type(p: Values) -> type[np.generic]:
+    return np.float32 if is_float(p.out) else np.int64
+
+
+def _rows(p: Values) -> Array:
+    """A row for each output item. Contiguous, since only then does NumPy add pairwise."""
+    axes = _axes(p.self, p.dims)
+    moved = np.moveaxis(p.self, axes, range(-len(axes), 0))
+    return np.ascontiguousarray(moved, _sum_type(p)).reshape(p.out.size, _length(p))
+
+
+def _partial_sums(p: Values) -> None:
+    for index, part in enumerate(np.array_split(_rows(p), _splits(p), axis=1)):
+        p.partials[:, index] = part.sum(axis=1)
+
+
+def _give_algorithms(operator: Declaration, averages: bool) -> None:
+    def finish(p: Values, rows: Array) -> None:
+        sums = rows.sum(axis=1).reshape(p.out.shape)
+        p.out[...] = sums / _length(p) if averages else sums
+
+    operator.algorithm(
+        "plain",
+        flops=lambda p: p.self.size,
+        efficiency=lambda p, chip: _SHARE * busy(p.out.size, chip),
+    )(lambda p: finish(p, _rows(p)))
+    operator.algorithm(
+        "split",
+        flops=lambda p: p.self.size + p.out.size * _splits(p),
+        efficiency=lambda p, chip: _SHARE * busy(p.out.size * _splits(p), chip),
+        scratch=lambda p: {"partials": ((p.out.size, _splits(p)), _sum_type(p))},
+        prepare=_partial_sums,
+        when=lambda p: _length(p) >= 2,
+        prefer=lambda p: _length(p) >= 4 * _SPLIT_LENGTH and p.out.size <= 8,
+    )(lambda p: finish(p, p.partials))
+
+
+_give_algorithms(reduce_sum, averages=False)
+_give_algorithms(mean, averages=True)
