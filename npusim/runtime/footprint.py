@@ -136,6 +136,8 @@ def before_step(machine: object) -> tuple[Footprint, CallRecord | None]:
         footprint.reads.add(("queried", task.event.id))
     if any(_is_stray(region) for region, _ in task.regions()):
         footprint.reads.add("allocations")
+    if task.works_at_start:
+        footprint.memory += task.accesses
     if task.waits or (isinstance(task, Launch) and task.kernel.duration_of):
         footprint.memory += [a for a in task.accesses if a.mode != "write"]
     return footprint, task.call

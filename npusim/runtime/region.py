@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -35,8 +36,20 @@ class BadAddress(Exception):
         return self.fault or TaskError(Code.RT_SYS_DMA, str(self))
 
 
-def _dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+@functools.lru_cache(maxsize=1024)
+def _extent(
+    shape: tuple[int, ...], strides: tuple[int, ...] | None, itemsize: int
+) -> tuple[tuple[int, ...], int, int, int, bool]:
+    """The strides, the bytes, the reach below and above the address, and whether it is dense."""
+    dense = tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = dense if strides is None else strides
+    nbytes = math.prod(shape) * itemsize
+    if not nbytes:
+        return strides, 0, 0, 0, True
+    spans = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    is_dense = all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
+    below, above = sum(min(0, span) for span in spans), sum(max(0, span) for span in spans)
+    return strides, nbytes, below, above + itemsize, is_dense
 
 
 @attrs.define(eq=False)
@@ -62,21 +75,13 @@ class Region:
         strides: tuple[int, ...] | None = None,
         lease: Lease | None = None,
     ) -> None:
-        dense = _dense_strides(shape, dtype.itemsize)
         self.allocation = allocation
         self.address = address
         self.dtype = dtype
         self.shape = shape
-        self.strides = dense if strides is None else strides
-        self.nbytes = math.prod(shape) * dtype.itemsize
-        self.low = self.high = address
-        self.is_contiguous = True
-        if self.nbytes:
-            self.high += dtype.itemsize
-            for length, stride, dense_stride in zip(shape, self.strides, dense, strict=True):
-                self.low += min(0, (length - 1) * stride)
-                self.high += max(0, (length - 1) * stride)
-                self.is_contiguous &= length == 1 or stride == dense_stride
+        extent = _extent(shape, strides, dtype.itemsize)
+        self.strides, self.nbytes, below, above, self.is_contiguous = extent
+        self.low, self.high = address + below, address + above
         if lease is None and (lease := allocation.leases.get(address)) is not None:
             lease = lease if lease.block.size == self.nbytes else None  # the block, sliced anew
         self.lease = lease
@@ -106,12 +111,23 @@ class Region:
 
     def sliced(self, index: tuple[Any, ...]) -> Region:
         """`index` must be a basic one: NumPy works it out on an array whose items don't exist."""
+        if len(index) == 1 and self.shape and (rows := self._rows(index[0])) is not None:
+            return rows
         every = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
         part = every[index if Ellipsis in index else (*index, ...)]
         offset = part.__array_interface__["data"][0] - every.__array_interface__["data"][0]
         return Region(
             self.allocation, self.address + offset, self.dtype, part.shape, part.strides, self.lease
         )
+
+    def _rows(self, index: object) -> Region | None:
+        """The commonest slices, a row or a run of rows, at a fifth of NumPy's cost."""
+        length, pitch = self.shape[0], self.strides[0]
+        if type(index) is int and 0 <= index < length:
+            return self.strided(self.shape[1:], self.strides[1:], index * pitch)
+        if type(index) is slice and index.step is None and (rows := range(length)[index]):
+            return self.strided((len(rows), *self.shape[1:]), self.strides, rows.start * pitch)
+        return None
 
     def access(self, mode: AccessMode) -> Access:
         if (access := self._accesses.get(mode)) is None:

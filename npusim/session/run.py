@@ -132,7 +132,9 @@ class Run:
     def _with_known_cause(self, crash: Finding, error: BaseException | None) -> Finding:
         """Advice to catch the error is wrong when another finding says what brought it about."""
         lines = {(site.file, site.line) for site in crash.sites}
-        for finding in self.findings(failed=True) if isinstance(error, AclError) else ():
+        findings = self.findings(failed=True) if isinstance(error, AclError) else []
+        # A race only may have spoiled data; any other finding at the line is the surer cause.
+        for finding in sorted(findings, key=lambda finding: finding.kind == "race"):
             if finding.severity == "error" and lines & {(s.file, s.line) for s in finding.sites}:
                 return attrs.evolve(crash, fix=f"see the `{finding.kind}` finding, which is why")
         return crash

@@ -32,7 +32,7 @@ class Block:
     pinned: bool
 
 
-@attrs.frozen
+@attrs.define(weakref_slot=False, unsafe_hash=True)
 class Access:
     """A strided region of emulated memory.
 
