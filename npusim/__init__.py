@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from npusim.runtime.kernel import In, InOut, Out, Trap, kernel
     from npusim.searching import explore, sweep
     from npusim.session.outcome import Outcome
+    from npusim.testing.decorator import test
     from npusim.trace.codes import Code
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "run",
     "run_async",
     "sweep",
+    "test",
 ]
 
 # Imported on first use, so that `npusim --help` loads neither NumPy nor trio.
@@ -63,6 +65,7 @@ _HOMES = {
     "runtime.kernel": ("In", "InOut", "Out", "Trap", "kernel"),
     "searching": ("explore", "sweep"),
     "session.outcome": ("Outcome",),
+    "testing.decorator": ("test",),
     "trace.codes": ("Code",),
 }
 

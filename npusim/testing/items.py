@@ -1,0 +1,96 @@
+"""Decides which collected tests are npusim's, and fits them to pytest and its other plugins."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from npusim.testing.case import MARK
+
+_PLUGIN = "npusim.testing.plugin"
+
+
+def is_ours(item: pytest.Item) -> bool:
+    return getattr(getattr(item, "obj", None), MARK, False) is True
+
+
+def adapt(item: pytest.Function) -> None:
+    takes_npu = _takes_npu(item) and inspect.iscoroutinefunction(_body(item.function))
+    if not takes_npu and not is_ours(item) and not _was_adapted(item):
+        return
+    from npusim.testing import wrapping
+
+    function = item.function
+    if not is_ours(item):
+        function = wrapping.as_plain_test(function, "npu", None)
+    if hasattr(function, "hypothesis"):
+        wrapping.lift_deadline(function)
+    if _needs_event_loop(item):
+        if not hasattr(function, "hypothesis"):
+            function = _as_coroutine(function)
+        elif not inspect.iscoroutinefunction(_body(function)):
+            function.hypothesis.inner_test = _as_coroutine(_body(function))
+    bound = inspect.ismethod(item.obj)
+    item.obj = types.MethodType(function, item.obj.__self__) if bound else function
+
+
+def misuse(item: pytest.Function) -> str | None:
+    """Why this test can't have the `npu` fixture, and what to write."""
+    for name, definitions in item._fixtureinfo.name2fixturedefs.items():
+        if "npu" in definitions[-1].argnames:
+            return (
+                f"the fixture `{name}` asks for `npu`, but fixtures run before the test's run "
+                f"begins: make it a helper, `async def make_{name}(npu)`, and await it in the test"
+            )
+    name = item.originalname
+    if not is_ours(item):
+        return (
+            f"`npu` works only as a parameter of an async test: write `async def {name}(npu)`, "
+            "or call `npusim.run(main)` from a plain test"
+        )
+    if "npu" not in item._fixtureinfo.argnames or "npu" in _parameters(item):
+        return f"`{name}` gets its runtime from `@npusim.test`: use that one, and drop `npu`"
+    return None
+
+
+def _parameters(item: pytest.Function) -> list[str]:
+    return list(inspect.signature(item.function).parameters)
+
+
+def _takes_npu(item: pytest.Function) -> bool:
+    """Not if a project's own fixture or parameter has that name."""
+    info = item._fixtureinfo  # pytest has no public way to ask before the set-up
+    definitions = info.name2fixturedefs.get("npu") if "npu" in info.argnames else None
+    return bool(definitions and definitions[-1].func.__module__ == _PLUGIN)
+
+
+def _body(function: Any) -> Any:
+    return function.hypothesis.inner_test if hasattr(function, "hypothesis") else function
+
+
+def _was_adapted(item: pytest.Function) -> bool:
+    """The items of one `@given` test share its body."""
+    return getattr(_body(item.function), MARK, False) is True
+
+
+def _needs_event_loop(item: pytest.Function) -> bool:
+    """Another plugin has been told to run this test, or has to run its fixtures."""
+    fixtures = [each[-1].func for each in item._fixtureinfo.name2fixturedefs.values()]
+    return any(item.get_closest_marker(name) for name in ("trio", "asyncio")) or any(
+        inspect.iscoroutinefunction(fixture) or inspect.isasyncgenfunction(fixture)
+        for fixture in fixtures
+    )
+
+
+def _as_coroutine(function: Callable[..., None]) -> Any:
+    @functools.wraps(function)
+    async def in_event_loop(*args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        function(*args, **kwargs)
+
+    return in_event_loop

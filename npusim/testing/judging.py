@@ -1,0 +1,125 @@
+"""Runs or explores one test, and turns what was found into a pass or an exception."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, NoReturn
+
+import attrs
+
+from npusim.api.running import run
+from npusim.search.exploring.trials import cause_of
+from npusim.searching import explore
+from npusim.session.crash import is_ours
+from npusim.session.options import RunKeywords
+from npusim.testing.case import Case
+from npusim.trace.findings import Finding, printable
+
+_RUN_OPTIONS = (*RunKeywords.__annotations__, "logger")
+_IN_A_TOKEN = ("seed", "schedule", "replay", "faults", "devices", "profile")
+_OUTPUT_LINES = 200
+
+
+def judge(main: Callable[..., Any], search: Mapping[str, Any] | None, case: Case) -> None:
+    __tracebackhide__ = True
+    options = case.options | dict(search or {})
+    if case.replay is not None:
+        _run_once(main, _replaying(options, case.replay), case)
+    elif search is None:
+        _run_once(main, options, case)
+    elif options.get("replay") is not None or options.get("schedule") is not None:
+        _run_once(main, {key: options[key] for key in _RUN_OPTIONS if key in options}, case)
+    else:
+        _explore(main, options, case)
+
+
+def _replaying(options: dict[str, Any], token: str) -> dict[str, Any]:
+    kept = [key for key in _RUN_OPTIONS if key in options and key not in _IN_A_TOKEN]
+    return {key: options[key] for key in kept} | {"replay": token}
+
+
+def _run_once(main: Callable[..., Any], options: dict[str, Any], case: Case) -> None:
+    __tracebackhide__ = True
+    outcome = run(main, **options)
+    errors = _set_warnings_aside(outcome.findings, case)
+    if errors or outcome.error is not None:
+        _fail("npusim found errors", errors, outcome.error, "", case)
+
+
+def _explore(main: Callable[..., Any], options: dict[str, Any], case: Case) -> None:
+    __tracebackhide__ = True
+    keywords: dict[str, Any] = {"max_failures": 1} | options | {"logger": None}
+    found = explore(main, **keywords)
+    if found.interrupted:
+        raise KeyboardInterrupt
+    if not (errors := _set_warnings_aside(found.findings, case)):
+        return
+    # A search keeps neither output nor exceptions, so the failing run is made once more.
+    shown = next((finding for finding in errors if finding.kind == "exception"), errors[0])
+    output, error = io.StringIO(), None
+    if shown.replay:
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            error = run(main, **_replaying(options, shown.replay)).error
+    errors = [finding for finding in errors if finding is not shown] + [shown]
+    heading = f"npusim found errors, first in schedule {found.first_failure}"
+    _fail(heading, errors, error, output.getvalue(), case)
+
+
+def _set_warnings_aside(findings: Sequence[Finding], case: Case) -> list[Finding]:
+    for finding in findings:
+        if finding.severity == "warning":
+            case.warnings.setdefault(cause_of(finding), _told([finding], case))
+    return [finding for finding in findings if finding.severity == "error"]
+
+
+def _fail(
+    heading: str, errors: list[Finding], error: BaseException | None, output: str, case: Case
+) -> NoReturn:
+    """The test's own exception is raised as it is, so that skips, `xfail` and `--pdb` work."""
+    __tracebackhide__ = True
+    if error is not None:  # pytest shows its traceback
+        errors = [attrs.evolve(finding, traceback="") for finding in errors]
+    report = "\n\n".join(filter(None, [heading, _told(errors, case), _quoted(output)]))
+    if error is None:
+        raise AssertionError(report)
+    if not case.full_trace:
+        _drop_our_frames(error)
+    if type(error).__name__ == "Failed" and not getattr(error, "pytrace", True):
+        vars(error)["msg"] += f"\n\n{report}"  # pytest shows no notes for it
+    elif errors:
+        error.add_note(f"\n{report}")
+    raise error
+
+
+def _told(findings: list[Finding], case: Case) -> str:
+    """Findings of one run share its replay line."""
+    parts = []
+    for finding, following in zip(findings, [*findings[1:], None], strict=False):
+        parts.append(str(finding))
+        if finding.replay and (following is None or following.replay != finding.replay):
+            parts[-1] += f"\n  replay: {case.how_to_replay(finding.replay)}"
+    return "\n\n".join(parts)
+
+
+def _quoted(output: str) -> str:
+    if not (lines := output.splitlines()):
+        return ""
+    cut = f", its last {_OUTPUT_LINES} lines" if len(lines) > _OUTPUT_LINES else ""
+    text = "\n".join(printable(line.expandtabs()) for line in lines[-_OUTPUT_LINES:])
+    return f"output of the failing run{cut}:\n{textwrap.indent(text, '  ')}"
+
+
+def _drop_our_frames(error: BaseException) -> None:
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        if not is_ours(entry.tb_frame.f_code.co_filename):
+            entries.append(entry)
+        entry = entry.tb_next
+    kept = None
+    for each in reversed(entries):
+        kept = TracebackType(kept, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    error.__traceback__ = kept or error.__traceback__

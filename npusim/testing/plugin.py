@@ -1,0 +1,140 @@
+"""The pytest plugin. Every pytest process loads it, so the runtime is imported only when needed."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from npusim.testing import items
+from npusim.testing.case import Case, StandIn, running
+
+_WARNINGS = "npusim warnings"
+_SEARCH_OPTIONS = ("schedules", "duration", "strategy", "max_failures", "jobs", "cluster")
+
+
+@pytest.fixture
+def npu(request: pytest.FixtureRequest) -> Any:
+    """The `npusim.Runtime` of one run, for `async def test_x(npu)`. Errors fail the test."""
+    if (mistake := items.misuse(request.node)) is not None:
+        pytest.fail(mistake, pytrace=False)
+    return StandIn()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("npusim").addoption(
+        "--npu-replay",
+        metavar="TOKEN",
+        help="run the selected npusim test once, as in the run that printed TOKEN",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    # One run needs no xdist workers, and a debugger can't reach into them.
+    if config.getoption("npu_replay") is not None and hasattr(config.option, "numprocesses"):
+        config.option.numprocesses = 0
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "npu(**options): options of npusim.run for this test, such as faults or seed"
+    )
+    if (token := config.getoption("npu_replay")) is not None:
+        from npusim.session.replay import decode
+
+        try:
+            decode(token)
+        except ValueError as error:
+            raise pytest.UsageError(f"--npu-replay: {error}") from None
+
+
+# The innermost wrapper, so that other plugins for async tests see the adapted function.
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
+    made = yield
+    for item in made if isinstance(made, list) else [made]:
+        if isinstance(item, pytest.Function):
+            items.adapt(item)
+    return made
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if session.config.getoption("npu_replay") is None or session.testsfailed or not session.items:
+        return
+    if (count := sum(map(items.is_ours, session.items))) != 1:
+        raise pytest.UsageError(
+            f"--npu-replay repeats a run of one test, but {count} of the selected tests take `npu` "
+            "or have `@npusim.test`: copy the whole command that the failure printed"
+        )
+
+
+# The outermost wrapper, since pytest-trio's replaces the test's function.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
+    __tracebackhide__ = True
+    if not items.is_ours(item):
+        return (yield)
+    case = Case(
+        _marked_options(item),
+        item.config.getoption("npu_replay"),
+        functools.partial(_replay_command, item),
+        item.config.getoption("fulltrace", False),
+    )
+    running.append(case)
+    try:
+        return (yield)
+    finally:
+        running.pop()
+        # Not Python warnings, which `-W error` would turn into failures. xdist carries sections.
+        item.add_report_section("call", _WARNINGS, "\n\n".join(case.warnings.values()))
+
+
+def _marked_options(item: pytest.Item) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for node in item.listchain():  # the closest comes last, and wins
+        for marker in (marker for marker in node.own_markers if marker.name == "npu"):
+            if marker.args:
+                pytest.fail("name each option, as in `@pytest.mark.npu(seed=7)`", pytrace=False)
+            options |= marker.kwargs
+    for name in _SEARCH_OPTIONS:
+        if name in options:
+            advice = f"write `@npusim.test({name}={options[name]!r})` on `async def test_x(rt)`"
+            pytest.fail(f"the `npu` marker sets up one run; to explore, {advice}", pytrace=False)
+    return options
+
+
+def _replay_command(item: pytest.Item, token: str) -> str:
+    from npusim.views.shell import command_line
+
+    try:
+        path = os.path.relpath(item.path, item.config.invocation_params.dir)
+    except ValueError:  # on another drive
+        path = str(item.path)
+    names = [n.name for n in item.listchain() if isinstance(n, pytest.Class | pytest.Function)]
+    # `python -m` puts the current folder on the path, which the tests may rely on.
+    program = ["python", "-m", "pytest"] if sys.argv[0].endswith("__main__.py") else ["pytest"]
+    return command_line([*program, "::".join([path, *names]), f"--npu-replay={token}"])
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """pytest itself shows the sections of failed tests only."""
+    replaying = config.getoption("npu_replay") is not None
+    outcomes = ("passed", "xfailed", "xpassed")
+    reports = [report for name in outcomes for report in terminalreporter.stats.get(name, ())]
+    warned = []
+    for report in sorted(reports, key=lambda report: report.nodeid):
+        sections = dict(report.sections)
+        if text := sections.get(f"Captured {_WARNINGS} call"):
+            warned.append(f"{report.nodeid}\n{text}\n")
+        if replaying and (output := report.capstdout + report.capstderr):
+            terminalreporter.section(f"output of {report.nodeid}")
+            terminalreporter.line(output.rstrip("\n"))
+    if warned and not config.getoption("disable_warnings", False):
+        terminalreporter.section(_WARNINGS, yellow=True)
+        terminalreporter.line("\n".join(warned))
