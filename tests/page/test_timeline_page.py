@@ -236,13 +236,20 @@ def test_the_legend_tells_every_look_apart_without_colour(draw):
     assert len(set(pictures.values())) == len(pictures)
 
 
-def test_each_sort_of_arrow_is_drawn_and_can_be_hidden(draw):
-    page = draw(programs.pipeline, faults=TRAP)
+@pytest.mark.parametrize(
+    ("main", "names"),
+    [
+        (programs.pipeline, ["call to its task", "record to wait"]),
+        (programs.every_look, ["callback to its thread", "fault to its report"]),
+    ],
+)
+def test_each_sort_of_arrow_is_drawn_and_can_be_hidden(draw, main, names):
+    page = draw(main)
 
     def picture():
         return painted(page).evaluate("document.getElementById('canvas').toDataURL()")
 
-    for name in ("call to its task", "record to wait", "fault to its report"):
+    for name in names:
         with_them = picture()
         page.get_by_role("button", name=name).click()
         assert picture() != with_them

@@ -91,7 +91,7 @@ function paintLabel(pen, item, x, top, width, height) {
     look.solid,
   );
   if (look.thin) {
-    const y = middle - Math.min(0.75 * em, height / 3 + 2);
+    const y = middle - Math.min(0.9 * em, height / 3 + 3);
     const shown = pen.fitted(text, width - 4);
     if (height > 2 * em) pen.halo(shown, x + width / 2, y);
     pen.text(shown, colour, x + width / 2, y, "center");

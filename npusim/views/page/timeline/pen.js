@@ -63,8 +63,8 @@ export class Pen {
     const width = this.measure(short);
     if (width <= room) return short;
     let count = Math.floor((short.length * room) / width);
-    while (count >= 3 && this.measure(`${short.slice(0, count)}…`) > room) count--;
-    return count < 3 ? "" : `${short.slice(0, count)}…`;
+    while (count >= 2 && this.measure(`${short.slice(0, count)}…`) > room) count--;
+    return count < 2 ? "" : `${short.slice(0, count)}…`;
   }
 
   text(text, colour, x, y, align = "left") {
@@ -75,7 +75,7 @@ export class Pen {
 
   /** Clears the lines from behind a centred label. */
   halo(text, x, y) {
-    Object.assign(this.context, { strokeStyle: this.colour("panel"), lineWidth: 5 });
+    Object.assign(this.context, { strokeStyle: this.colour("panel"), lineWidth: 4 });
     Object.assign(this.context, { textAlign: "center", lineJoin: "round" });
     this.context.setLineDash([]);
     this.context.strokeText(text, x, y);

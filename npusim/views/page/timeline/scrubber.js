@@ -59,17 +59,17 @@ function stateTable(run, time) {
     queueText(lane, time),
   ]);
   const events = gauges("event").map((gauge) => [gauge.label, held(gauge)]);
-  const errors = gauges("last_error").map((gauge) => [gauge.label, held(gauge)]);
-  const clean = run.lanes
-    .filter((lane) => lane.kind === "thread" && !errors.some(([label]) => label === lane.label))
-    .map((lane) => [lane.label, ""]);
+  const lastErrors = new Map(gauges("last_error").map((it) => [run.lanes[it.lane], held(it)]));
+  const errors = run.lanes
+    .filter((lane) => lane.kind === "thread")
+    .map((lane) => [lane.label, lastErrors.get(lane) ?? ""]);
   return el(
     "table",
     {},
     run.heading && el("caption", {}, run.heading),
     stateRows("queue", queues, "empty"),
     stateRows("event", events, "not made yet"),
-    stateRows("last error", [...errors, ...clean], "none"),
+    stateRows("last error", errors, "none"),
   );
 }
 
