@@ -15,7 +15,7 @@ from npusim.support.units import LONGEST_SECONDS
 from npusim.trace.structured import LOG_FORMAT, LOG_VERSION
 
 MAX_LINE_CHARACTERS = 1 << 22
-MAX_LINES = 5_000_000
+MAX_LINES = 10_000_000
 MAX_NESTING = 16
 
 _LATEST = 1_000 * LONGEST_SECONDS
@@ -84,8 +84,10 @@ _SHAPES: dict[str, dict[str, Any]] = {
 }
 
 
-def read_log(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
-    """The events after the header. Those of an unknown sort are left out.
+def read_log(
+    path: str | os.PathLike[str], on_unknown: Callable[[int, str], None] = lambda line, sort: None
+) -> Iterator[dict[str, Any]]:
+    """The events after the header. One of an unknown sort is left out, and `on_unknown` is told.
 
     A log that was cut off, even in the middle of a line, just lacks its `end` event.
     """
@@ -93,14 +95,14 @@ def read_log(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
         with open(path, "rb") as raw:
             encoding = json.detect_encoding(raw.peek(4)[:4])
             with io.TextIOWrapper(raw, encoding, errors="replace") as file:
-                yield from _events(file)
+                yield from _events(file, on_unknown)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     except (OSError, ValueError) as error:
         raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _events(file: TextIO) -> Iterator[dict[str, Any]]:
+def _events(file: TextIO, on_unknown: Callable[[int, str], None]) -> Iterator[dict[str, Any]]:
     lines = _lines(file)
     _check_header(next(lines, (1, ""))[1])
     seq, has_ended = 0, False
@@ -115,6 +117,7 @@ def _events(file: TextIO) -> Iterator[dict[str, Any]]:
             if event["event"] == "header":
                 raise BadInput("a second log begins; give each run its own file")
             if event["event"] not in _SHAPES:
+                on_unknown(number, event["event"])
                 continue
             _check(event, _SHAPES[event["event"]], "")
             if event["seq"] <= seq:

@@ -23,8 +23,6 @@ from npusim.trace.records import (
 )
 from npusim.views.terminal import Part, styled
 
-# A report thread gets these in the ordinary course of polling.
-_POLL_ANSWERS = (Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
 _SAID_ELSEWHERE = ("result", "error")
 _LEFT_TO_THE_JSON_LOG = ("address", "physical_device")
 _STATE_STYLES = {"done": "green", "failed": "bold red"}
@@ -35,7 +33,7 @@ _MAX_MESSAGE_LINES = 8
 def is_trouble(record: Record) -> bool:
     """A fault, a failed task or a failed call."""
     if isinstance(record, CallRecord):
-        return bool(record.code) and not _is_poll_answer(record)
+        return bool(record.code) and not is_poll_answer(record.name, record.code)
     if isinstance(record, TaskRecord):
         return record.state == "failed"
     return isinstance(record, FaultRecord)
@@ -69,7 +67,7 @@ def _call(record: CallRecord) -> list[Text]:
     notes: list[str] = []
     if record.code is None:
         parts.append((" never returned", "yellow"))
-    elif _is_poll_answer(record):
+    elif is_poll_answer(record.name, record.code):
         parts.append((f" -> {_value(record.code)}", "dim"))
     elif record.code:
         parts.append((f" failed: {_value(record.code)}", "bold red"))
@@ -103,8 +101,10 @@ def _task(record: TaskRecord) -> list[Text]:
     return lines
 
 
-def _is_poll_answer(record: CallRecord) -> bool:
-    return record.name == "aclrtProcessReport" and record.code in _POLL_ANSWERS
+def is_poll_answer(call: str, code: int | None) -> bool:
+    """A report thread gets these codes in the ordinary course of polling."""
+    answers = Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE
+    return call == "aclrtProcessReport" and code in answers
 
 
 def _origin(origin: Origin, record: Record) -> str:

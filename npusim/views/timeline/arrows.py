@@ -8,6 +8,8 @@ from npusim.views.timeline.model import Arrow, ArrowKind, Bar
 def arrows_of(bars: list[Bar]) -> list[Arrow]:
     arrows: list[Arrow] = []
     task_of = {bar.call: index for index, bar in enumerate(bars) if bar.call is not None}
+    # The first call in a callback repeats the callback's own edges.
+    inherited = {(bar.lane, e) for bar in bars if bar.sort == "callback" for e in bar.after}
     told: set[tuple[int, int | None]] = set()
     for index, bar in enumerate(bars):
         if bar.call is not None:
@@ -23,11 +25,12 @@ def arrows_of(bars: list[Bar]) -> list[Arrow]:
             # Its edges are to the call that queued it, or to the task whose failure it is told of.
             if bar.after:
                 arrows.append(Arrow("callback", task_of.get(bar.after[0], bar.after[0]), index))
-        elif not bar.depth or bar.sort == "task" or "waiting" in bar.marks:
+        else:
             arrows += [
                 Arrow(_kind(bars[earlier], bar), earlier, index)
                 for earlier in bar.after
                 if earlier != blamed and bars[earlier].lane != bar.lane
+                if not (bar.depth and (bar.lane, earlier) in inherited)
                 if not (bar.sort == "task" and bars[earlier].sort == "callback")
             ]
     return arrows

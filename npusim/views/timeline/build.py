@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from npusim.support.units import SECOND
-from npusim.trace.codes import Code
 from npusim.trace.records import Record
 from npusim.trace.structured import event_fields
+from npusim.views.describe import is_poll_answer
 from npusim.views.timeline import wording
 from npusim.views.timeline.arrows import arrows_of
 from npusim.views.timeline.gauges import Gauges, subject_of
@@ -36,7 +36,6 @@ _WAITING_CALLS = (
     *("aclrtSynchronize", "aclrtProcessReport", "join", "sleep"),
     *("signal.wait", "queue.get", "lock.acquire"),
 )
-_POLL_ANSWERS = (Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
 _UNFINISHED = ("queued", "waiting", "running")
 _MOST_WAITS_AT_A_LINE = 100
 _NAMED = ("event", "notify", "buffer")
@@ -106,7 +105,7 @@ class Builder:
     def _call(self, event: Event) -> None:
         name, detail, code = event["name"], event.get("detail") or {}, event.get("code")
         self._learn_names(event, detail)
-        is_answer = name == "aclrtProcessReport" and code in _POLL_ANSWERS
+        is_answer = is_poll_answer(name, code)
         state = "waiting" if code is None else "failed" if code and not is_answer else "done"
         waits = code is None or name.startswith(_WAITING_CALLS)
         bar = self._bar(event, self._thread(event), event["event"], state, waits)
@@ -259,8 +258,14 @@ class Builder:
     def _flags(self) -> list[Flag]:
         if not self._findings:
             return []
-        # A site that names no record gets the wait that it tells of, or the last bar at its line.
+        # A site that names no record gets, of the bars at its line: the wait that it tells of,
+        # else the first that went wrong, else the last.
         at_line = {bar.source: index for index, bar in enumerate(self._bars)}
+        at_line |= {
+            bar.source: index
+            for index, bar in reversed(list(enumerate(self._bars)))
+            if bar.marks not in ((), ("waiting",))
+        }
         waits: dict[int, list[int]] = {}
         for index, bar in enumerate(self._bars):
             if bar.state in ("waiting", "running"):
@@ -293,6 +298,8 @@ class Builder:
         moved = {old: new for new, old in enumerate(order)}
         for bar in self._bars:
             bar.lane = moved[bar.lane]
+        for gauge in self._gauges.all.values():
+            gauge.lane = None if gauge.lane is None else moved[gauge.lane]
         return [lanes[old] for old in order]
 
 

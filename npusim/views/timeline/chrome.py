@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from npusim.trace.findings import printable
-from npusim.views.timeline.model import Arrow, Lane, Timeline
+from npusim.views.timeline.model import Arrow, Bar, Lane, Timeline
 
 # An arrow binds to whichever slice holds its time, so every slice needs a few nanoseconds that
 # are its own: an arrow leaves just before one slice ends, and arrives just before another does.
 _SHORTEST = 10
-_LEAVES = 6
+_LEAVES = 7
 _ARRIVES = 3
+_SLIVER = 3
 
 
 def write_chrome_trace(file: TextIO, timeline: Timeline, title: str) -> None:
@@ -37,12 +38,7 @@ def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
     for index in sorted(range(len(bars)), key=lambda index: (spans[index][0], bars[index].depth)):
         yield _slice(timeline, index, *spans[index]) | tracks[bars[index].lane]
 
-    for number, arrow in enumerate(timeline.arrows, 1):
-        tail, leaves = _departure(timeline, arrow, spans)
-        flow = {"name": arrow.kind, "cat": "flow", "id": number}
-        yield flow | {"ph": "s", "ts": leaves / 1000} | tracks[bars[tail].lane]
-        arrives = (spans[arrow.head][1] - _ARRIVES) / 1000
-        yield flow | {"ph": "f", "bp": "e", "ts": arrives} | tracks[bars[arrow.head].lane]
+    yield from _flows(timeline, spans, tracks)
 
     for strike in timeline.strikes:
         yield _instant(f"fault: {strike.kind}", "fault", strike.time, target=strike.target)
@@ -50,6 +46,36 @@ def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
         time = max((bars[bar].end for bar in finding.bars), default=timeline.end)
         name = f"{finding.severity}[{finding.kind}]"
         yield _instant(name, "finding", time, message=finding.message, fix=finding.fix)
+
+
+def _flows(
+    timeline: Timeline, spans: list[tuple[int, int]], tracks: list[dict[str, int]]
+) -> Iterator[dict[str, Any]]:
+    """Perfetto binds an arrow to the slice that its track last opened, and points it at the slice
+    that began later. Where either would mislead, the arrow gets a sliver at the bar's end.
+    """
+    bars = timeline.bars
+    depths: dict[int, int] = {}
+    parents: set[int] = set()
+    for index, bar in enumerate(bars):
+        if depths.get(bar.lane, 0) > bar.depth:
+            parents.add(index)
+        depths[bar.lane] = bar.depth
+
+    slivers: set[tuple[int, int]] = set()
+    for number, arrow in enumerate(timeline.arrows, 1):
+        (tail, leaves), head = _departure(timeline, arrow, spans), arrow.head
+        arrives = spans[head][1] - _ARRIVES
+        if tail in parents:
+            slivers.add((tail, leaves))
+        if head in parents or spans[head][0] <= (leaves if tail in parents else spans[tail][0]):
+            slivers.add((head, arrives))
+        flow = {"name": arrow.kind, "cat": "flow", "id": number}
+        yield flow | {"ph": "s", "ts": leaves / 1000} | tracks[bars[tail].lane]
+        yield flow | {"ph": "f", "bp": "e", "ts": arrives / 1000} | tracks[bars[head].lane]
+    for index, time in sorted(slivers):
+        sliver = {"ph": "X", "name": f"end of {_name(bars[index])}", "cat": "sliver"}
+        yield sliver | {"ts": (time - 1) / 1000, "dur": _SLIVER / 1000} | tracks[bars[index].lane]
 
 
 def _process(lane: Lane) -> int:
@@ -66,11 +92,15 @@ def _instant(name: str, category: str, time: int, **args: str) -> dict[str, Any]
     return event | {"pid": 1, "tid": 1000, "args": texts}
 
 
+def _name(bar: Bar) -> str:
+    name = bar.label if bar.sort == "task" else bar.name
+    marks = ", ".join(mark for mark in bar.marks if mark != "waiting")
+    return printable(f"{name} [{marks}]" if marks else name)
+
+
 def _slice(timeline: Timeline, index: int, start: int, end: int) -> dict[str, Any]:
     bar = timeline.bars[index]
     source = timeline.sources[bar.source]
-    name = bar.label if bar.sort == "task" else bar.name
-    marks = ", ".join(mark for mark in bar.marks if mark != "waiting")
     texts = {
         "state": bar.state,
         "line": f"{source.file}:{source.line}",
@@ -82,7 +112,7 @@ def _slice(timeline: Timeline, index: int, start: int, end: int) -> dict[str, An
     args: dict[str, object] = {key: printable(text) for key, text in texts.items() if text}
     return {
         "ph": "X",
-        "name": printable(f"{name} [{marks}]" if marks else name),
+        "name": _name(bar),
         "cat": printable(bar.kind),
         "ts": start / 1000,
         "dur": (end - start) / 1000,

@@ -22,7 +22,7 @@ class Gauges:
         self._resettable: set[object] = set()
 
     def last_error(self, bar: Bar, thread: str, code: int) -> None:
-        gauge = self.all.setdefault(bar.lane, Gauge("last_error", thread, []))
+        gauge = self.all.setdefault(bar.lane, Gauge("last_error", thread, [], bar.lane))
         error = code_text(code) if code else ""
         if error != gauge.at(bar.end):
             gauge.steps.append((bar.end, error))

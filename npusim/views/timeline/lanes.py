@@ -6,7 +6,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from npusim.trace.findings import printable
+from npusim.trace.records import Record
 from npusim.views.terminal import counted, styled
+from npusim.views.timeline.build import timeline_of
 from npusim.views.timeline.layout import Layout, lay_out, look_of, rows_of
 from npusim.views.timeline.model import Bar, Timeline
 
@@ -25,7 +27,7 @@ _LOOKS = {
 """Character, style and legend. Where bars share a cell, the later look wins."""
 _RANKS = {look: rank for rank, look in enumerate(_LOOKS)}
 
-_SHORT_BARS = 120
+_SHORT_RECORDS = 120
 _SHORT_LANES = 8
 _MOST_LANES = 40
 _MOST_FINDINGS = 9
@@ -35,11 +37,25 @@ _NARROWEST = 40
 _TICKS_APART = 14
 
 
-def is_short(timeline: Timeline) -> bool:
-    """Whether it has work on a stream, and is small enough to be drawn unasked."""
-    lanes = timeline.lanes
-    has_tasks = any(lane.kind == "stream" for lane in lanes)
-    return has_tasks and len(lanes) <= _SHORT_LANES and len(timeline.bars) <= _SHORT_BARS
+class ShortRun:
+    """A subscriber that keeps a run's records for as long as it is short enough to draw unasked."""
+
+    def __init__(self) -> None:
+        self._records: list[Record] = []
+
+    def __call__(self, record: Record) -> None:
+        if len(self._records) <= _SHORT_RECORDS:
+            self._records.append(record)
+
+    def lanes(self, width: int) -> list[Text]:
+        """None at all if it was long or wide, or gave no stream any work."""
+        if len(self._records) > _SHORT_RECORDS:
+            return []
+        timeline = timeline_of(self._records)
+        has_tasks = any(lane.kind == "stream" for lane in timeline.lanes)
+        if not has_tasks or len(timeline.lanes) > _SHORT_LANES:
+            return []
+        return [Text(), *terminal_lanes(timeline, width)]
 
 
 def terminal_lanes(timeline: Timeline, width: int) -> list[Text]:

@@ -18,7 +18,7 @@ from npusim.support.units import show_time
 from npusim.views.timeline.model import Bar, Timeline
 
 _MOST_STRETCHED_BARS = 400
-_LABELS_SHARE = 0.85
+_LABELS_SHARE = 0.9
 _HALVINGS = 20
 _POLLS_GIVEN_ROOM = 3
 
@@ -55,6 +55,10 @@ def rows_of(timeline: Timeline, most_lanes: int) -> dict[tuple[int, int], list[i
     for index, bar in enumerate(timeline.bars):
         if bar.lane < most_lanes:
             rows.setdefault((bar.lane, bar.depth), []).append(index)
+    # A thread of the runtime does nothing but start and run callbacks: one row is enough.
+    for lane, depth in list(rows):
+        if depth == 1 and len(rows.get((lane, 0), ())) == 1:
+            rows[lane, 0] += rows.pop((lane, 1))
     return dict(sorted(rows.items()))
 
 
@@ -92,7 +96,7 @@ def lay_out(
     def places(pace: float, room: float) -> dict[_Moment, float]:
         found = {moments[0]: 0.0}
         for previous, moment in itertools.pairwise(moments):
-            place = found[previous] + pace * math.log1p((moment[0] - previous[0]) / 5_000) ** 2
+            place = found[previous] + pace * math.log1p((moment[0] - previous[0]) / 5_000)
             for start, want, share in ending.get(moment, ()):
                 place = max(place, found[start] + min(want, max(room * share, least)))
             found[moment] = place

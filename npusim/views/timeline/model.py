@@ -135,7 +135,7 @@ class Flag:
         return [spot.bar for spot in self.spots if spot.bar is not None]
 
 
-@attrs.frozen
+@attrs.define
 class Gauge:
     """An event's state or a thread's last error, over time."""
 
@@ -143,6 +143,8 @@ class Gauge:
     label: str
     steps: list[tuple[int, str]]
     """(time, value) in order. Before the first, and while the value is "", it holds nothing."""
+    lane: int | None = None
+    """Of a last error: its thread's."""
 
     def at(self, time: int) -> str:
         return next((value for when, value in reversed(self.steps) if when <= time), "")

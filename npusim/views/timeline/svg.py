@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
+from collections import Counter
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
@@ -24,7 +25,7 @@ class _Look(NamedTuple):
 _INK, _GREY, _RED = "#1b2430", "#5b6675", "#c0182b"
 _LOOKS = {
     "call": _Look("#d5dae1", "#98a2b0", "", "call"),
-    "queues": _Look("#ffffff", "#2563b0", "", "queues a task (line)"),
+    "queues": _Look("#ffffff", "#2563b0", "", "queues (at line)"),
     "done": _Look("#cfe3fb", "#2563b0", "", "runs"),
     "waiting": _Look("url(#waiting)", "#7c8796", "", "waits"),
     "poisoned": _Look("url(#poisoned)", "#8a2fb0", "", "poisoned"),
@@ -42,8 +43,8 @@ _PATTERNS = {
     "aborted": ("#fff0e4", "#f3c19b", "M0 0L8 8M8 0L0 8"),
 }
 _ARROWS = {
-    "queue": _Look("", "#8fb0d9", "", "queues"),
-    "thread": _Look("", "#7c8796", "2 3", "thread to thread"),
+    "queue": _Look("", "#8fb0d9", "", "to its task"),
+    "thread": _Look("", "#7c8796", "2 3", "threads"),
     "sync": _Look("", "#7c8796", "6 3", "wakes the host"),
     "event": _Look("", "#0b7a4b", "", "record to wait"),
     "callback": _Look("", "#6b3fc4", "9 3 2 3", "calls back"),
@@ -57,6 +58,7 @@ _BAR, _ROW, _HEADING = 42, 66, 26
 _SIZE, _SMALL = 14, 12
 _ADVANCE = 0.61  # of a monospaced character, in ems
 _MOST_LANES, _MOST_FINDINGS, _MOST_SPOTS, _MOST_ARROWS = 24, 4, 6, 150
+_BOLT = "l-7 9h4l-2 7 8-10h-4z"
 _FONT = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 
 
@@ -134,7 +136,7 @@ class _Still:
     def _box(self, index: int) -> tuple[float, float, float] | None:
         """Left, right and top; None if its lane is left out."""
         bar, (left, right) = self._timeline.bars[index], self._layout.spans[index]
-        top = self._tops.get((bar.lane, bar.depth))
+        top = self._tops.get((bar.lane, bar.depth), self._tops.get((bar.lane, 0)))
         return None if top is None else (_LEFT + left, _LEFT + max(right, left + 2), top)
 
     def _bars(self, row: list[int]) -> None:
@@ -211,7 +213,7 @@ class _Still:
         }
         for (left, _, top), kind in places.values():
             self._parts += [
-                f'<path d="M{left + 9:.1f} {top + _BAR + 2:g}l-7 9h4l-2 7 8-10h-4z" fill="{_RED}"/>',
+                f'<path d="M{left + 9:.1f} {top + _BAR + 2:g}{_BOLT}" fill="{_RED}"/>',
                 _text(left + 15, top + _BAR + 15, _fitted(kind, 120, _SMALL), _SMALL, True, _RED),
             ]
 
@@ -222,7 +224,7 @@ class _Still:
         x: float = _MARGIN
         self._y += 14
         for name, look, is_arrow in entries:
-            width = 56 + _length(look.words, 13)
+            width = 52 + _length(look.words, 13)
             if x + width > _WIDTH - _MARGIN + 20:
                 x, self._y = _MARGIN, self._y + 26
             sample = _rect(x, self._y - 12, 28, 15, _paint(name)) if not is_arrow else ""
@@ -237,6 +239,7 @@ class _Still:
 
     def _findings(self) -> None:
         timeline = self._timeline
+        badges: Counter[int] = Counter()
         for number, finding in enumerate(timeline.findings[:_MOST_FINDINGS], 1):
             for index in dict.fromkeys(finding.bars):
                 if box := self._box(index):
@@ -244,8 +247,9 @@ class _Still:
                     ring = f'fill="none" stroke="{_RED}" stroke-width="2.5" rx="6"'
                     self._parts += [
                         _rect(left - 1.5, top - 3, right - left + 3, _BAR + 6, ring),
-                        _badge((left + right) / 2, top - 9, number),
+                        _badge((left + right) / 2 + 22 * badges[index], top - 9, number),
                     ]
+                    badges[index] += 1
             self._y += 10
             self._parts.append(_badge(_MARGIN + 10, self._y + 17, number))
             headline = printable(f"{finding.severity}[{finding.kind}]: {finding.message}")
@@ -282,10 +286,10 @@ def _remarks(bar: Bar, line: int) -> list[str]:
     if bar.code and bar.state == "failed":
         return [f"line {line}: error {outcome}", f"error {outcome}", outcome]
     if bar.sort == "query" and bar.answer[:1].isdigit():
-        return [f"line {line}: {outcome}", outcome]
+        return [f"line {line}: = {outcome}", f"= {outcome}", f"={outcome}"]
     if (look := look_of(bar)) in ("skipped", "aborted", "poisoned"):
         return [f"line {line}: {look}", look]
-    return [f"line {line}", str(line)]
+    return [f"line {line}", f":{line}"]
 
 
 def _definitions() -> str:
