@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,12 @@ class Outcome:
         """Raise an `AssertionError` that holds the report, unless the run is ok."""
         __tracebackhide__ = True
         raise_if_errors(self.findings)
+
+    def _repr_html_(self) -> str:
+        """Its timeline, for Jupyter."""
+        # Views lie above this layer, and only a notebook ever asks for one from here.
+        notebook = importlib.import_module("npusim.views.timeline.notebook")
+        return str(notebook.notebook_html(self.log, repr(self)))
 
     def __repr__(self) -> str:
         kinds = [finding.kind for finding in self.findings]
