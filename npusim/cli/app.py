@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from npusim.cli import explain, explore, listing, run, sweep
+from npusim.cli import explain, explore, learn, listing, run, sweep, view
 
 app = typer.Typer(
     add_completion=False,
@@ -15,6 +15,8 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("explore")(explore.explore)
 app.command("sweep")(sweep.sweep)
+app.command("view")(view.view)
+app.command("learn")(learn.learn)
 app.command("list")(listing.list_built_ins)
 app.command("explain")(explain.explain)
 

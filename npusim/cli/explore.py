@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from npusim.cli import exits, options
+from npusim.cli.drawing import TimelineFile, check_timeline_name
 from npusim.cli.outputs import checked_outputs
 from npusim.support.bad_input import one_of
 from npusim.support.units import parse_time
@@ -53,6 +54,7 @@ def explore(
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     report: options.Report = None,
+    timeline: TimelineFile = None,
     suppress: options.Suppress = None,
     quiet: options.Quiet = False,
     devices: options.Devices = None,
@@ -64,10 +66,12 @@ def explore(
     """Run a scenario under many schedules, and shrink each failure to one that replays."""
     from npusim.cli.interrupts import Interrupts
     from npusim.cli.program import Program
+    from npusim.cli.redraw import NOTHING, redraw
     from npusim.cli.searching import searching
     from npusim.search import explore as search_schedules
     from npusim.search.exploration import Exploration
     from npusim.views.exploration import show_exploration, write_exploration_report
+    from npusim.views.timeline.files import timeline_suffix, write_timeline
 
     strategy = one_of("--strategy", strategy, search_schedules.STRATEGIES)
     seconds = None if duration is None else parse_time("--for", duration)
@@ -85,12 +89,14 @@ def explore(
             "max_polls": max_polls,
         },
     )
-    outputs = checked_outputs({"--report": report}, program.inputs)
+    check_timeline_name(timeline)
+    outputs = checked_outputs({"--report": report, "--timeline": timeline}, program.inputs)
     terminal = Terminal.stderr()
     scenario, run_options = program.load()
     result = Exploration(interrupted=True, stopped_by="interrupt")
+    pictures = NOTHING
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
-        files = [stack.enter_context(output.open()) for output in outputs.values()]
+        files = {flag: stack.enter_context(output.open()) for flag, output in outputs.items()}
         with searching("exploring", terminal, interrupts, jobs, cluster, quiet) as search:
             result = search_schedules.explore(
                 scenario,
@@ -102,7 +108,13 @@ def explore(
                 max_failures=max_failures,
                 progress=search.progress,
             )
-        for file in files:
-            write_exploration_report(file, result)
+            if timeline is not None and not result.interrupted:
+                compare = timeline_suffix(timeline) == ".html"
+                pictures = redraw(scenario, run_options, search, result, compare)
+        if "--report" in files:
+            write_exploration_report(files["--report"], result)
+        if timeline is not None:
+            shown, passing = pictures
+            write_timeline(files["--timeline"], timeline, shown, program.title, passing)
         show_exploration(terminal, result, program.replay_command)
     raise typer.Exit(exits.CLEAN if result.ok else exits.FAILED)

@@ -37,6 +37,10 @@ class Program:
             self.keywords["profile"] = os.path.abspath(profile)
             self.inputs.append(os.path.abspath(profile))
 
+    @property
+    def title(self) -> str:
+        return os.path.basename(self.path)
+
     def load(self) -> tuple[ScenarioFile, Options]:
         """Runs the top level of the scenario's file, then reads the plans.
 

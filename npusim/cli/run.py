@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from npusim.cli import exits, options
+from npusim.cli.drawing import TimelineFile, check_timeline_name
 from npusim.cli.outputs import checked_outputs
 from npusim.support.atomic import Output
 from npusim.trace.recorder import Subscriber
@@ -27,6 +28,7 @@ def run(
     replay: options.Replay = None,
     log: options.Log = None,
     report: options.Report = None,
+    timeline: TimelineFile = None,
     suppress: options.Suppress = None,
     quiet: options.Quiet = False,
     devices: options.Devices = None,
@@ -53,7 +55,9 @@ def run(
             "max_polls": max_polls,
         },
     )
-    outputs = checked_outputs({"--log": log, "--report": report}, program.inputs)
+    check_timeline_name(timeline)
+    names = {"--log": log, "--report": report, "--timeline": timeline}
+    outputs = checked_outputs(names, program.inputs)
     raise typer.Exit(_run_once(program, outputs, quiet))
 
 
@@ -61,11 +65,14 @@ def _run_once(program: "Program", outputs: dict[str, Output], quiet: bool) -> in
     from npusim.cli.interrupts import Interrupts
     from npusim.engine.hosting import run_blocking
     from npusim.session.run import Run
+    from npusim.views.timeline import Builder
+    from npusim.views.timeline.lanes import ShortRun
 
     terminal = Terminal.stderr()
     scenario, run_options = program.load()
     # Not the outcome: a run that is cut off gives none, but still makes its last records.
     summary = RunSummary()
+    builder, short_run = Builder(), ShortRun()
     subscribers: list[Subscriber] = [summary]
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
         files = {flag: stack.enter_context(output.open()) for flag, output in outputs.items()}
@@ -73,15 +80,24 @@ def _run_once(program: "Program", outputs: dict[str, Output], quiet: bool) -> in
             from npusim.trace.structured import to_json_lines
 
             subscribers.append(to_json_lines(files["--log"]))
+        if "--timeline" in files:
+            subscribers.append(builder.add_record)
         if not quiet:
             from npusim.views.live import LiveLog
 
-            subscribers.append(LiveLog(terminal, scenario.path))
+            subscribers += LiveLog(terminal, scenario.path), short_run
         one = Run(run_options, subscribers, keep_log=False)
         with interrupts.stopping(one.interrupt):
             run_blocking(functools.partial(one.play, scenario), one.interrupt)
         if "--report" in files:
             write_report(files["--report"], summary.ok, 1, summary.findings)
+        if "--timeline" in files:
+            from npusim.views.timeline.files import write_timeline
+
+            name = outputs["--timeline"].name
+            write_timeline(files["--timeline"], name, builder.finish(), program.title)
+        if lanes := short_run.lanes(terminal.console.width):
+            terminal.show(*lanes)
         show_findings(terminal, summary.findings, program.replay_command)
         terminal.show(summary.line())
     return exits.CLEAN if summary.ok else exits.FAILED

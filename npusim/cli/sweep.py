@@ -27,6 +27,10 @@ Schedules = Annotated[
 EveryPoint = Annotated[
     bool, typer.Option("--all", help="Try every pass of a loop, instead of a sample.")
 ]
+Page = Annotated[
+    str | None,
+    typer.Option("--html", metavar="FILE", help="Write the verdicts as a grid over the source."),
+]
 
 
 def sweep(
@@ -41,6 +45,7 @@ def sweep(
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     report: options.Report = None,
+    page: Page = None,
     suppress: options.Suppress = None,
     quiet: options.Quiet = False,
     devices: options.Devices = None,
@@ -54,6 +59,7 @@ def sweep(
     from npusim.cli.program import Program
     from npusim.cli.searching import searching
     from npusim.search import sweep as search_faults
+    from npusim.views.page import render_sweep_page
     from npusim.views.sweep import show_sweep, write_sweep_report
 
     program = Program(
@@ -70,13 +76,13 @@ def sweep(
             "max_polls": max_polls,
         },
     )
-    outputs = checked_outputs({"--report": report}, program.inputs)
+    outputs = checked_outputs({"--report": report, "--html": page}, program.inputs)
     terminal = Terminal.stderr()
     scenario, run_options = program.load()
     chosen = search_faults.chosen_kinds(kinds or None)  # before any worker is started
     result = search_faults.Sweep(interrupted=True)
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
-        files = [stack.enter_context(output.open()) for output in outputs.values()]
+        files = {flag: stack.enter_context(output.open()) for flag, output in outputs.items()}
         with searching("sweeping", terminal, interrupts, jobs, cluster, quiet) as search:
             result = search_faults.sweep(
                 scenario,
@@ -88,7 +94,10 @@ def sweep(
                 every_point=every_point,
                 progress=search.progress,
             )
-        for file in files:
-            write_sweep_report(file, result)
+        if "--report" in files:
+            write_sweep_report(files["--report"], result)
+        if "--html" in files:
+            html = render_sweep_page(result.verdicts, program.title, program.replay_command)
+            files["--html"].write(html)
         show_sweep(terminal, result, program.replay_command, table=not quiet)
     raise typer.Exit(exits.CLEAN if result.ok else exits.FAILED)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import sys
 from typing import TextIO, TypeAlias
@@ -43,6 +44,9 @@ class Terminal:
 
     @classmethod
     def stdout(cls) -> Terminal:
+        # As stderr does: else one character that the locale lacks would lose the whole text.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         return cls(sys.stdout)
 
     @classmethod

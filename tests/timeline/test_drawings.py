@@ -1,0 +1,167 @@
+import html
+import io
+import itertools
+import json
+import re
+import xml.etree.ElementTree as ET
+
+import pytest
+from rich.cells import cell_len
+
+import npusim
+from npusim.views.timeline import terminal_lanes, timeline_of
+from npusim.views.timeline.chrome import write_chrome_trace
+from npusim.views.timeline.svg import render_svg
+from tests.timeline import programs
+from tests.timeline.perfetto import ask_perfetto
+from tests.timeline.programs import drawn
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def lanes(main, width=100):
+    return [line.plain for line in terminal_lanes(drawn(main), width)]
+
+
+def trace(timeline):
+    file = io.StringIO()
+    write_chrome_trace(file, timeline, programs.HOSTILE)
+    return file.getvalue().encode()
+
+
+@pytest.mark.parametrize(
+    ("main", "picture", "legend"),
+    [
+        (programs.handoff, r"\[wait ready~+\]\[double=+\]", "~ waits"),
+        (programs.trap, r"\[fillX+\]\[double-\]", "- skipped"),
+        (programs.poison, r"\[double%+\]", "% poisoned"),
+        (programs.abort, r"\[fill/+\]", "/ aborted"),
+        (programs.deadlock, r"\[wait one\?+\]\[record other_\]\[fill_\]", "_ never starts"),
+        (programs.race, r"\[fill=+\].*\n +1\^+\n.*\[double=+\]\n +1\^+\n", "1^ race"),
+    ],
+)
+def test_lanes_need_no_colour(main, picture, legend):
+    text = "\n".join(lanes(main))
+    assert re.search(picture, text), text
+    assert legend in text
+    assert "modelled time" in text
+
+
+@pytest.mark.parametrize("width", [40, 80, 200])
+@pytest.mark.parametrize("main", [programs.hostile, programs.deadlock, programs.many])
+def test_lanes_fit_and_hold_no_control_characters(main, width):
+    lines = lanes(main, width)
+    assert max(map(cell_len, lines)) <= width
+    assert all(line.isprintable() for line in lines)
+
+
+def test_short_work_stays_legible_beside_a_long_wait():
+    async def main(rt):
+        await programs.handoff(rt)
+        await rt.sleep(1000)
+
+    text = "\n".join(lanes(main, 120))
+    assert "[fill=" in text
+    assert "not to scale" in text
+
+
+def test_a_still_names_its_bars_and_findings():
+    root = ET.fromstring(render_svg(drawn(programs.race), "A race"))
+    texts = [text.text or "" for text in root.iter(f"{SVG}text")]
+    assert {"A race", "first", "second", "fill", "double", "DEVICE 0"} <= set(texts)
+    for words in ("modelled time", "error[race]", "second.launch(double, x, y)"):
+        assert any(words in text for text in texts)
+
+
+def test_users_text_stays_text_in_a_still():
+    root = ET.fromstring(render_svg(drawn(programs.hostile), programs.HOSTILE).encode())
+    tags = {element.tag.removeprefix(SVG) for element in root.iter()}
+    assert tags <= {"svg", "title", "defs", "pattern", "marker", "rect", "path", "text", "circle"}
+    assert sum("</script><b>&" in (text.text or "") for text in root.iter(f"{SVG}text")) >= 3
+
+
+def test_a_long_run_makes_a_small_still():
+    assert len(render_svg(drawn(programs.many), "many")) < 300_000
+
+
+def test_an_empty_log_can_be_drawn():
+    timeline = timeline_of([])
+    assert "nothing happened" in terminal_lanes(timeline, 80)[0].plain
+    assert ET.fromstring(render_svg(timeline, "none")).tag == f"{SVG}svg"
+    assert json.loads(trace(timeline))["traceEvents"] == []
+
+
+@pytest.mark.parametrize("main", programs.ALL)
+def test_a_trace_s_slices_nest_and_its_flows_go_forward_between_them(main):
+    timeline = drawn(main)
+    events = json.loads(trace(timeline))["traceEvents"]
+    slices = [
+        (event["tid"], round(event["ts"] * 1000), round((event["ts"] + event["dur"]) * 1000))
+        for event in events
+        if event["ph"] == "X"
+    ]
+    assert len(slices) >= len(timeline.bars)
+    for (tid, start, end), (other_tid, other_start, other_end) in itertools.permutations(slices, 2):
+        assert not (tid == other_tid and start < other_start < end < other_end)
+    flows = [event for event in events if event["ph"] in ("s", "f")]
+    assert len(flows) == 2 * len(timeline.arrows)
+    for tail, head in zip(flows[::2], flows[1::2], strict=True):
+        assert tail["id"] == head["id"]
+        assert tail["ts"] < head["ts"]
+    for flow in flows:
+        time = round(flow["ts"] * 1000)
+        assert any(tid == flow["tid"] and start <= time < end for tid, start, end in slices)
+
+
+def test_perfetto_loads_every_bar_and_arrow():
+    async def main(rt):
+        for part in (programs.handoff, programs.callback):
+            await part(rt)
+        rt.on_exception(lambda info: rt.peek_last_error())
+        for part in (programs.trap, programs.hostile):
+            await part(rt)
+
+    timeline = drawn(main)
+    answer = ask_perfetto(
+        trace(timeline),
+        """
+        with bars as (
+          select id, name, extract_arg(arg_set_id, 'args.seq') as seq from slice
+          where seq is not null
+        ), ends as (
+          select slice.id, seq from slice
+          join bars on bars.id = iif(category = 'sliver', parent_id, slice.id)
+        )
+        select json_object(
+          'errors', (select count(*) from stats where value > 0 and severity != 'info'),
+          'names', (select json_group_array(name) from bars),
+          'groups', (select json_group_array(name) from process where name is not null),
+          'flows', (
+            select json_group_array(json_array(tail.seq, head.seq)) from flow
+            join ends as tail on tail.id = slice_out join ends as head on head.id = slice_in
+          )
+        )
+        """,
+    )
+    assert answer["errors"] == 0
+    assert len(answer["names"]) == len(timeline.bars)
+    assert {"wait ready", "fill [failed]", "double [skipped]"} <= set(answer["names"])
+    assert answer["groups"] == ["host (modelled time)", "device 0 (modelled time)"]
+    arrows = [[timeline.bars[end].seq for end in arrow[1:]] for arrow in timeline.arrows]
+    assert sorted(answer["flows"]) == sorted(arrows)
+
+
+def test_an_outcome_shows_its_page_in_a_sandbox():
+    shown = npusim.run(programs.hostile)._repr_html_()
+    frame = re.fullmatch(
+        r'<pre>[^<]*</pre><iframe ([^<>]*)srcdoc="([^"<>]*)"[^<>]*></iframe>', shown
+    )
+    assert 'sandbox="allow-scripts"' in frame[1]
+    assert "aclrtLaunchKernel" in html.unescape(frame[2])
+
+
+def test_a_long_outcome_does_not_fill_the_notebook():
+    outcome = npusim.run(programs.handoff)
+    outcome.log.extend(outcome.log * 5_000)
+    assert "--timeline" in outcome._repr_html_()
+    assert "<iframe" not in outcome._repr_html_()
