@@ -67,10 +67,11 @@ class Buffer(Scoped):
         lengths = check_shape(-1 if shape is None else shape, self.nbytes // dtype.itemsize)
         return Buffer(self._door, self._region.view(dtype, lengths))
 
-    def transpose(self, *axes: int) -> Buffer:
+    def transpose(self, *axes: int | Sequence[int]) -> Buffer:
         """A view with its axes in this order; with none given, reversed."""
         rank = len(self.shape)
-        order = [axis + rank * (axis < 0) for axis in axes] or list(reversed(range(rank)))
+        given = [operator.index(axis) for axis in np.ravel(np.array(axes, object))]
+        order = [axis + rank * (axis < 0) for axis in given] or list(reversed(range(rank)))
         if sorted(order) != list(range(rank)):
             raise ValueError(f"{axes} is no order of {rank} axes")
         region = self._region

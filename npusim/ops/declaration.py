@@ -14,8 +14,10 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
+from npusim.runtime.dtypes import as_dtype
 from npusim.runtime.kernel import CoreName, Kernel
 from npusim.runtime.profile import Profile
+from npusim.support.bad_input import unknown
 
 Values: TypeAlias = types.SimpleNamespace
 """The arguments by name. Before the launch, a tensor is an array with a shape but no data."""
@@ -32,6 +34,7 @@ _ROLES: dict[object, Role] = {
     tuple: "ints",
     np.dtype: "dtype",
 }
+_RESERVED = ("algorithm", "handle", "repeatable")
 
 
 class BadArgument(Exception):
@@ -83,7 +86,7 @@ class Declaration:
         self.rule = rule
         self.name = name or rule.__name__
         self.c_name = "aclnn" + (c_name or self.name.title().replace("_", ""))
-        self.dtypes = None if dtypes is None else tuple(dtypes)
+        self.dtypes = None if dtypes is None else tuple(as_dtype(each).name for each in dtypes)
         self.fixed = tuple(fixed)
         self.signature = inspect.signature(rule)
         self.algorithms: dict[str, Algorithm] = {}
@@ -93,18 +96,27 @@ class Declaration:
         ]
         if not any(parameter.role == "out" for parameter in self.parameters):
             raise TypeError(f"operator `{self.name}` needs a parameter annotated `npusim.Out`")
+        tensors = [p.name for p in self.parameters if p.role in ("in", "out")]
+        for tensor in self.fixed:
+            if tensor not in tensors:
+                raise TypeError(f"`fixed` of `{self.name}`: {unknown('tensor', tensor, tensors)}")
 
     def _parameter(self, name: str, hint: Any) -> Parameter:
+        what, given = f"`{name}` of operator `{self.name}`", self.signature.parameters[name]
+        if name in _RESERVED:
+            raise TypeError(f"{what} needs another name: every operator takes `{name}=`")
+        if given.kind not in (given.POSITIONAL_OR_KEYWORD, given.KEYWORD_ONLY):
+            raise TypeError(f"{what} must be one argument that can be given by name")
         is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
         options = typing.get_args(hint) if is_union else (hint,)
-        hint, role = options[0], None
+        hint, role = next((each for each in options if each is not type(None)), None), None
         if typing.get_origin(hint) is typing.Annotated:
             marks = typing.get_args(hint)[1:]
             role = "in" if "read" in marks else "out" if "write" in marks else None
         role = role or _ROLES.get(typing.get_origin(hint) or hint)
         if role is None:
             raise TypeError(
-                f"`{name}` of operator `{self.name}` must be annotated as `npusim.In`, "
+                f"{what} must be annotated as `npusim.In`, "
                 "`npusim.Out`, `float`, `int`, `bool`, `tuple[int, ...]` or `numpy.dtype`"
             )
         return Parameter(name, typing.cast(Role, role), type(None) in options)

@@ -27,12 +27,15 @@ from npusim.trace.findings import place
 class Executor(Handle):
     noun = "executor"
 
-    def __init__(self, call: Call, plan: Plan) -> None:
+    def __init__(self, call: Call, plan: Plan, can_shrink: bool) -> None:
         super().__init__(call.host.process.number("executor"), None, call.line)
         self.plan = plan
         self.declaration = plan.problem.declaration
         self.tensors = dict(plan.problem.tensors)
+        self.can_shrink = can_shrink
+        """Another algorithm would do with a smaller workspace."""
         self.is_repeatable = False
+        self.is_used_up = False
 
     @property
     def label(self) -> str:
@@ -58,7 +61,7 @@ def plan_operator(
         plan = choice.plan
         host.scheduler.spend(choice.tuning_time)
         call.detail(algorithm=plan.algorithm.name, workspace=plan.workspace, why=choice.why)
-        return Executor(call, plan)
+        return Executor(call, plan, choice.can_shrink)
 
 
 def launch_operator(
@@ -78,15 +81,15 @@ def launch_operator(
     }
     with Call(host, executor.declaration.c_name, stream, detail=detail) as call:
         _check_alive(call, executor)
-        _check_workspace(call, executor, workspace)
         try:
             admit(call, stream)
         except AclError as error:  # O2: the runtime below has failed
             wrapped = call.error(Code.ACLNN_ERR_RUNTIME_ERROR, f"{error.code}: {error.reason}")
             wrapped.failure = error.failure
             raise wrapped from None
+        _check_workspace(call, executor, workspace)
         if not executor.is_repeatable:
-            executor.death = Death(call.line)
+            executor.death, executor.is_used_up = Death(call.line), True
         host.process.kernels_run[name] = None
         task = OperatorTask(plan, executor.tensors, shown, workspace, host.process.op_timeout)
         return enqueue(call, stream, task)
@@ -114,6 +117,9 @@ def set_address(host: HostThread, executor: Executor, name: str, region: Region)
         if not executor.is_repeatable:
             why = "only a repeatable executor can be given new addresses"
             raise call.error(Code.ACLNN_ERR_PARAM_INVALID, why)
+        if region.device is None:
+            why = f"`{name}` must be device memory, not host memory"
+            raise call.error(Code.ACLNN_ERR_PARAM_INVALID, why)
         old = executor.plan.problem.tensors[name]
         if layout_of(region) != layout_of(old):
             call.report(
@@ -139,11 +145,14 @@ def destroy_executor(host: HostThread, executor: Executor) -> None:
 def _check_alive(call: Call, executor: Executor) -> None:
     if executor.death is None:
         return
-    how = "destroyed" if executor.is_repeatable else "used up"
+    how = "used up" if executor.is_used_up else "destroyed"
     why = f"{executor.label} was {how} at {place(executor.death.line)}"
-    fix = "plan again for each launch, or make the executor repeatable before its first"
-    if executor.is_repeatable:
-        fix = "destroy an executor only after its last launch"
+    if not executor.is_used_up:
+        fix = "destroy an executor once, after its last launch"
+    elif call.record.name == "aclDestroyAclOpExecutor":
+        fix = "an executor that is not repeatable needs no destroying after its launch"
+    else:
+        fix = "plan again for each launch, or make the executor repeatable before its first"
     sites = (executor.death.line, f"it is {how} here"), (executor.made, "plans it")
     call.report("spent_executor", "error", why, fix, *sites)
     raise call.error(Code.ACLNN_ERR_INNER_NULLPTR, why)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -16,23 +15,16 @@ from npusim.runtime.stream import Stream
 from npusim.trace.codes import Code
 
 
-def plan_within_memory(
-    plan: Callable[[int | None], Executor], workspace_of: Callable[[int], object]
-) -> Executor:
-    """Plan, and get a workspace. While memory runs out, plan again for a smaller one."""
-    executor = plan(None)
-    while executor.plan.workspace:
-        try:
-            workspace_of(executor.plan.workspace)
-            break
-        except AclError as error:
-            if error.code != Code.RT_MEMORY_ALLOCATION:
-                raise
-            try:
-                executor = plan(executor.plan.workspace - 1)
-            except AclError as refusal:
-                raise (error if refusal.code == Code.ACLNN_ERR_PARAM_INVALID else refusal) from None
-    return executor
+def takes_work(host: HostThread, stream: Stream) -> bool:
+    """If not, the launch will say why, and memory got for it would be on the wrong device."""
+    return stream.death is None and host.context is stream.context
+
+
+def smaller_limit(executor: Executor, error: AclError) -> int:
+    """The limit to plan again with, after `error` in getting a workspace; or else it is raised."""
+    if error.code != Code.RT_MEMORY_ALLOCATION or not executor.can_shrink:
+        raise error
+    return executor.plan.workspace - 1
 
 
 def stream_workspace(host: HostThread, stream: Stream, size: int) -> Region:

@@ -56,6 +56,8 @@ def make_plan(problem: Problem, algorithm: Algorithm, profile: Profile) -> Plan:
     # What goes through the workspace is written and read again.
     traffic = sum(region.nbytes for region in tensors.values()) + 2 * size
     efficiency = algorithm.efficiency(values, profile) if algorithm.efficiency else 1.0
+    if not efficiency > 0:
+        raise ValueError(f"the efficiency of `{algorithm.name}` must be above 0, not {efficiency}")
     itemsize = next(iter(tensors.values())).dtype.itemsize
     seconds = roofline(profile, algorithm.core, itemsize, flops / efficiency, traffic)
     return Plan(problem, algorithm, tuple(slots), size, flops, traffic, round(seconds * SECOND))

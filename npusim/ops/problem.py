@@ -89,6 +89,10 @@ def check_problem(declaration: Declaration, arguments: Mapping[str, Any]) -> Pro
         error.args = (f"{error}, in {given}",)
         raise
     for name in outputs:
+        if not isinstance(expected, Mapping) or name not in expected:
+            raise TypeError(
+                f'the rule of `{declaration.name}` must return {{"{name}": (shape, dtype)}}'
+            )
         (shape, dtype), region = expected[name], tensors[name]
         if tuple(shape) != region.shape:
             raise BadArgument(name, f"must have the shape {tuple(shape)}, not {region.shape}")

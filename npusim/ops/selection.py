@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -12,10 +12,26 @@ from npusim.ops.declaration import BadArgument
 from npusim.ops.plan import Plan, make_plan
 from npusim.ops.problem import Key, Layout, Problem, key_of
 from npusim.runtime.profile import Profile
-from npusim.support.bad_input import unknown
+from npusim.support.bad_input import BadInput, fold, one_of, quoted, unknown, whole_number
 from npusim.support.units import show_time
 
 TUNING_RUNS = 3
+
+Buckets: TypeAlias = tuple[int, ...] | Literal["pow2"]
+
+
+def parse_buckets(buckets: object) -> Buckets:
+    if isinstance(buckets, str):
+        one_of("value of buckets", buckets, ["pow2"])
+        return "pow2"
+    if not isinstance(buckets, Iterable):
+        raise BadInput(f'buckets must be "pow2" or a list of lengths, not {quoted(buckets)}')
+    return tuple(sorted({whole_number("a bucket", length, 1) for length in buckets}))
+
+
+def spelling(problem: str) -> str:
+    """What is left of a problem's text however a person has spaced it."""
+    return "".join(problem.casefold().split())
 
 
 @attrs.frozen
@@ -23,6 +39,7 @@ class Choice:
     plan: Plan
     why: str
     tuning_time: int = 0
+    can_shrink: bool = False
 
 
 @attrs.define(eq=False)
@@ -31,9 +48,10 @@ class Selector:
     autotunes: bool = False
     workspace_limit: int | None = None
     cache_size: int = 256
-    buckets: Sequence[int] | Literal["pow2"] = ()
+    buckets: Buckets = ()
     near: float = 0.0
-    frozen: dict[str, str] = attrs.field(factory=dict)
+    frozen: dict[str, tuple[str, str]] = attrs.field(factory=dict)
+    """Each problem's text and algorithm, by the text's `spelling`."""
     chosen: collections.OrderedDict[Key, str] = attrs.field(factory=collections.OrderedDict)
     """The cache, least recently used first."""
     hits: int = 0
@@ -48,12 +66,31 @@ class Selector:
             return Choice(plans[forced], "asked for")
         if len(problem.declaration.algorithms) == 1:
             return Choice(next(iter(plans.values())), "the only algorithm")
-        key = self._bucketed(problem)
         if limit is not None:
-            return self._pick(problem, plans, f" of those that need at most {limit:,} bytes")
-        if (name := self.frozen.get(str(key))) in plans:
+            choice = self._pick(problem, plans, f" of those that need at most {limit:,} bytes")
+        else:
+            choice = self._frozen_or_cached(problem, plans)
+        least = min(plan.workspace for plan in plans.values())
+        return attrs.evolve(choice, can_shrink=least < choice.plan.workspace)
+
+    def _frozen_or_cached(self, problem: Problem, plans: dict[str, Plan]) -> Choice:
+        key = self._bucketed(problem)
+        if not self.frozen or (entry := self.frozen.get(spelling(str(key)))) is None:
+            return self._cached(key, problem, plans)
+        algorithms = problem.declaration.algorithms
+        name = next((name for name in algorithms if fold(name) == fold(entry[1])), None)
+        if name is None:
+            raise BadArgument(
+                "handle", f"has frozen an {unknown('algorithm', entry[1], algorithms)}"
+            )
+        if name in plans:
             self.hits += 1
             return Choice(plans[name], "frozen")
+        choice = self._cached(key, problem, plans)
+        why = f"{choice.why}, since the frozen `{name}` doesn't apply or is over the limit"
+        return attrs.evolve(choice, why=why)
+
+    def _cached(self, key: Key, problem: Problem, plans: dict[str, Plan]) -> Choice:
         for known, why in self._known(key):
             if self.chosen[known] in plans:
                 self.hits += 1
@@ -63,6 +100,7 @@ class Selector:
         bound = "" if self.workspace_limit is None else f" within {self.workspace_limit:,} bytes"
         choice = self._pick(problem, plans, bound)
         self.chosen[key] = choice.plan.algorithm.name
+        self.chosen.move_to_end(key)
         if len(self.chosen) > self.cache_size:
             self.chosen.popitem(last=False)
             self.evictions += 1

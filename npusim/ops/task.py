@@ -48,13 +48,13 @@ class OperatorTask(Launch):
         self.works_at_start = self.waits = uses_workspace
         self._names = list(tensors)
 
-    def ready(self) -> bool:
+    def begin(self) -> None:
+        self.waits = False  # it only wanted to hear of its start
         try:
-            self.call_on_arrays(self._prepare, writing=True)
+            if self.doom is None:
+                self.call_on_arrays(self._prepare, writing=True)
         except TaskError as error:
             self.doom = error
-        self.waits = False
-        return True
 
     def run(self, function: Callable[..., Any] | None = None, writing: bool = True) -> None:
         self.call_on_arrays(self._compute, writing=True)

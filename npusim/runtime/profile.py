@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 import attrs
@@ -21,6 +22,7 @@ from npusim.support.units import parse_size, parse_time
 
 PROFILE_VERSION = 1
 _GB = 1 << 30
+_RATE = re.compile(r"([\d.]+) *([kmgt]i?b|b)(?: */ *s)?", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -109,6 +111,17 @@ def _parse(key: str, value: object) -> Any:
         return real_number(key, value, 1, 1e30)
     if isinstance(nominal, float):
         return real_number(key, parse_time(key, value), 1e-9, 1e9)
-    if key == "memory" or key.endswith("bandwidth"):
+    if key.endswith("bandwidth"):
+        return _parse_rate(key, value)
+    if key == "memory":
         return parse_size(key, value)
     return whole_number(key, value, 1)
+
+
+def _parse_rate(key: str, value: object) -> int:
+    """A size, with or without "/s". Real memory moves more in a second than any size may be."""
+    if isinstance(value, str):
+        if not (match := _RATE.fullmatch(value.strip())):
+            return parse_size(key, value)
+        value = real_number(key, match[1], 0, 2**60) * parse_size(key, f"1{match[2]}")
+    return round(real_number(key, value, 1, 2**60))

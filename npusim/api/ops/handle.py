@@ -9,9 +9,9 @@ from typing import Literal
 from npusim.api.door import Door
 from npusim.api.runtime import Runtime
 from npusim.ops.frozen import dump_choices, load_choices
-from npusim.ops.selection import Selector
+from npusim.ops.selection import Selector, parse_buckets
 from npusim.support.atomic import Output
-from npusim.support.bad_input import one_of, real_number, whole_number
+from npusim.support.bad_input import BadInput, one_of, quoted, real_number, whole_number
 from npusim.support.units import SECOND, parse_size
 
 
@@ -33,24 +33,21 @@ class Handle:
         near: float = 0.0,
         frozen: str | os.PathLike[str] | None = None,
     ) -> None:
-        if not isinstance(rt, Runtime):
-            raise TypeError("a handle belongs to a run: write `ops.Handle(rt, ...)`")
-        self._door = rt._door
+        self._door = door_of(rt, "Handle")
         self._it = selector = Selector(rt._door.process.profile)
         selector.autotunes = one_of("mode", mode, ["heuristic", "autotune"]) == "autotune"
         if workspace_limit is not None:
+            is_zero = workspace_limit in (0, "0")
             selector.workspace_limit = (
-                parse_size("workspace_limit", workspace_limit) if workspace_limit else 0
+                0 if is_zero else parse_size("workspace_limit", workspace_limit)
             )
         selector.cache_size = whole_number("cache_size", cache_size, 1)
-        if isinstance(buckets, str):
-            one_of("value of buckets", buckets, ["pow2"])
-            selector.buckets = "pow2"
-        else:
-            selector.buckets = tuple(whole_number("a bucket", length, 1) for length in buckets)
+        selector.buckets = parse_buckets(buckets)
         selector.near = real_number("near", near, 0, 1)
         if frozen is not None:
-            selector.frozen = load_choices(frozen, selector.profile)
+            if not isinstance(frozen, str | os.PathLike):
+                raise BadInput(f"frozen must be a path, not {quoted(frozen)}")
+            load_choices(frozen, selector)
 
     @property
     def hits(self) -> int:
@@ -70,10 +67,15 @@ class Handle:
         return self._it.tuning_time / SECOND
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Freeze its choices in a file."""
-        choices = self._it.frozen | {str(key): name for key, name in self._it.chosen.items()}
+        """Freeze the choices that it has loaded, and those now in its cache, in a file."""
         with Output(os.fspath(path)).open() as file:
-            file.write(dump_choices(choices, self._it.profile))
+            file.write(dump_choices(self._it))
+
+
+def door_of(rt: object, class_name: str) -> Door:
+    if not isinstance(rt, Runtime):
+        raise TypeError(f"it belongs to a run: write `ops.{class_name}(rt, ...)`")
+    return rt._door
 
 
 def selector_of(door: Door, handle: Handle | None) -> Selector:

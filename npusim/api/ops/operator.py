@@ -15,6 +15,7 @@ from npusim.api.stream import Stream, Task
 from npusim.ops import executor as phases
 from npusim.ops import managed
 from npusim.ops.declaration import Declaration, Layouts, declare
+from npusim.runtime.errors import AclError
 from npusim.runtime.host import HostThread
 
 
@@ -95,6 +96,8 @@ class Operator:
             raise TypeError(
                 f"`{self.name}.plan` takes buffers, as from `await rt.to_device(values)`"
             )
+        if args and isinstance(args[0], Stream):
+            raise TypeError(f"`{self.name}.plan` takes no stream: give it to `executor.launch`")
         door = buffers[0]._door
         host, arguments = door.enter(), self._bind(args, keywords, f"{self.name}.plan(")
         made = self._plan(door, host, arguments, handle, algorithm, None)
@@ -115,11 +118,14 @@ class Operator:
         check_stream(None, stream, f"{self.name}(stream, ...)")
         door = stream._door
         host, arguments = door.enter(), self._bind(args, keywords, f"{self.name}(stream, ")
-        made = managed.plan_within_memory(
-            functools.partial(self._plan, door, host, arguments, handle, algorithm),
-            functools.partial(managed.stream_workspace, host, stream._it),
-        )
-        workspace = None if stream._it.workspace is None else Buffer(door, stream._it.workspace)
+        plan = functools.partial(self._plan, door, host, arguments, handle, algorithm)
+        made, workspace = plan(None), None
+        while workspace is None and made.plan.workspace and managed.takes_work(host, stream._it):
+            try:
+                region = managed.stream_workspace(host, stream._it, made.plan.workspace)
+                workspace = Buffer(door, region)
+            except AclError as error:
+                made = plan(managed.smaller_limit(made, error))
         return Executor(door, made, arguments)._launch(host, workspace, stream)
 
     def _bind(self, args: tuple[Any, ...], keywords: dict[str, Any], usage: str) -> dict[str, Any]:

@@ -6,24 +6,27 @@ import collections
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import attrs
 
 from npusim.api.buffer import Buffer
 from npusim.api.event import Event
-from npusim.api.ops.handle import Handle
+from npusim.api.ops.handle import Handle, door_of
 from npusim.api.ops.operator import Executor, Operator, check_stream
 from npusim.api.runtime import Runtime
 from npusim.api.stream import Stream, Task
 from npusim.ops import executor as phases
 from npusim.ops.declaration import BadArgument
-from npusim.ops.managed import plan_within_memory
+from npusim.ops.managed import smaller_limit, takes_work
 from npusim.ops.problem import Key, key_of, read_arguments
+from npusim.runtime.context import Context
 from npusim.runtime.errors import AclError
 from npusim.support.bad_input import whole_number
 from npusim.support.units import parse_size
 from npusim.trace.codes import Code
+
+_Signature: TypeAlias = tuple[Operator, str | None, Key | None]
 
 
 @attrs.define(eq=False)
@@ -32,6 +35,13 @@ class _Block:
     stream: Stream
     """The last to use it."""
     is_lent: bool = False
+
+
+def _can_pass(last: Stream, to: Stream) -> bool:
+    """A thread can join only streams of its own context. A destroyed one needs no joining."""
+    if last._it.death is not None:
+        return last._it.device is to._it.device
+    return last._it.context is to._it.context
 
 
 class WorkspacePool:
@@ -44,19 +54,25 @@ class WorkspacePool:
     def __init__(self, rt: Runtime, limit: int | str | None = None) -> None:
         self.growths = 0
         """Allocations made."""
-        self._rt = rt
+        self._door, self._rt = door_of(rt, "WorkspacePool"), rt
         self._limit = None if limit is None else parse_size("limit", limit)
         self._blocks: list[_Block] = []
-        self._handover: Event | None = None
+        self._handovers: dict[Context, Event] = {}
 
     @property
     def nbytes(self) -> int:
-        return sum(block.buffer.nbytes for block in self._blocks)
+        return sum(block.buffer.nbytes for block in self._living())
+
+    def _living(self) -> list[_Block]:
+        """A reset releases memory behind the pool's back."""
+        self._blocks = [b for b in self._blocks if b.buffer._region.allocation.death is None]
+        return self._blocks
 
     @contextlib.contextmanager
     def borrow(self, stream: Stream, size: int) -> Iterator[Buffer | None]:
         """A workspace for what the block launches on `stream`; None for a size of 0."""
-        if not size:
+        check_stream(self._door, stream, "pool.borrow(stream, size)")
+        if not (size := whole_number("size", size, 0)):
             yield None
             return
         block = self._reserve(stream, size)
@@ -67,12 +83,14 @@ class WorkspacePool:
             block.is_lent = False
 
     def _reserve(self, stream: Stream, size: int) -> _Block:
-        ours = [block for block in self._blocks if block.stream == stream]
+        ours = [block for block in self._living() if block.stream == stream]
         fitting = [b for b in self._blocks if not b.is_lent and b.buffer.nbytes >= size]
         if own := [block for block in fitting if block.stream == stream]:
             return own[0]
-        # Only streams of one context can be joined by the calling thread.
-        others = [block for block in fitting if block.stream._it.context is stream._it.context]
+        if not takes_work(self._door.enter(), stream._it):
+            why = f"{stream._it.label} is destroyed, or not in this thread's context"
+            raise AclError(Code.RT_STREAM_CONTEXT, "WorkspacePool.borrow", why)
+        others = [block for block in fitting if _can_pass(block.stream, stream)]
         # An outgrown block may still be in use, so it stays. Doubling keeps those few.
         roomy = max(size, 2 * max((block.buffer.nbytes for block in ours), default=0))
         room = roomy if self._limit is None else self._limit - self.nbytes
@@ -94,9 +112,11 @@ class WorkspacePool:
 
     def _hand_over(self, block: _Block, stream: Stream) -> _Block:
         if block.stream._it.death is None:
-            self._handover = self._handover or self._rt.create_event("ex", "workspace handover")
-            block.stream.record(self._handover)
-            stream.wait(self._handover)
+            context = stream._it.context
+            if context not in self._handovers:
+                self._handovers[context] = self._rt.create_event("ex", "workspace handover")
+            block.stream.record(self._handovers[context])
+            stream.wait(self._handovers[context])
         block.stream = stream
         return block
 
@@ -110,10 +130,10 @@ class WorkspacePool:
             except AclError as error:
                 errors.append(error)
         with contextlib.ExitStack() as stack:  # which skips what a reset has released
-            for resource in (*(block.buffer for block in blocks), self._handover):
-                if resource is not None:
-                    stack.enter_context(resource)
-        self._handover = None
+            for block in blocks:
+                stack.enter_context(block.buffer)
+            while self._handovers:
+                stack.enter_context(self._handovers.popitem()[1])
         if errors:
             raise errors[0]
 
@@ -132,21 +152,27 @@ class PlanCache:
 
     def __init__(self, rt: Runtime, size: int = 128, handle: Handle | None = None) -> None:
         self.hits = self.misses = self.evictions = 0
-        self._door = rt._door
+        self._door = door_of(rt, "PlanCache")
         self._size = whole_number("size", size, 1)
         self._handle = handle
         self._pool = WorkspacePool(rt)
-        self._executors: collections.OrderedDict[tuple[Operator, Key | None], Executor] = (
-            collections.OrderedDict()
-        )
+        self._executors: collections.OrderedDict[_Signature, Executor] = collections.OrderedDict()
 
     @property
     def growths(self) -> int:
         """How often a workspace had to be allocated."""
         return self._pool.growths
 
-    def run(self, operator: Operator, stream: Stream, /, *args: Any, **keywords: Any) -> Task:
-        """As `operator(stream, ...)`."""
+    def run(
+        self,
+        operator: Operator,
+        stream: Stream,
+        /,
+        *args: Any,
+        algorithm: str | None = None,
+        **keywords: Any,
+    ) -> Task:
+        """As `operator(stream, ...)`, with the cache's handle."""
         door, usage = self._door, f"cache.run(ops.{getattr(operator, 'name', 'add')}, stream, "
         host = door.enter()
         if not isinstance(operator, Operator):
@@ -159,9 +185,10 @@ class PlanCache:
             )
         except BadArgument:  # planning says why
             key = None
-        if (executor := self._executors.get((operator, key))) is not None:
+        signature, is_usable = (operator, algorithm, key), takes_work(host, stream._it)
+        if (executor := self._executors.get(signature)) is not None:
             self.hits += 1
-            self._executors.move_to_end((operator, key))
+            self._executors.move_to_end(signature)
             moved = {
                 name: arguments[name]
                 for name, region in executor._it.tensors.items()
@@ -170,23 +197,29 @@ class PlanCache:
             executor._set_addresses(host, moved)
         else:
             self.misses += 1
-            made = plan_within_memory(
-                functools.partial(operator._plan, door, host, arguments, self._handle, None),
-                functools.partial(self._pool._reserve, stream),
-            )
+            plan = functools.partial(operator._plan, door, host, arguments, self._handle, algorithm)
+            made, block = plan(None), None
+            while block is None and made.plan.workspace and is_usable:
+                try:
+                    block = self._pool._reserve(stream, made.plan.workspace)
+                except AclError as error:
+                    made = plan(smaller_limit(made, error))
             phases.make_repeatable(host, made)
-            executor = self._executors[operator, key] = Executor(door, made, arguments)
+            executor = self._executors[signature] = Executor(door, made, arguments)
             if len(self._executors) > self._size:
                 self.evictions += 1
                 self._executors.popitem(last=False)[1].destroy()
-        with self._pool.borrow(stream, executor.workspace_size) as workspace:
+        with self._pool.borrow(stream, executor.workspace_size if is_usable else 0) as workspace:
             return executor.launch(workspace, stream)
 
     async def close(self) -> None:
         """Destroy its executors, and close its pool."""
-        while self._executors:
-            self._executors.popitem()[1].destroy()
-        await self._pool.close()
+        try:
+            with contextlib.ExitStack() as stack:  # one failure keeps nothing else alive
+                while self._executors:
+                    stack.enter_context(self._executors.popitem()[1])
+        finally:
+            await self._pool.close()
 
     async def __aenter__(self) -> Self:
         return self
