@@ -85,6 +85,8 @@ def load_profile(source: str | os.PathLike[str]) -> Profile:
         raise BadInput(unknown("profile", source, PROFILES) + ", and no file has that name")
     table = read_toml(source)
     try:
+        if not table:  # as a failed export leaves it
+            raise BadInput('it sets no key; for the defaults, write base = "a2"')
         return profile_from_table(table)
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None

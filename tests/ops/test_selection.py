@@ -1,10 +1,14 @@
 """Choosing algorithms, remembering and freezing the choices, and the roofline (A1 to A4)."""
 
+from pathlib import Path
+
+import attrs
 import numpy as np
 import pytest
 
 import npusim
 from npusim import ops
+from npusim.runtime.profile import Profile
 from tests.ops.programs import clean, double, items, run
 
 
@@ -334,3 +338,15 @@ def test_a_bad_figure_is_refused_by_name(tmp_path, line):
     (tmp_path / "bad.toml").write_text(line)
     with pytest.raises(ValueError, match=f"bad.toml: {line.split()[0]} must be"):
         choose([], profile=tmp_path / "bad.toml")
+
+
+def test_an_empty_profile_file_is_not_taken_for_the_defaults(tmp_path):
+    (tmp_path / "empty.toml").touch()
+    with pytest.raises(ValueError, match="sets no key"):
+        choose([], profile=tmp_path / "empty.toml")
+
+
+def test_the_manual_lists_every_profile_key():
+    page = (Path(__file__).parents[2] / "docs" / "algorithms.md").read_text(encoding="utf-8")
+    table = page.partition("### Profile keys")[2]
+    assert [key for key in attrs.fields_dict(Profile) if f"`{key}`" not in table] == ["name"]
