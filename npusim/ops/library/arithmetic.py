@@ -7,16 +7,13 @@ import sys
 import numpy as np
 
 from npusim.ops.declaration import Layouts, Values, declare, expect
-from npusim.ops.library.numeric import NUMBERS, expect_float, is_float, single
+from npusim.ops.library.numeric import NUMBERS, broadcast, expect_float, is_float, single
 from npusim.runtime.kernel import In, Out
 from npusim.runtime.region import Array
 
 
 def _binary(self: In, other: In, out: Out, /, **numbers: float) -> Layouts:
-    try:
-        shape = np.broadcast_shapes(self.shape, other.shape)
-    except ValueError:
-        shape = None
+    shape = broadcast(self.shape, other.shape)
     expect(shape is not None, "other", f"of a shape that broadcasts with {self.shape}")
     if is_float(self) or is_float(other):
         expect_float("out", out, "to hold a float")
@@ -38,6 +35,11 @@ def _operands(p: Values, *values: Array | float) -> list[Array]:
     dtype = np.result_type(*(v.dtype for v in values if isinstance(v, np.ndarray)))
     arrays = [v if isinstance(v, np.ndarray) else np.array(int(v) % 2**64, "u8") for v in values]
     return [array.astype(dtype, copy=False) for array in arrays]
+
+
+def _store(p: Values, result: Array) -> None:
+    # With no dimensions the result is a NumPy scalar, which assignment refuses to wrap around.
+    p.out[...] = np.asarray(result)
 
 
 @declare(dtypes=NUMBERS)
@@ -81,23 +83,23 @@ def div(self: In, other: In, *, out: Out) -> Layouts:
 @adds.algorithm()
 def _add(p: Values) -> None:
     left, right, alpha = _operands(p, p.self, p.other, p.alpha)
-    p.out[...] = left + alpha * right
+    _store(p, left + alpha * right)
 
 
 @sub.algorithm()
 def _sub(p: Values) -> None:
     left, right, alpha = _operands(p, p.self, p.other, p.alpha)
-    p.out[...] = left - alpha * right
+    _store(p, left - alpha * right)
 
 
 @mul.algorithm()
 @muls.algorithm()
 def _mul(p: Values) -> None:
     left, right = _operands(p, p.self, p.other)
-    p.out[...] = left * right
+    _store(p, left * right)
 
 
 @div.algorithm()
 def _div(p: Values) -> None:
     left, right = _operands(p, p.self, p.other)
-    p.out[...] = left / right
+    _store(p, left / right)

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from npusim.ops.declaration import Declaration, Layouts, Values, declare, expect
-from npusim.ops.library.numeric import FLOATS, busy, expect_cube_math_type, single
+from npusim.ops.declaration import BadArgument, Declaration, Layouts, Values, declare, expect
+from npusim.ops.library.numeric import FLOATS, broadcast, busy, expect_cube_math_type, single
 from npusim.runtime.kernel import In, Out
 
 _TILE = 128
@@ -22,16 +22,14 @@ def _product(self: In, mat2: In, cube_math_type: int, rank: int | None) -> Layou
             name,
             f"of {rank or '1 or more'} dimensions",
         )
-    expect(mat2.dtype == self.dtype, "mat2", f"of type {self.dtype}, like `self`")
+    if mat2.dtype != self.dtype:  # NumPy is slow to spell a type, so not for every plan
+        raise BadArgument("mat2", f"must be of type {self.dtype}, like `self`")
     expect_cube_math_type(cube_math_type)
     shared = self.shape[-1]
     expect(
         mat2.shape[-min(2, mat2.ndim)] == shared, "mat2", f"of {shared} rows, as `self` has columns"
     )
-    try:
-        batch = np.broadcast_shapes(self.shape[:-2], mat2.shape[:-2])
-    except ValueError:
-        batch = None
+    batch = broadcast(self.shape[:-2], mat2.shape[:-2])
     expect(batch is not None, "mat2", f"of a batch shape that broadcasts with {self.shape[:-2]}")
     columns = mat2.shape[-1:] if mat2.ndim > 1 else ()
     return {"out": ((*(batch or ()), *self.shape[-2:-1], *columns), self.dtype)}

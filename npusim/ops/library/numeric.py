@@ -22,6 +22,14 @@ def single(array: Array) -> Array:
     return array.astype(np.float32, copy=False)
 
 
+def broadcast(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The shape that both broadcast to, if there is one."""
+    try:
+        return one if one == other else np.broadcast_shapes(one, other)
+    except ValueError:
+        return None
+
+
 def busy(units: int, profile: Profile) -> float:
     """The share of the cores that have work, if each takes whole units of it."""
     return min(1.0, max(1, units) / profile.cores)

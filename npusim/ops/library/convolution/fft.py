@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from npusim.ops.declaration import Layouts, Values
-from npusim.ops.library.convolution.geometry import Geometry, filters_of, signal_of, store
+from npusim.ops.library.convolution.geometry import Geometry, filters_of, part_of, signal_of, store
 
 
 def _lengths(g: Geometry) -> tuple[int, ...]:
@@ -47,7 +47,7 @@ def scratch(p: Values) -> Layouts:
 def prepare(p: Values) -> None:
     g = Geometry.of(p)
     dilated = np.zeros((g.groups, g.filters, g.channels, *g.span), np.float32)
-    dilated[..., *(slice(None, None, gap) for gap in g.dilation)] = filters_of(p, g)
+    part_of(dilated, (slice(None, None, gap) for gap in g.dilation))[...] = filters_of(p, g)
     p.spectra[...] = np.fft.rfftn(signal_of(p, g, g.reach), _lengths(g), _axes(g))
     # The conjugate makes it a correlation.
     p.filter_spectra[...] = np.fft.rfftn(dilated, _lengths(g), _axes(g)).conj()
@@ -57,4 +57,5 @@ def compute(p: Values) -> None:
     g = Geometry.of(p)
     p.products[...] = np.einsum("ngc...,gfc...->ngf...", p.spectra, p.filter_spectra)
     sums = np.fft.irfftn(p.products, _lengths(g), _axes(g))
-    store(p, sums[..., *(slice(0, n * s, s) for n, s in zip(g.output, g.stride, strict=True))])
+    wanted = (slice(0, n * s, s) for n, s in zip(g.output, g.stride, strict=True))
+    store(p, part_of(sums, wanted))

@@ -7,7 +7,8 @@ kernel reversed, so no algorithm needs to know of it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import attrs
 import numpy as np
@@ -19,6 +20,13 @@ from npusim.runtime.region import Array
 
 def per_axis(values: tuple[int, ...], rank: int) -> tuple[int, ...]:
     return values * rank if len(values) == 1 else values
+
+
+def part_of(array: Array, slices: Iterable[slice]) -> Array:
+    """A view, sliced along the last axes."""
+    index: Any = (..., *slices)
+    view: Array = array[index]
+    return view
 
 
 @attrs.frozen
@@ -76,7 +84,7 @@ class Geometry:
         """For each tap of the kernel in turn, the item that it meets at every output position."""
         for tap in np.ndindex(*self.kernel):
             axes = zip(tap, self.dilation, self.output, self.stride, strict=True)
-            yield signal[..., *(slice(t * d, t * d + n * s, s) for t, d, n, s in axes)]
+            yield part_of(signal, (slice(t * d, t * d + n * s, s) for t, d, n, s in axes))
 
 
 def signal_of(p: Values, g: Geometry, lengths: tuple[int, ...]) -> Array:
@@ -94,7 +102,7 @@ def signal_of(p: Values, g: Geometry, lengths: tuple[int, ...]) -> Array:
         source.append(slice(first, end))
         target.append(slice(start + first * step, start + end * step, step))
     signal = np.zeros((*p.input.shape[:2], *lengths), np.float32)
-    signal[..., *target] = p.input[..., *source]
+    part_of(signal, target)[...] = part_of(p.input, source)
     return signal.reshape(g.batch, g.groups, g.channels, *lengths)
 
 
