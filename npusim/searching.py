@@ -34,7 +34,7 @@ def explore(
     It stops after `schedules` runs, `duration` of real time (seconds, or text like "30s"), or
     `max_failures` failing runs. Another `seed` gives other schedules. A search logs nothing.
     """
-    _refuse_logger(logger)
+    _refuse_unfit(logger, options)
     target = target_of(main, args)
     with open_workers(jobs, cluster) as workers:
         return exploring.explore(
@@ -67,7 +67,7 @@ def sweep(
     `schedules` tries each under several. A long loop is sampled, unless `all` is set.
     The runs are spread over `jobs` processes, or over the Dask cluster at the address `cluster`.
     """
-    _refuse_logger(logger)
+    _refuse_unfit(logger, options)
     target = target_of(main, args)
     with open_workers(jobs, cluster) as workers:
         return sweeping.sweep(
@@ -82,7 +82,9 @@ def sweep(
         )
 
 
-def _refuse_logger(logger: object) -> None:
+def _refuse_unfit(logger: object, options: RunKeywords) -> None:
+    if isinstance(number := options.get("schedule"), int):
+        raise BadInput(f"`schedule` fixes one run; did you mean `schedules={number}`?")
     if logger not in (None, False):
         raise BadInput(
             "a search logs nothing; give `logger` to `run`, with a finding's replay token"

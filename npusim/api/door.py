@@ -10,8 +10,9 @@ import sys
 from collections.abc import Callable, Generator
 from threading import get_ident
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
+from npusim.api.escape import raise_in_the_handler
 from npusim.api.unawaited import report_unawaited
 from npusim.engine import fiber
 from npusim.engine.endings import Foreign, Halted, RunOver
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from npusim.ops.selection import Selector
 
 T = TypeVar("T")
+
+_CALLS_AFTER_THE_END = 10_000
 
 # These call the API on the program's behalf.
 _NOT_THE_USERS = frozenset(
@@ -44,6 +47,7 @@ class Door:
         self.real_thread: int | None = None
         """The real thread that runs the program, while it does."""
         self.pending: Pending[Any] | None = None
+        self._calls_after_the_end = 0
         self.default_selector: Selector | None = None
         """Chooses algorithms for operators that are given no handle."""
 
@@ -57,7 +61,6 @@ class Door:
             or self.real_thread != get_ident()
         ):
             self._refuse()
-            raise RunOver
         host: HostThread = thread.owner
         frame = sys._getframe(2)
         if (file := frame.f_code.co_filename) in _NOT_THE_USERS:
@@ -66,7 +69,7 @@ class Door:
             host.line = file, frame.f_lineno
         return host
 
-    def _refuse(self) -> None:
+    def _refuse(self) -> NoReturn:
         if self.real_thread is None:
             raise RuntimeError(
                 "this handle's run is not running; use it inside `main`, or inside `Session.call`"
@@ -77,6 +80,10 @@ class Door:
             raise RuntimeError("a kernel can't call the runtime; use a callback or a host function")
         if self.scheduler.ending is None:
             self.report_missing_await()
+        self._calls_after_the_end += 1
+        if self._calls_after_the_end > _CALLS_AFTER_THE_END + 10 * len(self.process.hosts):
+            raise_in_the_handler(sys._getframe(3))
+        raise RunOver
 
     def observe(self) -> None:
         """A look at the clock or at a task costs nothing, but a loop of them is a poll."""

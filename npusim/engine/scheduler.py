@@ -95,6 +95,7 @@ class Scheduler:
         """The current thread takes `cost` nanoseconds over a call, which may be a mere poll."""
         thread = self.current
         if thread is None or self.ending is not None:
+            self.current = None
             raise RunOver
         if thread.seen_changes != self.changes:
             thread.seen_changes = self.changes
@@ -237,6 +238,7 @@ class Scheduler:
 
     def halt(self, ending: Ending) -> NoReturn:
         self.end(ending)
+        self.current = None
         raise RunOver
 
     def drain(self) -> None:

@@ -49,8 +49,9 @@ class TrioDriver:
                 self._hand_to(self._scheduler.current or self._scheduler.next_thread())
         except BaseException as error:
             self._scheduler.end(Interrupted())
-            if isinstance(error, BaseExceptionGroup) and error.subgroup(KeyboardInterrupt):
-                raise KeyboardInterrupt from None
+            for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+                if isinstance(inner, KeyboardInterrupt):
+                    raise inner from None
             raise
         finally:
             self._lots.clear()

@@ -12,6 +12,7 @@ from npusim.faults.kinds import matches
 from npusim.faults.point import FaultPoint, error_code
 from npusim.runtime.allocator import charged
 from npusim.runtime.device_fault import ErrorType
+from npusim.runtime.dtypes import is_inexact
 from npusim.runtime.process import Process
 from npusim.runtime.region import Array
 from npusim.support.bad_input import BadInput, one_of, quoted, real_number, whole_number
@@ -54,7 +55,7 @@ def _slow(point: FaultPoint, factor: float = 10.0) -> None:
 
 def _can_corrupt(point: FaultPoint, fault: Fault) -> bool:
     outputs = point._outputs
-    return bool(outputs) and (fault.options.get("mode") != "nan" or outputs[0].dtype.kind in "fc")
+    return bool(outputs) and (fault.options.get("mode") != "nan" or is_inexact(outputs[0].dtype))
 
 
 @_kind(

@@ -12,3 +12,8 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
         dtype = ml_dtypes.bfloat16
     checked: np.dtype[Any] = np.dtype(dtype)
     return checked
+
+
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    """It can hold a NaN."""
+    return dtype.kind in "fc" or dtype.name == "bfloat16"

@@ -60,6 +60,7 @@ class Failure:
     noticed_at: int | None = None
     """When the host learns of it (F4). None: when it asks."""
     hidden: list[int] = attrs.field(factory=list)
+    times_returned: int = 0
 
     def hide(self, other: Failure) -> None:
         """This failure takes the other's place, which no call will now return."""
@@ -88,6 +89,8 @@ def remember(host: HostThread, record: CallRecord, error: AclError) -> None:
             record.seq, record.name, record.device, record.stream, None, record.file, record.line
         )
     if error.failure is not None:
+        error.failure.times_returned += 1
+        host.process.last_returned = record, error.failure
         lines = [*error.failure.messages, f"EH9999: {error.call} failed with {error.code}"]
     else:
         where = [f"{key}_id={getattr(record, key)}" for key in ("device", "stream")]

@@ -15,12 +15,14 @@ from npusim.runtime.device import Device
 from npusim.runtime.exception_callbacks import ExceptionCallbacks
 from npusim.runtime.points import FaultHooks
 from npusim.runtime.profile import Profile
+from npusim.runtime.retries import report_endless_retry
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding, Line, Severity, Site
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import CallRecord
 
 if TYPE_CHECKING:
+    from npusim.runtime.errors import Failure
     from npusim.runtime.handle import Handle
     from npusim.runtime.host import HostThread
     from npusim.runtime.recovery import AbortCallback
@@ -62,6 +64,8 @@ class Process:
         self.abort_callbacks: list[AbortCallback] = []
         self.watched_devices: dict[int | None, Device] = {}
         """Those that have been in a state in which they refuse calls."""
+        self.last_returned: tuple[CallRecord, Failure] | None = None
+        """The last call that handed over a failure of the device."""
         self.last_refused: CallRecord | None = None
         """The last call that failed by itself, and not by a timeout."""
         self.exception_callbacks = ExceptionCallbacks(self)
@@ -101,6 +105,7 @@ class Process:
         self.recorder.report(finding, cause, escalates=severity == "diagnosis")
 
     def stop_at_limit(self, noun: str, limit: int, line: Line) -> NoReturn:
+        report_endless_retry(self)
         self.report(
             "limit",
             "error",

@@ -99,7 +99,10 @@ def sweep(
         if clean is None:
             return report
         subject = attrs.evolve(
-            subject, clean_alive=clean.alive, handlers=find_handlers(clean.lines)
+            subject,
+            clean_alive=clean.alive,
+            clean_tasks=clean.tasks,
+            handlers=find_handlers(clean.lines),
         )
         entered: set[Handler] = set()
         jobs = [FaultedRun(o, (c,), depth > 1) for c in clean.candidates for o in variants]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sysconfig
 import traceback
 
 from npusim.engine.endings import Crashed, Foreign
 from npusim.runtime.errors import AclError
+from npusim.support.bad_input import nearest
 from npusim.trace.findings import Finding, Site
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -32,6 +34,22 @@ def foreign_finding(foreign: Foreign) -> Finding:
     return Finding("foreign_await", "error", message, sites, fix)
 
 
+def interrupt_finding(error: BaseException) -> Finding | None:
+    """Ctrl-C that lands in the program's own code may have ended a loop that we can't see."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if not isinstance(error, KeyboardInterrupt) or not frames:
+        return None
+    own = [f for f in frames if not is_ours(f.filename) and not is_library(f.filename)]
+    if not own:
+        return None
+    site = Site(own[-1].filename, own[-1].lineno or 0, "was running")
+    fix = (
+        "if it was waiting here: threads, the device and modelled time move only in npusim's "
+        "calls, so write `await rt.sleep(seconds)` in place of `time.sleep` or a bare loop"
+    )
+    return Finding("interrupted", "warning", "the run was interrupted", (site,), fix)
+
+
 def crash_finding(crash: Crashed) -> Finding | None:
     error = crash.error
     if isinstance(error, SystemExit) and not error.code:
@@ -47,7 +65,15 @@ def crash_finding(crash: Crashed) -> Finding | None:
             Foreign(f"asyncio.{in_asyncio[0].name}", sites[0].file, sites[0].line)
         )
 
-    fix = "correct the code that raises it, or catch it"
+    fix = "correct the code that raises it"
+    if isinstance(error, AssertionError):
+        fix = "the program's own check failed: follow its values back to where they went wrong"
+    if isinstance(error, TypeError) and re.search(r"\bTask\b.* (be awaited|'await')", str(error)):
+        fix = "that call only queues a task: drop the `await`, and synchronize the stream later"
+    if isinstance(error, AttributeError) and (
+        guess := nearest(error.name or "", _public(error.obj))
+    ):
+        fix = f"did you mean `{guess}`?"
     if isinstance(error, SystemExit):
         fix = "see the program's own output for why it gave up"
     if isinstance(error, AclError):
@@ -60,6 +86,10 @@ def crash_finding(crash: Crashed) -> Finding | None:
     if crash.thread is not None and crash.thread.id != 1:
         message += f" (on thread `{crash.thread.name}`)"
     return Finding("exception", "error", message, tuple(sites), fix, "", "".join(report.format()))
+
+
+def _public(thing: object) -> list[str]:
+    return [name for name in dir(thing) if not name.startswith("_")] if thing is not None else []
 
 
 def _drop_our_frames(report: traceback.TracebackException) -> None:

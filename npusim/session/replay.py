@@ -1,4 +1,4 @@
-"""Replay tokens: `version:seed:checksum`, and `:rest` if the run had more options than a seed.
+"""Replay tokens: `version:seed:checksum`, and `-:rest` if the run had more than a seed.
 
 The seed is `n` when there is none. The rest is JSON, deflated, with three bytes of CRC, in
 URL-safe base64.
@@ -36,6 +36,7 @@ NO_CHECKSUM = "____"
 """For a run that never ended, and so left nothing to compare its replay with."""
 
 _FORM = re.compile(r"(\d{1,9}):(n|\d{1,40}):([\w-]{4,200})(?::([\w-]+))?", re.ASCII)
+_MORE = "-"
 _DEFAULTS = Options()
 # Primes the compressor, which keeps tokens short. It is part of the format: never change it.
 _WORDS = (
@@ -89,7 +90,7 @@ def encode(options: Options, checksum: str) -> str:
     deflater = zlib.compressobj(9, wbits=-15, zdict=_WORDS)
     data = json.dumps(rest, separators=(",", ":")).encode()
     packed = deflater.compress(data) + deflater.flush() + _seal(data)
-    return f"{token}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+    return f"{token}{_MORE}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 
 def with_proven_race(token: str, race: int) -> str:
@@ -111,9 +112,12 @@ def decode(token: object) -> Options:
             check_version(version[1], TOKEN_VERSION)
         if not (match := _FORM.fullmatch(text)):
             raise BadInput("copy the whole token that a run printed; it looks like 1:7:kq3fT0")
+        if match[3].endswith(_MORE) and not match[4]:
+            raise BadInput("it is cut short; copy the whole token")
         seed = None if match[2] == "n" else check_seed(match[2])
         fields: dict[str, Any] = {"schedule": seed} | (_unpack(match[4]) if match[4] else {})
-        return Options(expected_checksum=None if match[3] == NO_CHECKSUM else match[3], **fields)
+        checksum = match[3].removesuffix(_MORE)
+        return Options(expected_checksum=None if checksum == NO_CHECKSUM else checksum, **fields)
     except BadInput as error:
         raise BadInput(f"replay token {quoted(token)}: {error}") from None
 

@@ -18,9 +18,10 @@ from npusim.runtime.device import visible_devices
 from npusim.runtime.errors import AclError
 from npusim.runtime.leaks import report_leaks
 from npusim.runtime.process import Process
+from npusim.runtime.retries import report_endless_retry
 from npusim.runtime.stuck import record_unfinished, report_stuck
 from npusim.session import replay
-from npusim.session.crash import crash_finding, foreign_finding
+from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
 from npusim.session.options import Options
 from npusim.session.outcome import Outcome, has_errors
 from npusim.session.suppress import is_suppressed
@@ -68,18 +69,26 @@ class Run:
         self.value: Any = None
 
     def _explain(self, stuck: Stuck) -> None:
-        report_stuck(self.process, stuck)
+        if not (stuck.polling and report_endless_retry(self.process)):
+            report_stuck(self.process, stuck)
 
     async def play(self, target: Target) -> Outcome:
         try:
             await target.play(self)
             self.drain()
-        except BaseException:
+        except BaseException as error:
             # Ctrl-C or a cancellation: the log still gets its last record.
             self.interrupt()
+            if finding := interrupt_finding(error):
+                self.recorder.report(finding)
             self.finish()
             raise
         return self.finish()
+
+    def cap_tasks(self, limit: int) -> None:
+        """A lower limit than the options', which goes into the token only if it is reached."""
+        self.process.limits = attrs.evolve(self.process.limits, max_tasks=limit)
+        self.process.tasks_left = limit
 
     def interrupt(self) -> None:
         """End the run at its next call. Safe from any thread."""
@@ -115,6 +124,8 @@ class Run:
         options = self.options
         if isinstance(self.scheduler, SteeredScheduler) and recorder.has_findings:
             options = attrs.evolve(options, schedule=self.scheduler.chooser.departures or None)
+        if self.process.tasks_left < 0:
+            options = attrs.evolve(options, limits=self.process.limits)
         token = replay.encode(options, checksum)
         findings = self.findings(failed, token)
         now = self.scheduler.now

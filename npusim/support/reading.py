@@ -48,7 +48,14 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: not valid TOML: {error}") from None
+        raise BadInput(f"{path}: not valid TOML: {error}{_line_in(text, error)}") from None
+
+
+def _line_in(text: str, error: Exception) -> str:
+    if not (place := re.search(r"at line (\d+),", str(error))):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1].strip()
+    return f", in {quoted(line)}" + "; text needs quotes" * str(error).startswith("Invalid value")
 
 
 def _refuse_deep_nesting(path: object, text: str) -> None:

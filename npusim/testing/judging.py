@@ -31,7 +31,7 @@ def judge(main: Callable[..., Any], search: Mapping[str, Any] | None, case: Case
         _run_once(main, _replaying(options, case.replay), case)
     elif search is None:
         _run_once(main, options, case)
-    elif options.get("replay") is not None or options.get("schedule") is not None:
+    elif options.get("replay") is not None or isinstance(options.get("schedule"), Mapping):
         _run_once(main, {key: options[key] for key in _RUN_OPTIONS if key in options}, case)
     else:
         _explore(main, options, case)
@@ -66,6 +66,8 @@ def _explore(main: Callable[..., Any], options: dict[str, Any], case: Case) -> N
             error = run(main, **_replaying(options, shown.replay)).error
     errors = [finding for finding in errors if finding is not shown] + [shown]
     heading = f"npusim found errors, first in schedule {found.first_failure}"
+    if error is not None and len({finding.replay for finding in errors}) > 1:
+        heading += "; the exception above is from the last finding's run"
     _fail(heading, errors, error, output.getvalue(), case)
 
 

@@ -263,10 +263,11 @@ def parse_code(value: object) -> Code:
     if fold(text) in spellings:
         return spellings[fold(text)]
     guess: Code | None
-    if text.strip().isdecimal():
+    if text.strip().isdecimal() and len(text.strip()) == len(str(max(Code).value)):
         guess = min(Code, key=lambda code: abs(code - int(text)))
     else:
-        spelling = nearest(text, spellings)
+        longer = (spelling for spelling in spellings if text and spelling.startswith(text))
+        spelling = next(longer, None) or nearest(text, spellings)
         guess = None if spelling is None else spellings[spelling]
     hint = "give a number or a name, such as 507035" if guess is None else f"did you mean {guess}?"
     raise BadInput(f"unknown code {quoted(value)}; {hint}")

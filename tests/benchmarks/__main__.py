@@ -4,7 +4,7 @@ import importlib
 import platform
 import sys
 
-BENCHMARKS = ("throughput", "sweep_cost", "exploring", "scale")
+BENCHMARKS = ("throughput", "sweep_cost", "exploring", "scale", "operators")
 
 if __name__ == "__main__":
     print(f"{platform.python_implementation()} {platform.python_version()}, {platform.machine()}")

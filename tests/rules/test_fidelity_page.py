@@ -8,7 +8,19 @@ from tests.hardware_expectations import HARDWARE_RUNS
 TESTS = Path(__file__).parent.parent
 PAGE = (TESTS.parent / "docs" / "fidelity.md").read_text(encoding="utf-8")
 RULES = re.findall(r"^\| ([A-Z]\d+) \| [^|]+ \| ([a-z ]+) \| ([a-z, ]+) \|$", PAGE, re.MULTILINE)
-SECTIONS = {"L": 12, "S": 12, "V": 8, "M": 9, "C": 9, "F": 7, "E": 7, "R": 4, "G": 5}
+SECTIONS = {
+    "L": 12,
+    "S": 12,
+    "V": 8,
+    "M": 9,
+    "C": 9,
+    "F": 7,
+    "E": 7,
+    "R": 4,
+    "G": 5,
+    "O": 9,
+    "A": 4,
+}
 EVIDENCE = {"hardware", "source", "documentation", "article", "assumption"}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from npusim.faults.fault import Fault
+from npusim.runtime.process import Limits
 from npusim.search.death import death_finding
 from npusim.search.sweeping.handlers import Handler, HandlerWatch
 from npusim.search.sweeping.survey import Candidate, Survey, sample
@@ -17,6 +18,9 @@ from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.recorder import Subscriber
 from npusim.trace.records import CallbackRecord, CallRecord, Record
+
+_SPARE_TASKS = 5_000
+_RETRIES = 20
 
 # A verdict has already taken these into account.
 _GRADED = ("exception", "unchecked_error", "tainted_read", "leak", "unfired_fault")
@@ -31,6 +35,7 @@ class Subject:
     check: Check | None
     every_point: bool
     clean_alive: Alive = attrs.field(factory=dict)
+    clean_tasks: int = 0
     handlers: Sequence[Handler] = ()
     reached: set[Handler] = attrs.field(factory=set)
     """The handlers that this process has seen entered, and need not watch again."""
@@ -48,6 +53,7 @@ class Trial:
     """What explains a bad verdict."""
     candidates: list[Candidate] = attrs.field(factory=list)
     points: int = 0
+    tasks: int = 0
     entered: set[Handler] = attrs.field(factory=set)
     alive: Alive = attrs.field(factory=dict)
     lines: dict[Line, None] = attrs.field(factory=dict)
@@ -74,6 +80,7 @@ class CleanRun:
         result = Trial(outcome.replay, None, outcome.findings, alive=alive(run), lines=lines)
         if outcome.ok and subject.check and (complaint := failed_check(subject.check, outcome)):
             result.findings.append(complaint)
+        result.tasks = run.process.limits.max_tasks - run.process.tasks_left
         result.take(survey, subject.every_point)
         return result
 
@@ -94,6 +101,8 @@ class FaultedRun:
 
     async def run(self, subject: Subject) -> Trial:
         run = Run(self._with_faults, keep_log=subject.check is not None)
+        if self.options.limits.max_tasks == Limits().max_tasks:  # an endless retry must end soon
+            run.cap_tasks(min(Limits().max_tasks, _SPARE_TASKS + _RETRIES * subject.clean_tasks))
         ours = run.injector.armed[len(self.options.faults) :]
         unreached = [handler for handler in subject.handlers if handler not in subject.reached]
         watch, survey = HandlerWatch(unreached), Survey(subject.kinds, listing=False)
@@ -113,6 +122,8 @@ class FaultedRun:
         if len(sites) < len(ours):
             return result
         name, reason = judge(run, outcome, subject.check, subject.clean_alive)
+        if name == "wrong" and reason is not None:
+            reason = _with_lead(reason, outcome.findings)
         why = reason.message if reason else _GOOD_REASONS[name]
         result.verdict = self._verdict(name, sites, outcome.replay, why)
         result.reason = reason
@@ -141,6 +152,14 @@ _GOOD_REASONS = {
     "reported": "the failure reached the caller",
     "recovered": "it finished, with no spoiled data and nothing more left alive",
 }
+
+
+def _with_lead(wrong: Finding, findings: list[Finding]) -> Finding:
+    """If the program read spoiled data, that is very likely how its result went wrong."""
+    tainted = next((finding for finding in findings if finding.kind == "tainted_read"), None)
+    if tainted is None:
+        return wrong
+    return attrs.evolve(wrong, sites=(*tainted.sites, *wrong.sites), fix=tainted.fix)
 
 
 def _list_once_told(survey: Survey, has_fired: Callable[[], bool]) -> Subscriber:

@@ -1,0 +1,30 @@
+"""Recognizes the commonest endless loop: retrying a call whose error sticks (F3, R4)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from npusim.runtime.process import Process
+
+_MANY = 100
+_RECENT_RECORDS = 1_000
+
+
+def report_endless_retry(process: Process) -> bool:
+    """For a run that is being stopped as stuck or too long. False if that is not why."""
+    if process.last_returned is None:
+        return False
+    call, failure = process.last_returned
+    if failure.times_returned < _MANY or process.recorder.count - call.seq > _RECENT_RECORDS:
+        return False
+    process.report(
+        "livelock",
+        "error",
+        f"the program keeps retrying: {failure.times_returned:,} calls have failed with "
+        f"{failure.code}, which sticks until it is cleared",
+        f"bound the retries, and clear the error first: see `npusim explain {failure.code:d}`",
+        ((failure.origin.file, failure.origin.line), "fails first"),
+        ((call.file, call.line), f"{call.name} returns that error every time"),
+    )
+    return True
