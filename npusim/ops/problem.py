@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from npusim.ops.declaration import BadArgument, Declaration, Parameter, Values
-from npusim.runtime.dtypes import as_dtype
+from npusim.runtime.dtypes import as_dtype, name_of
 from npusim.runtime.region import Array, Region
 from npusim.support.bad_input import quoted
 
@@ -51,7 +51,7 @@ class Problem:
 
 
 def layout_of(region: Region) -> Layout:
-    return region.dtype.name, region.shape, None if region.is_contiguous else region.strides
+    return name_of(region.dtype), region.shape, None if region.is_contiguous else region.strides
 
 
 def read_arguments(
@@ -104,7 +104,7 @@ def check_problem(declaration: Declaration, arguments: Mapping[str, Any]) -> Pro
 def _check_tensor(declaration: Declaration, name: str, region: Region, is_output: bool) -> None:
     if region.device is None:
         raise BadArgument(name, "must be device memory, not host memory")
-    if declaration.dtypes is not None and region.dtype.name not in declaration.dtypes:
+    if declaration.dtypes is not None and name_of(region.dtype) not in declaration.dtypes:
         raise BadArgument(
             name, f"must be one of {', '.join(declaration.dtypes)}, not {region.dtype}"
         )

@@ -1,5 +1,6 @@
 """NumPy's types, and bfloat16, which NumPy lacks."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,3 +18,9 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 def is_inexact(dtype: np.dtype[Any]) -> bool:
     """It can hold a NaN."""
     return dtype.kind in "fc" or dtype.name == "bfloat16"
+
+
+@functools.lru_cache(maxsize=256)
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out afresh each time, which is slow."""
+    return dtype.name

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from npusim.ops.declaration import expect
+from npusim.runtime.dtypes import name_of
 from npusim.runtime.profile import Profile
 from npusim.runtime.region import Array
 
@@ -14,7 +15,7 @@ NUMBERS = (*FLOATS, *INTEGERS)
 
 
 def is_float(array: Array) -> bool:
-    return array.dtype.name in FLOATS
+    return name_of(array.dtype) in FLOATS
 
 
 def single(array: Array) -> Array:
