@@ -105,7 +105,7 @@ class WaitEvent(Task):
 def awaited_record(event: Event, record: RecordEvent | None) -> Awaited:
     if record is None:
         fix = f"record {event.label} on a stream that isn't itself waiting for it"
-        return Awaited(f"{event.label}, which is never recorded", fix=fix, never_queued=True)
+        return Awaited(f"{event.label}, which has no record queued", fix=fix, never_queued=True)
     where = f"{record.stream.label} at {place((record.call.file, record.call.line))}"
     if not record.seq:
         return Awaited(f"{event.label}, whose record is queued on {where}", (record.stream,))

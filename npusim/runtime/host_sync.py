@@ -8,6 +8,7 @@ from typing import Any
 from npusim.engine.thread import Blocking, Wait, Waiters
 from npusim.runtime.call import Call
 from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.threads import told_apart
 from npusim.trace.findings import place
 from npusim.trace.records import CallRecord, HostRecord
 
@@ -36,7 +37,9 @@ class Lock:
         with self._it.call(host, "acquire") as call:
             while (holder := self._holder) is not None:
                 fix = "take locks in one order, and don't wait for anything while holding one"
-                host.awaits(Awaited(f"{self._it.label}, which {holder.label} took", fix=fix))
+                if holder is host:
+                    fix = "a lock is not re-entrant: don't take it again while holding it"
+                host.awaits(Awaited(f"{self._it.label}, which {told_apart(holder)} took", fix=fix))
                 yield Wait(None, self._waiters)
             self._holder = host
             if self._released is not None:
@@ -97,7 +100,9 @@ class Signal:
         self._set_by: CallRecord | None = None
         self._waiters = Waiters()
         self._awaited = Awaited(
-            f"{self._it.label} to be set", fix="set the signal on every path, errors included"
+            f"{self._it.label} to be set",
+            fix="set the signal on every path, errors included; and if it was made after the "
+            "news that it stands for, look for that news again before waiting",
         )
 
     def set(self, host: HostThread) -> None:

@@ -12,7 +12,7 @@ from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.task import Task
-from npusim.trace.findings import Line
+from npusim.trace.findings import Line, place
 
 
 class Notify(Handle):
@@ -24,6 +24,8 @@ class Notify(Handle):
         self.set_by: tuple[Task, ...] = ()
         """The last record from each stream since it was cleared."""
         self.last_record: Task | None = None
+        self.lost_record: Task | None = None
+        """The last one that found it set already."""
         self.waiters = Waiters()
 
 
@@ -35,6 +37,8 @@ class RecordNotify(Task):
         self.notify = notify
 
     def run(self) -> None:
+        if self.notify.set_by:
+            self.notify.lost_record = self
         others = (task for task in self.notify.set_by if task.stream is not self.stream)
         self.notify.set_by = (*others, self)
         self.notify.waiters.wake_all()
@@ -60,7 +64,19 @@ class WaitNotify(Task):
         if record is not None and not record.seq:
             what = f"{label}, whose record is queued on {record.stream.label}"
             return Awaited(what, (record.stream,))
-        fix = f"record {label} once for each wait: a wait clears it, and records don't add up"
+        if (lost := self.notify.lost_record) is not None:
+            at = place((lost.call.file, lost.call.line))
+            return Awaited(
+                f"{label}, whose record at {at} was lost: it was still set from the one before",
+                fix="records of a notify don't add up: use one for each record, "
+                'or count with `write_value` and wait with "geq"',
+            )
+        if record is not None and record.state != "done":
+            return Awaited(
+                f"{label}, whose record on {record.stream.label} was {record.state}",
+                fix="abort the streams that wait for a record which was dropped",
+            )
+        fix = f"record {label} once for each wait: a wait clears it"
         return Awaited(f"{label}, which no queued task will set", fix=fix, never_queued=True)
 
 

@@ -5,12 +5,17 @@ from __future__ import annotations
 from npusim.engine.endings import Stuck
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.process import Process
+from npusim.runtime.threads import told_apart
 from npusim.runtime.wait_chain import blame_ignored_error, wait_chain
 from npusim.trace.findings import Line
 from npusim.trace.records import UnfinishedRecord
 
 _SHOWN = 20
 _BREAK_THE_CYCLE = "break the cycle: whatever ends one of these waits must not come after another"
+_RELEASE_FIRST = (
+    "queue the record or write that ends the stream's wait before filling the stream: "
+    "a submission to a full stream blocks, so the calls after it are never reached (S12)"
+)
 
 
 def report_stuck(process: Process, stuck: Stuck) -> None:
@@ -29,7 +34,7 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
     for host in blocked + polling:
         line, awaited = _wait_of(host, polls=host in polling)
         verb = "polls" if host in polling else "waits"
-        sites.append((line, f"{host.label} {verb} for {awaited.what}"))
+        sites.append((line, f"{told_apart(host)} {verb} for {awaited.what}"))
         waits.append(awaited)
     of_threads = len(waits)
 
@@ -44,10 +49,14 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
     by_promise = waits[of_threads:] + sorted(waits[:of_threads], key=lambda wait: wait.is_idle)
     fixes = [w.fix for w in by_promise if w.fix and not (w.is_idle and len(waits) > of_threads)]
     fix = fixes[0] if fixes else _BREAK_THE_CYCLE
+    if any(w.what.startswith("room on ") for w in waits) and any(w.never_queued for w in waits):
+        fix = _RELEASE_FIRST
     budget = f"{process.limits.max_polls:,} times"
     if stuck.holds_turn:
         kind = "livelock"
-        message = f"{polling[0].label} polled {budget} without an `await`, so no other thread ran"
+        message = (
+            f"{_names(polling[:1])} polled {budget} without an `await`, so no other thread ran"
+        )
         fix = "threads switch only at `await`: put `await rt.checkpoint()` in the loop"
     elif polling and all(host.thread.daemon for host in blocked):
         kind, message = "livelock", f"{_names(polling)} polled {budget} while nothing changed"
@@ -88,5 +97,5 @@ def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:
 
 
 def _names(hosts: list[HostThread]) -> str:
-    names = [host.label for host in hosts[:3]] + [f"{len(hosts) - 3} more"] * (len(hosts) > 3)
+    names = [told_apart(host) for host in hosts[:3]] + [f"{len(hosts) - 3} more"] * (len(hosts) > 3)
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -29,6 +29,13 @@ def start(host: HostThread, body: Blocking[Any], parent: Call | None = None) -> 
     host.scheduler.start(host.thread, live())
 
 
+def told_apart(host: HostThread) -> str:
+    """Its label, with its id if a living thread shares its name."""
+    name, hosts = host.thread.name, host.process.hosts.values()
+    has_twin = any(other.thread.name == name and other is not host for other in hosts)
+    return f"{host.label} (id {host.id})" if has_twin else host.label
+
+
 def invoke(function: Callable[..., Any], args: tuple[Any, ...]) -> Blocking[Any]:
     return (yield Invoke(function, args))
 
@@ -64,7 +71,7 @@ def start_server(process: Process, name: str, line: Line) -> HostThread:
 def join(host: HostThread, other: HostThread, timeout: int | None) -> Blocking[bool]:
     yield host.turn()
     with Call(host, "join", changes=False, form=HostRecord) as call:
-        awaited = Awaited(f"{other.label} to end")
+        awaited = Awaited(f"{told_apart(other)} to end")
         ended = yield from host.until(
             lambda: other.exit, other.joiners, awaited, host.deadline(timeout)
         )

@@ -13,6 +13,7 @@ from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.task import Task
 from npusim.trace.codes import Code
+from npusim.trace.findings import place
 
 _MASK = (1 << 64) - 1
 
@@ -63,11 +64,29 @@ class WaitValue(Task):
 
     def awaited(self) -> Awaited:
         label = self.word.allocation.label
-        return Awaited(
-            f'a word of {label} to satisfy "{self.condition}" {self.value}; it holds {self.seen}',
-            fix=f"write that value to {label} from another stream, or from the host",
-            never_queued=True,
-        )
+        what = f'a word of {label} to satisfy "{self.condition}" {self.value}; it holds {self.seen}'
+        if (write := self._queued_write()) is not None:
+            at = f"{write.stream.label} at {place((write.call.file, write.call.line))}"
+            return Awaited(f"{what}, and the write is queued on {at}", (write.stream,))
+        if self.condition == "eq" and CONDITIONS["geq"](self.seen, self.value):
+            fix = f'the word is past {self.value}: if it counts up, wait with "geq", as "eq" '
+            return Awaited(
+                what, fix=fix + "can miss a value; if it is fresh memory, clear it first"
+            )
+        fix = f"write that value to {label} from another stream, or from the host"
+        return Awaited(what, fix=fix, never_queued=True)
+
+    def _queued_write(self) -> WriteValue | None:
+        devices, holds = self.stream.process.devices, CONDITIONS[self.condition]
+        for stream in (s for device in devices for c in device.contexts for s in c.streams):
+            for task in stream.queue:
+                if (
+                    isinstance(task, WriteValue)
+                    and task.word.address == self.word.address
+                    and holds(task.value, self.value)
+                ):
+                    return task
+        return None
 
 
 def write_value(host: HostThread, stream: Stream, region: Region, value: int) -> Task:

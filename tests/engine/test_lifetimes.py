@@ -140,4 +140,4 @@ def test_a_full_stream_that_nobody_can_empty_is_a_deadlock(shallow):
     thread, stream = sites(only(npusim.run(main, profile=shallow), "deadlock"))
     assert thread[0] == "stream.launch(nop)"
     assert "full with 4 unfinished tasks" in thread[1]
-    assert "never recorded" in stream[1]
+    assert "no record queued" in stream[1]

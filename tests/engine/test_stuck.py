@@ -107,7 +107,7 @@ def test_an_event_that_is_never_recorded(seed):
     assert_waits(
         finding,
         ("await stream.synchronize()", "thread `main` waits for stream `s` to finish"),
-        ('stream.wait(rt.create_event("sync", name="e"))', "`e`, which is never recorded"),
+        ('stream.wait(rt.create_event("sync", name="e"))', "`e`, which has no record queued"),
     )
     assert finding.fix.startswith("record event `e`")
 
@@ -183,7 +183,7 @@ def test_a_polling_report_thread_does_not_hide_a_deadlock_or_take_the_blame(seed
         finding,
         ("await stream.synchronize()", "`main` waits"),
         ("await rt.process_report(0.1)", "`serve` polls for a callback"),
-        ('stream.wait(rt.create_event("sync"))', "never recorded"),
+        ('stream.wait(rt.create_event("sync"))', "no record queued"),
     )
     assert finding.fix.startswith("record event")
 
@@ -261,7 +261,7 @@ def test_retrying_a_timeout_for_ever():
         while await code_of(stream.synchronize(timeout=1)):
             pass
 
-    assert "never recorded" in stuck(main, "livelock").sites[-1].what
+    assert "no record queued" in stuck(main, "livelock").sites[-1].what
 
 
 def test_two_threads_that_poll_for_each_other():
