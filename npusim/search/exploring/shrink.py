@@ -69,12 +69,20 @@ async def _round_down(departures: Departures, still_fails: StillFails) -> Depart
     best = dict(departures)
     for key, value in departures.items():
         if key[1] in ("turn", "duration"):
-            for round_value in (lead * 10**power for power in range(3, 13) for lead in (1, 2, 5)):
-                if round_value > 3 * value + 1_000:
-                    break
+            for round_value in _round_values(value):
                 if await still_fails(best | {key: round_value}):
                     best[key] = round_value
                     break
         elif key[1] == "notice" and value > 0 and await still_fails(best | {key: 0}):
             best[key] = 0
     return best
+
+
+def _round_values(value: int) -> list[int]:
+    """The roundest first. A bug with a narrow window needs the last ones, which stay close."""
+    ladder = (lead * 10**power for power in range(3, 13) for lead in (1, 2, 5))
+    values = [each for each in ladder if each <= 3 * value + 1_000]
+    for digits in (1, 2, 3):
+        step = 10 ** max(0, len(str(value)) - digits)
+        values += [value // step * step, -(-value // step) * step]
+    return list(dict.fromkeys(values))

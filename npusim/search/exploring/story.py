@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
+import attrs
+
 from npusim.engine.choices import WHEN_ASKED, ChoiceKey
 from npusim.runtime.host import HostThread
 from npusim.runtime.stream import Stream
 from npusim.session.run import Run
 from npusim.support.units import show_time
 from npusim.trace.findings import Site
-from npusim.trace.records import FaultRecord, Record, TaskRecord
+from npusim.trace.records import FaultRecord, HostRecord, Record, TaskRecord
 
 _TOLD = 8
 
@@ -17,16 +21,28 @@ class Story:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._sites: list[Site] = []
+        self._threads: dict[int, HostThread] = {}
+        """By place in the story, the thread that a sentence is about. It is named at the end."""
+        self._names: Counter[str] = Counter()
         self._last_failure: Record | None = None
         run.scheduler.chooser.on_departure = self._departure
         run.recorder.subscribe(self._see)
 
     @property
     def sites(self) -> tuple[Site, ...]:
+        told = tuple(self._named(index, site) for index, site in enumerate(self._sites[:_TOLD]))
         if len(self._sites) <= _TOLD:
-            return tuple(self._sites)
+            return told
         rest = Site("", 0, f"and {len(self._sites) - _TOLD} more departures from the usual timing")
-        return (*self._sites[:_TOLD], rest)
+        return (*told, rest)
+
+    def _named(self, index: int, site: Site) -> Site:
+        if (host := self._threads.get(index)) is None:
+            return site
+        name = host.label + f" (id {host.id})" * (self._names[host.thread.name] > 1)
+        before = self._sites[index - 1] if self._threads.get(index - 1) is host else None
+        is_again = before is not None and (before.file, before.line) == (site.file, site.line)
+        return attrs.evolve(site, what=f"{'at a later call, ' * is_again}{name} {site.what}")
 
     def _see(self, record: Record) -> None:
         if isinstance(record, FaultRecord):
@@ -36,6 +52,8 @@ class Story:
                 self._sites.append(site)
         elif isinstance(record, TaskRecord) and record.state == "failed":
             self._last_failure = record
+        elif isinstance(record, HostRecord) and record.name == "thread_start" and record.detail:
+            self._names[record.detail["name"]] += 1
 
     def _departure(self, choice: ChoiceKey, nominal: int, value: int) -> None:
         actor, kind, _ = choice
@@ -50,6 +68,7 @@ class Story:
             if not value:  # one that fires has a record
                 self._sites.append(Site("", 0, f"{actor} passes up a chance to strike"))
         elif host := next((h for h in process.hosts.values() if h.thread.key == actor), None):
+            self._threads[len(self._sites)] = host
             self._sites.append(_late_thread(host, value))
         elif stream := next((s for s in streams if s.key == actor and s.queue), None):
             self._sites.append(_late_stream(stream, kind, nominal, value))
@@ -59,7 +78,7 @@ def _late_thread(host: HostThread, lateness: int) -> Site:
     step = "is held up here for"
     if host.scheduler.current is not host.thread:
         step = "starts late by" if host.thread.wait is None else "comes back from this late by"
-    return Site(*host.line, f"{host.label} {step} {show_time(lateness)}")
+    return Site(*host.line, f"{step} {show_time(lateness)}")
 
 
 def _late_stream(stream: Stream, kind: str, nominal: int, value: int) -> Site:
