@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from npusim.checks.failures import explain_failure
 from npusim.checks.wording import VERBS, site_of, who
 from npusim.trace.extents import byte_range
 from npusim.trace.findings import Finding, Site
@@ -10,6 +11,7 @@ from npusim.trace.records import Access, Record
 
 
 def report_out_of_bounds(report: Report, record: Record, access: Access) -> None:
+    explain_failure(record, "out_of_bounds")
     block = access.block
     message = (
         f"{who(record)} {VERBS[access.mode]}s {byte_range(access)} of {block.label}, "

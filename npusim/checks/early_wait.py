@@ -36,9 +36,10 @@ class EarlyWaits:
             if line in self._in_loops:
                 continue
             label, later = wait.detail["unrecorded"], self._records[wait.detail["event"]]
-            sites = [Site(*line, "waits for nothing")]
+            sites = [Site(*line, "waits for nothing", wait.seq)]
             if later is not None:
-                sites.append(Site(later.file, later.line, "records it, too late for that wait"))
+                what = "records it, too late for that wait"
+                sites.append(Site(later.file, later.line, what, later.seq))
             self._report(
                 Finding(
                     "wait_before_record",

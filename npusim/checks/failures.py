@@ -22,6 +22,8 @@ class Trouble:
     stands_behind: Trouble | None = None
     """The earlier failure that calls return in its place."""
     is_silent: bool = False
+    is_explained: bool = False
+    """The finding about its cause stands for whatever follows from it."""
 
     @property
     def reached_the_caller(self) -> bool:
@@ -38,14 +40,16 @@ class Failures:
         if origin.seq not in self._by_seq:
             # A fault that a plan sets off at a time has no line of its own.
             at = origin if origin.file else met_by
-            site = Site(at.file, at.line, f"device {origin.device} fails ({origin.name})")
+            site = Site(at.file, at.line, f"device {origin.device} fails ({origin.name})", at.seq)
             self._by_seq[origin.seq] = Trouble(site)
         return self._by_seq[origin.seq]
 
     def task_failed(self, record: TaskRecord) -> Trouble:
-        site = Site(record.file, record.line, f"{task_label(record)} fails with {record.code}")
+        what = f"{task_label(record)} fails with {record.code}"
+        site = Site(record.file, record.line, what, record.seq)
         earlier = self.of_origin(record.origin, record) if record.origin else None
         trouble = self._by_seq[record.seq] = Trouble(site, "no", earlier)
+        trouble.is_explained = "caused_by" in getattr(record, "notes", ())
         return trouble
 
     def call_failed(self, record: CallRecord) -> None:
@@ -68,7 +72,11 @@ class Failures:
 
     def finish(self) -> None:
         # Those of which the program knows nothing come first, so that they stand for their line.
-        unreturned = [each for each in self._by_seq.values() if each.told != "returned"]
+        unreturned = [
+            each
+            for each in self._by_seq.values()
+            if each.told != "returned" and not each.is_explained
+        ]
         for trouble in sorted(
             unreturned, key=lambda each: each.told != "no" or each.reached_the_caller
         ):
@@ -87,6 +95,12 @@ class Failures:
             message = f"{trouble.site.what}, and no call returned that: {tail}"
             severity: Literal["error", "warning"] = "error" if unknown else "warning"
             self._report(Finding("unchecked_error", severity, message, (trouble.site,), fix))
+
+
+def explain_failure(record: Record, kind: str) -> None:
+    """If the task failed, a finding of this kind says why."""
+    if isinstance(record, TaskRecord) and record.state == "failed":
+        record.note(caused_by=kind)
 
 
 def task_label(record: TaskRecord) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from weakref import WeakKeyDictionary
 
-from npusim.checks.wording import VERBS, issued, line_of, site_of, who
+from npusim.checks.failures import explain_failure
+from npusim.checks.wording import VERBS, frees_it, issued, line_of, site_of, who
 from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Report
 from npusim.trace.records import Access, Block, Record
@@ -15,6 +16,8 @@ class Lifetimes:
         self._report = report
         # Weak, so that a block is forgotten once the program can no longer name it.
         self._ends: WeakKeyDictionary[Block, Record] = WeakKeyDictionary()
+        self._overtaken: WeakKeyDictionary[Block, set[object]] = WeakKeyDictionary()
+        """The streams whose unfinished tasks a block's end has been reported for."""
         self.any_ended = False
 
     def end(self, record: Record, block: Block) -> None:
@@ -41,15 +44,21 @@ class Lifetimes:
             when, what = "after its return to the pool", "returns it to the pool"
             fix = "return a block only after its last use has been queued"
         elif issued(record) < end.seq:
-            when, what = "after it is freed", "frees it, with that task still queued"
+            when, what = "after it is freed", f"{frees_it(end)}, with that task unfinished"
             fix = (
                 f"synchronize {record.clock.actor.label} before {line_of(end, record)}. "
                 "CUDA's free would wait for the task; this one waits for nothing (M2)"
             )
         else:
-            when, what, fix = "after it is freed", "frees it", "free it only after its last use"
+            when, what, fix = "after it is freed", frees_it(end), "free it only after its last use"
+        explain_failure(record, kind)
+        if issued(record) < end.seq:  # one synchronize is the fix for all that stream's tasks
+            streams = self._overtaken.setdefault(block, set())
+            if record.clock.actor in streams:
+                return
+            streams.add(record.clock.actor)
         message = f"{who(record)} {VERBS[access.mode]}s {block.label} {when}"
-        sites = [site_of(record, access), Site(end.file, end.line, what)]
+        sites = [site_of(record, access), Site(end.file, end.line, what, end.seq)]
         ordered = sites if issued(record) < end.seq else sites[::-1]
         cause = frozenset((site.file, site.line) for site in sites)
         self._report(Finding(kind, "error", message, tuple(ordered), fix), cause)

@@ -98,6 +98,8 @@ class Poison:
 
     def _host_reads(self, record: CallRecord, access: Access, taint: _Taint) -> None:
         root, label = taint.root, access.block.label
+        if root.is_explained:
+            return
         read = _site(record, f"the host reads {byte_range(access)} of {label}")
         if root.reached_the_caller:
             message = f"the host reads {label}, which has not been rebuilt since a failure"
@@ -117,7 +119,11 @@ class Poison:
     def _worst(self, accesses: list[Access]) -> int:
         """Of the marks on these bytes, one of which the program knows nothing, if there is one."""
         marks = [mark for access in accesses for mark in self.shadow.distinct(access)]
-        return min(marks, key=lambda m: self._taints[m - 1].root.reached_the_caller, default=0)
+        return min(marks, key=self._how_known, default=0)
+
+    def _how_known(self, mark: int) -> tuple[bool, bool]:
+        root = self._taints[mark - 1].root
+        return root.is_explained, root.reached_the_caller
 
     def _hop(self, mark: int, site: Site) -> int:
         taint = self._taints[mark - 1]
@@ -134,4 +140,4 @@ class Poison:
 
 
 def _site(record: Record, what: str) -> Site:
-    return Site(record.file, record.line, what)
+    return Site(record.file, record.line, what, record.seq)

@@ -5,15 +5,44 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from npusim.checks.history import History, Touch
-from npusim.checks.order import DEFAULT_STREAM, Order
-from npusim.checks.wording import VERBS, both, issued, line_of, site_of, where
+from npusim.checks.order import DEFAULT_STREAM, Order, is_ordered
+from npusim.checks.wording import VERBS, both, issued, line_of, shared_part, site_of, where
+from npusim.trace.extents import overlap
 from npusim.trace.findings import Finding, Line, Severity, Site
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Record, TaskRecord
 
 _WORD = 8
+
+
+class _Pair(NamedTuple):
+    """Two racing accesses, in the order that the fix gives them."""
+
+    first: Touch
+    second: Touch
+
+    @property
+    def kind(self) -> str:
+        return "use_after_free" if "free" in (self.first[1].mode, self.second[1].mode) else "race"
+
+    @property
+    def cause(self) -> frozenset[Line]:
+        return frozenset((record.file, record.line) for record, _, _ in self)
+
+    def covers(self, other: _Pair) -> bool:
+        """Would ordering these two order the other two as well?"""
+        return (
+            self.kind == other.kind
+            and _leads_to(other.first[0], self.first[0])
+            and _leads_to(self.second[0], other.second[0])
+        )
+
+
+def _leads_to(one: Record, other: Record) -> bool:
+    return one.clock.actor is other.clock.actor and one.seq <= other.seq
 
 
 class Races:
@@ -35,6 +64,9 @@ class Races:
         self._histories: dict[int, History] = {}
         self._counts: dict[tuple[object, ...], int] = {}
         self._reported: dict[tuple[str, object], Severity] = {}
+        self._first_uses: dict[int, Record] = {}
+        self._certain: dict[int, list[_Pair]] = {}
+        """By buffer, the reported races that no flag could explain."""
 
     def signal_queued(self, record: Record) -> None:
         self.has_signals = True
@@ -51,6 +83,7 @@ class Races:
         history = self._histories.get(access.buffer)
         if history is None:
             history = self._histories[access.buffer] = History(access.block)
+            self._first_uses[access.buffer] = record
         count = 0
         if self._proven is not None:
             key = access.buffer, access.address, access.mode, record.line
@@ -59,16 +92,35 @@ class Races:
         for earlier in history.add(touch):
             if not _are_atomic(earlier, touch):
                 self._conflict(earlier, touch)
+        if self._certain and access.buffer in self._certain:
+            self._extend(touch)
 
     def forget(self, buffer: int) -> None:
         self._histories.pop(buffer, None)
+        self._first_uses.pop(buffer, None)
+        self._certain.pop(buffer, None)
+
+    def _extend(self, touch: Touch) -> None:
+        """A fix must also cover this access, even if the history has dropped the other one."""
+        record, access, _ = touch
+        for first, second in tuple(self._certain[access.buffer]):
+            if (
+                first[0].clock.actor is record.clock.actor
+                and issued(record) < issued(second[0])
+                and (access.mode, second[1].mode) != ("read", "read")
+                and not is_ordered(second[0], record)
+                and overlap(access, second[1])
+                and not _are_atomic(second, touch)
+            ):
+                self._conflict(second, touch)
 
     def _conflict(self, earlier: Touch, later: Touch) -> None:
         kind = "use_after_free" if later[1].mode == "free" else "race"
         cause = frozenset((record.file, record.line) for record, _, _ in (earlier, later))
         reported = self._reported.get((kind, cause))
         severity: Severity = "error"
-        if reported != "error" and self._order.flag_could_order(earlier[0], later[0]):
+        is_certain = reported == "error" or not self._order.flag_could_order(earlier[0], later[0])
+        if not is_certain:
             severity = "warning"
             if self._proven is not None:
                 this_way = _fingerprint(earlier, later)
@@ -81,7 +133,30 @@ class Races:
             self._reported[kind, cause] = severity
             if reported is not None:
                 self._recorder.retract(kind, cause)
-            self._recorder.report(_finding(kind, severity, earlier, later), cause)
+            pair = self._as_meant(earlier, later)
+            if not is_certain or self._needs_its_own_fix(pair):
+                self._recorder.report(_finding(severity, pair), cause)
+
+    def _as_meant(self, earlier: Touch, later: Touch) -> _Pair:
+        """The program's own order, unless that has a task read what nothing has written yet."""
+        first, second = sorted((earlier, later), key=lambda touch: issued(touch[0]))
+        if (
+            (first[1].mode, second[1].mode) == ("read", "write")
+            and type(first[0]) is type(second[0]) is TaskRecord
+            and self._first_uses[first[1].buffer] is earlier[0]
+        ):
+            return _Pair(second, first)
+        return _Pair(first, second)
+
+    def _needs_its_own_fix(self, pair: _Pair) -> bool:
+        """One missing ordering is one finding: that of the pair whose fix covers the others."""
+        kept = self._certain.setdefault(pair.first[1].buffer, [])
+        if any(old.covers(pair) for old in kept):
+            return False
+        for old in filter(pair.covers, kept):
+            self._recorder.retract(old.kind, old.cause)
+        kept[:] = [*(old for old in kept if not pair.covers(old)), pair]
+        return True
 
 
 def _is_signal(record: Record) -> bool:
@@ -110,38 +185,42 @@ def _fingerprint(first: Touch, second: Touch) -> int:
     return zlib.crc32(repr(names).encode(errors="replace"))
 
 
-def _finding(kind: str, severity: Severity, earlier: Touch, later: Touch) -> Finding:
-    (first, first_access, _), (second, access, _) = sorted(
-        (earlier, later), key=lambda touch: issued(touch[0])
-    )
+def _finding(severity: Severity, pair: _Pair) -> Finding:
+    (first, first_access, _), (second, access, _) = pair
     block = (access if access.mode == "free" else access.lease or access).block
     first_name, name = both(first, second)
     doing = VERBS[first_access.mode].rstrip("e") + "ing"
     message = f"{name} may {VERBS[access.mode]} {block.label} while {first_name} is {doing} it"
     sites = [site_of(first, first_access, second), site_of(second, access, first)]
-    fix = _fix(first, second, access)
+    fix = _fix(pair)
     owners = {each.lease.buffer for each in (first_access, access) if each.lease}
-    if kind == "race" and len(owners) == 2:
+    if pair.kind == "race" and len(owners) == 2:
         message += " for another owner"
         sites.append(Site(*block.made, "lends those bytes again"))
         fix = f"the pool lent memory that may still be in use; {fix}"
+    elif shared := shared_part(first_access, access):
+        message += f": their slices share {shared}"
+        fix = f"if each is meant to have its own part, make the slices disjoint; if not, {fix}"
     if severity == "warning":
         message += ", unless the threads order them through a flag that npusim can't see"
         fix += ". If a flag does order them, `rt.signal()` is one that npusim sees"
-    return Finding(kind, severity, message, tuple(sites), fix)
+    return Finding(pair.kind, severity, message, tuple(sites), fix)
 
 
-def _fix(first: Record, second: Record, access: Access) -> str:
+def _fix(pair: _Pair) -> str:
+    (first, first_access, _), (second, access, _) = pair
     one, other = where(first, second), where(second, first)
     first_line, line = line_of(first, second), line_of(second, first)
     if not isinstance(first, TaskRecord):
         means = "a join, a queue, a signal or a lock"
         if access.mode == "free":
-            return f"order the free at {line} after {first_line} with {means}"
+            return f"have {other} wait for {one} before {line}, with a join, a queue or a signal"
         return f"order {one} and {other} with {means}, or give each its own memory"
     if isinstance(second, TaskRecord):
         fix = f"record an event on {one} after {first_line}, "
         fix += f"and make {other} wait for it before {line}"
+        if issued(second) < issued(first):
+            fix = f"nothing else has written those bytes, so queue the write first: {fix}"
         labels = first.clock.actor.label, second.clock.actor.label
         if labels.count(DEFAULT_STREAM) == 1 and first.device == second.device:
             fix += ". CUDA's legacy default stream would order them; this one orders nothing (S1)"
@@ -149,12 +228,19 @@ def _fix(first: Record, second: Record, access: Access) -> str:
     fix = f"before {line}, synchronize {one} or an event recorded on it"
     if second.thread != first.thread:
         fix += " (in a callback: make it a blocking one, on a stream that is ordered with the task)"
+    elif second.clock.known.max() > issued(first):
+        fix += (
+            ". What the thread has waited for since doesn't cover that task: a synchronize covers "
+            "one stream, one context, or an event's latest record, whichever thread made it"
+        )
     if access.mode == "free":
         fix += ". CUDA's free would wait for the task; this one waits for nothing (M2)"
     elif second.name == "aclrtMemcpy":
         fix += (
             ". CUDA's synchronous copy would wait for the task; this one waits for no stream (M3)"
         )
-    elif first.kind == "memcpy" and access.block.pinned:
+    elif first.kind == "memcpy" and access.block.pinned and first_access.mode == "read":
         fix += ". A copy uses pinned memory when it runs, not when it is queued (M6)"
+    elif first.kind == "memcpy" and access.block.pinned:
+        fix += ". A copy fills pinned memory when it runs, not when it is queued (M5)"
     return fix

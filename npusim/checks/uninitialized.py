@@ -49,7 +49,8 @@ class Uninitialized:
         if target.buffer in self._leases and np.any(marks):
             self.write(target)  # for those who reach these bytes another way
         self._shadow.set(target.lease or target, marks)
-        copied = source, Site(record.file, record.line, f"copies it from {origin.block.label}")
+        what = f"copies it from {origin.block.label}"
+        copied = source, Site(record.file, record.line, what, record.seq)
         self._copied_from[target.buffer] = self._copied_from.get(source.buffer, copied)
 
     def read(self, record: Record, access: Access) -> None:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import linecache
+import math
+import re
+
 from npusim.checks.failures import task_label
 from npusim.trace.extents import byte_range
 from npusim.trace.findings import Site, place
@@ -9,8 +13,9 @@ from npusim.trace.records import Access, Record, TaskRecord
 
 VERBS = {"read": "read", "watch": "read", "write": "write", "update": "update", "free": "free"}
 
-
 _HOST = "the host"
+# The head of a `with` statement, or one of its items on a line of its own.
+_WITH = re.compile(r"\s*(async\s+)?with\b|[^#]*\sas\s+\w+\s*(,|\)?:)?\s*(#|$)")
 
 
 def who(record: Record) -> str:
@@ -45,9 +50,48 @@ def where(record: Record, beside: Record | None = None) -> str:
 
 
 def line_of(record: Record, beside: Record) -> str:
-    return (
-        f"line {record.line}" if record.file == beside.file else place((record.file, record.line))
-    )
+    """The place in the program before or after which a fix goes."""
+    at = record.file, record.line
+    line = f"line {record.line}" if record.file == beside.file else place(at)
+    if _ends_a_block(record):
+        return f"the end of the `with` block at {line}"
+    if at == (beside.file, beside.line):
+        return f"its {'task' if isinstance(record, TaskRecord) else 'call'} at {line}"
+    return line
+
+
+def _ends_a_block(record: Record) -> bool:
+    """Python gives the end of a `with` block the line of its head."""
+    is_free = record.name.startswith("aclrtFree")
+    return is_free and bool(_WITH.match(linecache.getline(record.file, record.line)))
+
+
+def frees_it(record: Record) -> str:
+    return "frees it" + " at the end of the block" * _ends_a_block(record)
+
+
+def shared_part(one: Access, other: Access) -> str | None:
+    """What two slices have in common, if each also has a part of its own."""
+    start = one.block.address
+    if one.is_contiguous and other.is_contiguous:
+        span = _crossing(*((each.low - start, each.high - start) for each in (one, other)))
+        return span and f"bytes {span[0]}..{span[1]}"
+    pitch = 0 if one.is_contiguous or other.is_contiguous else one.strides[0]
+    if pitch <= 0 or pitch != other.strides[0]:
+        return None
+    parts = []
+    for each in (one, other):
+        low, width = (each.low - start) % pitch, math.prod(each.shape[1:]) * each.itemsize
+        if each.high - each.low != (each.shape[0] - 1) * pitch + width or low + width > pitch:
+            return None
+        parts.append((low, low + width))
+    span = _crossing(*parts)
+    return span and f"bytes {span[0]}..{span[1]} of a {pitch}-byte row"
+
+
+def _crossing(*spans: tuple[int, int]) -> tuple[int, int] | None:
+    left, right = sorted(spans)
+    return (right[0], left[1]) if left[0] < right[0] < left[1] < right[1] else None
 
 
 def issued(record: Record) -> int:
@@ -56,5 +100,6 @@ def issued(record: Record) -> int:
 
 
 def site_of(record: Record, access: Access, beside: Record | None = None) -> Site:
-    what = "frees it" if access.mode == "free" else f"{VERBS[access.mode]}s {byte_range(access)}"
-    return Site(record.file, record.line, f"{what}, on {where(record, beside)}")
+    is_free = access.mode == "free"
+    what = frees_it(record) if is_free else f"{VERBS[access.mode]}s {byte_range(access)}"
+    return Site(record.file, record.line, f"{what}, on {where(record, beside)}", record.seq)
