@@ -18,10 +18,7 @@ ROOT = Path(__file__).parents[2]
 SCHEDULES = int(os.environ.get("NPUSIM_ZOO_SCHEDULES", "60"))
 SEARCH_LIMIT = 3000  # The search stops at its first failure, long before this.
 # npusim can't see the plain flags that order their threads, and says so in a warning.
-ORDERED_BY_FLAGS = {"flag-before-sync", "published-too-early", "unguarded-staging"}
-BLAMED = pytest.mark.xfail(
-    strict=True, reason="either thread may take a lock made of a flag first, which reads as a race"
-)
+ORDERED_BY_FLAGS = {"flag-before-sync", "published-too-early"}
 
 
 def errors_that_name(bug, findings):
@@ -71,9 +68,7 @@ def test_the_fixed_twin_computes_its_value(name):
     assert outcome.value == BUGS[name].value
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=BLAMED) if n == "unguarded-staging" else n for n in BUGS]
-)
+@pytest.mark.parametrize("name", BUGS)
 def test_no_schedule_blames_the_fixed_twin(name):
     found = npusim.explore(f"{name}-fixed", schedules=SCHEDULES, max_failures=1)
     allowed = {("race", "warning")} if name in ORDERED_BY_FLAGS else set()
