@@ -65,6 +65,22 @@ def test_short_work_stays_legible_beside_a_long_wait():
     assert "not to scale" in text
 
 
+def test_a_record_is_a_mark_and_not_a_bar_as_long_as_a_kernel():
+    text = "\n".join(lanes(programs.handoff))
+    assert re.search(r"\[fill=+\]\|{1,2}\n", text), text
+    assert "| records an event" in text
+
+
+def test_a_long_call_is_named_and_a_brief_one_is_not():
+    async def main(rt):
+        await programs.handoff(rt)
+        await rt.abort_device(0)
+
+    text = "\n".join(lanes(main, 120))
+    assert re.search(r"\[DeviceTaskAbort\.+\]", text), text
+    assert "SetDevice" not in text
+
+
 def test_a_still_names_its_bars_and_findings():
     root = ET.fromstring(render_svg(drawn(programs.race), "A race"))
     texts = [text.text or "" for text in root.iter(f"{SVG}text")]

@@ -16,6 +16,7 @@ _LOOKS = {
     "call": (".", "dim", "call"),
     "queues": ("v", "cyan", "queues a task"),
     "done": ("=", "green", "runs"),
+    "record": ("|", "green", "records an event"),
     "waiting": ("~", "blue", "waits"),
     "poisoned": ("%", "magenta", "poisoned"),
     "queued": ("_", "yellow", "never starts"),
@@ -35,6 +36,7 @@ _NAME_WIDTH = 20
 _LABEL_WIDTH = 18
 _NARROWEST = 40
 _TICKS_APART = 14
+_LONG_CALL_NS = 100_000
 
 
 class ShortRun:
@@ -77,9 +79,9 @@ def terminal_lanes(timeline: Timeline, width: int) -> list[Text]:
     lines = [styled(" " * (margin + 2), (_axis(layout, room), "dim"))]
     for row, name in names.items():
         cells, notes = [(" ", "")] * room, [" "] * room
-        for index in sorted(rows[row], key=lambda index: _RANKS[look_of(timeline.bars[index])]):
+        for index in sorted(rows[row], key=lambda index: _RANKS[_look(timeline.bars[index])]):
             bar, (left, right) = timeline.bars[index], _cells(layout.spans[index], room)
-            style = _LOOKS[look_of(bar)][1]
+            style = _LOOKS[_look(bar)][1]
             cells[left:right] = [(char, style) for char in _drawn(bar, right - left)]
             if index in flagged:
                 notes[left:right] = flagged[index].ljust(right - left, "^")
@@ -101,8 +103,20 @@ def _name(timeline: Timeline, index: int, depth: int) -> str:
     return printable(lane.label if lane.kind == "thread" else f"d{lane.device} {lane.label}")
 
 
+def _look(bar: Bar) -> str:
+    look = look_of(bar)
+    return "record" if look == "done" and bar.kind == "record_event" else look
+
+
+def _is_brief(bar: Bar) -> bool:
+    """Such a bar gets no label, since the room for one would make it look long."""
+    if _look(bar) in ("call", "queues"):
+        return bar.end - bar.start < _LONG_CALL_NS
+    return _look(bar) == "record"
+
+
 def _wanted(bar: Bar) -> float:
-    if look_of(bar) in ("call", "queues"):
+    if _is_brief(bar):
         return 0.5 if bar.task is None else 1
     return min(cell_len(printable(bar.label)), _LABEL_WIDTH) + 3
 
@@ -114,9 +128,8 @@ def _cells(span: tuple[float, float], room: int) -> tuple[int, int]:
 
 def _drawn(bar: Bar, size: int) -> list[str]:
     """One entry a cell; a wide character is followed by an empty one."""
-    look = look_of(bar)
-    fill = _LOOKS[look][0]
-    if look in ("call", "queues") or size < 4:
+    fill = _LOOKS[_look(bar)][0]
+    if _is_brief(bar) or size < 4:
         return [fill] * size
     label = set_cell_size(printable(bar.label), size - 3).rstrip()
     text = f"[{label}{fill * (size - 2 - cell_len(label))}]"
@@ -139,7 +152,7 @@ def _axis(layout: Layout, room: int) -> str:
 
 
 def _legend(timeline: Timeline, layout: Layout, numbers: list[str], width: int) -> list[Text]:
-    used = {look_of(bar) for bar in timeline.bars}
+    used = {_look(bar) for bar in timeline.bars}
     entries = [
         styled((char, style), f" {words}")
         for look, (char, style, words) in _LOOKS.items()
