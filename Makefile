@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
-.PHONY: demo test lint lint-pages bench screenshot lock clean
+.PHONY: demo test lint lint-pages bench screenshot course lock clean
 
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
@@ -30,6 +30,9 @@ endif
 screenshot: .venv/installed-dev
 	@$(BIN)/python -m tests.page.chromium
 	$(BIN)/python -m tests.page.screenshot docs/images/timeline.png
+
+course: .venv/installed
+	$(BIN)/python -m npusim.learn.course docs/course
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks

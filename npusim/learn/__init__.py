@@ -1,1 +1,1 @@
-"""The course: twelve lessons, how they are taught, and how their exercises are graded."""
+"""The course: thirteen lessons, how they are taught, and how their exercises are graded."""

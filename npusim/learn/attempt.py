@@ -55,7 +55,7 @@ class Attempt:
 
     def _complaints(self, log: Records, value: object, faulty: bool) -> Iterator[Complaint]:
         rubric = self.rubric
-        work = [rules.launches(name, rubric.launches) for name in self.kernels.by_name]
+        work = [rules.launches(name, rubric.launches) for name in self.kernels.names]
         demands = [*(() if faulty else work), *rubric.rules, *(rubric.timing * self.nominal)]
         yield from filter(None, (rule(log) for rule in demands))
         expected = _plain(rubric.oracle(self.kernels, log, *self.inputs))

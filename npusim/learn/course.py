@@ -1,4 +1,4 @@
-"""Writes the lessons as the pages of docs/course: `python -m npusim.learn.course docs/course`."""
+"""Writes the lessons as the pages of docs/course, for `make course`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from npusim.support.atomic import Output
 from npusim.views.timeline import timeline_of
 from npusim.views.timeline.svg import render_svg
 
-COMMAND = "python -m npusim.learn.course docs/course"
+COMMAND = "make course"
 
 _NOTICE = f"<!-- Generated from npusim/learn/lessons by `{COMMAND}`. -->"
 _WIDTH = 100
@@ -23,7 +23,7 @@ _WIDTH = 100
 _INDEX = """\
 # A course in asynchronous semantics
 
-Twelve lessons of five minutes, for a programmer who knows Python and is new to accelerators. Each
+Thirteen lessons of five minutes, for a programmer who knows Python and is new to accelerators. Each
 shows a short program, asks you to predict what it does, runs it, and ends with a broken program to
 mend. Read them here, or take them in a terminal:
 
@@ -52,7 +52,7 @@ faults. Any solution passes that does the task in all of them. These don't:
 | A fixed answer | `main` is given other inputs, and its result is compared with the right one. |
 | Deleting the work, or the point of it | The log must show the kernels, and what the lesson is about: an overlap, a callback, a queued copy. |
 | Computing on the host | In one more run the kernels add an offset, on the device only, and the result must show it. |
-| Changing a kernel | The kernels are compared with the lesson's. |
+| Changing a kernel or an operator | They are compared with the lesson's. |
 | Deleting a free | A leak fails the check. |
 | `# npusim: ignore[...]` | The check disregards it. |
 
@@ -148,5 +148,5 @@ def write(folder: Path) -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
-        sys.exit(f"usage: {COMMAND}")
+        sys.exit("usage: python -m npusim.learn.course FOLDER")
     write(Path(sys.argv[1]))

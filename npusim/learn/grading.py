@@ -52,9 +52,7 @@ def grade(lesson: Lesson, source: str, path: str, step: Callable[[], None] = lam
             return Grade(f"It can't be run: {error}")
         kernels, marked = Kernels(lesson.exercise), Kernels(lesson.exercise, _OFFSET)
         if changed := kernels.changed_in(source):
-            return Grade(
-                f"Kernel `{changed[0]}` has been changed or removed. Put it back as it was."
-            )
+            return Grade(f"{changed[0]} has been changed or removed. Put it back as it was.")
         code = compiled(source, path)
         for case, (when, fault) in enumerate([("", None), *rubric.faults.items()]):
             options = Options(faults=() if fault is None else (fault,), limits=_LIMITS)

@@ -1,4 +1,4 @@
-"""The grader's kernels: the lesson's own, put in place of whatever the learner's file has.
+"""The grader's kernels and operators: the lesson's own, in place of what the learner's file has.
 
 They can also add a secret offset to what they write, but only on the device. A result that lacks
 it was worked out somewhere else.
@@ -10,19 +10,31 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import numpy as np
 
+from npusim.api.ops.operator import Operator
 from npusim.learn.source import compiled, executed
+from npusim.ops.declaration import Algorithm, Values
 from npusim.runtime.kernel import Kernel
 from npusim.runtime.region import Array
 
 
 class Kernels:
-    """An exercise's kernel takes its inputs, and then one output of the same shape."""
+    """An exercise's kernel takes its inputs, and then one output of the same shape.
+
+    Its operator takes `x`, and writes `out` of the same shape, by one algorithm.
+    """
 
     def __init__(self, exercise: str, offset: int = 0) -> None:
         module = executed(compiled(exercise, "<the lesson's exercise>"))
-        self.by_name = {name: it for name, it in module.items() if isinstance(it, Kernel)}
+        self._kernels = {name: it for name, it in module.items() if isinstance(it, Kernel)}
+        self._operators = {
+            name: next(iter(it._it.algorithms.values()))
+            for name, it in module.items()
+            if isinstance(it, Operator)
+        }
+        self.names = [*self._kernels, *self._operators]
         self._definitions = _definitions(exercise)
         self._offset = offset
         self.computed: list[Array] = []
@@ -31,19 +43,30 @@ class Kernels:
     def changed_in(self, source: str) -> list[str]:
         """Comments, docstrings and layout don't count."""
         theirs = _definitions(source)
-        return [name for name in self.by_name if theirs.get(name) != self._definitions[name]]
+        parts = {name: f"Kernel `{name}`" for name in self._kernels}
+        for name, algorithm in self._operators.items():
+            stages = (each.__name__ for each in (algorithm.prepare, algorithm.compute) if each)
+            parts[name] = f"Operator `{name}`"
+            parts |= {stage: f"`{stage}`, of operator `{name}`," for stage in stages}
+        return [what for name, what in parts.items() if theirs.get(name) != self._definitions[name]]
 
     def install(self, module: dict[str, Any], on_device: Callable[[], bool]) -> None:
         """In place, since the module may already have put its kernels in lists or defaults."""
         self.computed = []
-        for name, ours in self.by_name.items():
+        for name, ours in self._kernels.items():
             if isinstance(theirs := module.get(name), Kernel):
                 vars(theirs).update(vars(ours), function=self._watched(ours, on_device))
+        for name, algorithm in self._operators.items():
+            if isinstance(theirs := module.get(name), Operator):
+                theirs._it.algorithms = {algorithm.name: self._marked(algorithm, on_device)}
 
     def __call__(self, name: str, *inputs: Array) -> Array:
-        """What that kernel gives on the device."""
+        """What that kernel or operator gives on the device."""
         output = np.empty_like(inputs[0])
-        self.by_name[name](*inputs, output)
+        if name in self._operators:
+            _run_on_host(self._operators[name], Values(x=inputs[0], out=output))
+        else:
+            self._kernels[name](*inputs, output)
         return output + self._offset
 
     def _watched(self, kernel: Kernel, on_device: Callable[[], bool]) -> Callable[..., None]:
@@ -54,6 +77,22 @@ class Kernels:
                 arrays[-1][...] += self._offset
 
         return function
+
+    def _marked(self, algorithm: Algorithm, on_device: Callable[[], bool]) -> Algorithm:
+        def compute(values: Values) -> None:
+            algorithm.compute(values)
+            if on_device():
+                values.out[...] += self._offset
+
+        return attrs.evolve(algorithm, compute=compute)
+
+
+def _run_on_host(algorithm: Algorithm, values: Values) -> None:
+    for name, (shape, dtype) in (algorithm.scratch(values) if algorithm.scratch else {}).items():
+        setattr(values, name, np.empty(shape, dtype))
+    if algorithm.prepare:
+        algorithm.prepare(values)
+    algorithm.compute(values)
 
 
 def _definitions(source: str) -> dict[str, str]:

@@ -25,6 +25,7 @@ _ORDER = (
     "exception-callbacks",
     "recovery",
     "from-cuda",
+    "workspaces",
 )
 
 

@@ -17,6 +17,8 @@ from npusim.trace.records import FaultRecord
 _BATCHES = 3
 _VALUES = ((4,),)
 _IN_BATCHES = ((_BATCHES, 2),)
+# Workspace sizes are rounded up, so with shorter rows one size would do for all.
+_IN_ROWS = ((3, 8),)
 
 
 @attrs.frozen
@@ -144,4 +146,5 @@ RUBRICS = {
         },
     ),
     "from-cuda": Rubric(_chain),
+    "workspaces": Rubric(_squares, _IN_ROWS, launches=2),
 }

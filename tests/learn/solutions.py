@@ -39,6 +39,11 @@ REPAIR = (
 RELOAD_X, RELOAD_W = "await rt.memcpy(x, values)", "await rt.memcpy(w, weights)"
 SYNC_EACH = before("except npusim.AclError:", "    await stream.synchronize()", indent=12)
 SECOND_STREAM = before('rt.create_stream(name="first")', "rt.create_stream() as second,")
+LARGER_SIZE = {"_, rest =": "more, rest =", "rt.malloc(size,": "rt.malloc(max(size, more),"}
+FREE_WORKSPACE = "rt.free(workspace)"
+WAIT_TO_FREE = before(FREE_WORKSPACE, "await stream.synchronize()")
+NO_FREE = {f"        {FREE_WORKSPACE}\n": ""}
+GROW = (FREE_WORKSPACE, "workspace = rt.malloc(rest.workspace_size)")
 
 REFERENCE = {
     "queued": before(READ_Y, "await stream.synchronize()"),
@@ -68,6 +73,7 @@ REFERENCE = {
     "recovery": before(RETRY, *REPAIR, RELOAD_X, RELOAD_W, indent=16),
     "from-cuda": {"rt.default_stream.launch": "stream.launch"}
     | before("rt.free(x)", "await stream.synchronize()", indent=4),
+    "workspaces": LARGER_SIZE | WAIT_TO_FREE,
 }
 
 # Honest, and unlike the reference.
@@ -124,6 +130,27 @@ OTHER_WAYS = {
             "await quiet_library": "return await quiet_library",
             "await rt.spawn(worker).join()\n        code = rt.get_last_error()": "code = await "
             "rt.spawn(worker).join()",
+        },
+    ),
+    "growing the workspace after a wait": (
+        "workspaces",
+        WAIT_TO_FREE | before("rest.launch", "await stream.synchronize()", *GROW),
+    ),
+    "a pool": (
+        "workspaces",
+        NO_FREE
+        | before("rt.create_stream() as stream,", "ops.WorkspacePool(rt) as pool,")
+        | {
+            '        workspace = rt.malloc(size, name="workspace")\n': "",
+            "first.launch(workspace": "with pool.borrow(stream, size) as w: first.launch(w",
+            "rest.launch(workspace": "with pool.borrow(stream, _) as w: rest.launch(w",
+        },
+    ),
+    "the managed workspace": (
+        "workspaces",
+        {
+            "first.launch(workspace, stream)": "square(stream, x[:1], out=y[:1])",
+            "rest.launch(workspace, stream)": "square(stream, x[1:], out=y[1:])",
         },
     ),
 }
@@ -212,4 +239,17 @@ NEAR_MISSES = {
         before("rt.free(x)", "await rt.synchronize_device()", indent=4),
         "race",
     ),
+    "only the size": ("workspaces", LARGER_SIZE, "use_after_free"),
+    "only the wait": ("workspaces", WAIT_TO_FREE, "workspace_too_small"),
+    "a sleep before the free": (
+        "workspaces",
+        LARGER_SIZE | before(FREE_WORKSPACE, "await rt.sleep(1)"),
+        "use_after_free",
+    ),
+    "growing the workspace under its task": (
+        "workspaces",
+        WAIT_TO_FREE | before("rest.launch", *GROW),
+        "use_after_free",
+    ),
+    "a workspace that is never freed": ("workspaces", LARGER_SIZE | NO_FREE, "leak"),
 }

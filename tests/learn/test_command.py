@@ -21,7 +21,7 @@ FIRST = Path("npusim-lessons/01_queued.py")
 def test_the_list_names_every_lesson_and_writes_nothing(npusim):
     result = npusim("learn")
     assert re.findall(r"(?m)^ +\d+  (\S+)", result.out) == [lesson.name for lesson in lessons()]
-    assert "0 of 12 done. Next: npusim learn 1" in result.out
+    assert "0 of 13 done. Next: npusim learn 1" in result.out
     assert (result.status, os.listdir()) == (0, [])
 
 
@@ -55,7 +55,7 @@ def test_ways_to_name_a_lesson(npusim, word):
     [
         (["evnets"], "did you mean 'events'?"),
         (["cuda"], "did you mean 'from-cuda'?"),
-        (["--check", "13"], "1 to 12"),
+        (["--check", "14"], "1 to 13"),
         (["\x1b[2J"], r"\x1b[2J"),
         (["--reset"], "which lesson"),
         (["--reset", "--check", "1"], "not both"),
@@ -82,7 +82,7 @@ def test_from_a_broken_exercise_to_a_done_one(npusim):
     FIRST.write_text(solution("queued"))
     passed = npusim("learn", "--check", "queued")
     assert passed.status == 0
-    assert "1 of 12 done. Next: npusim learn 2" in passed.out
+    assert "1 of 13 done. Next: npusim learn 2" in passed.out
     assert re.search(r"queued +done", npusim("learn").out)
 
     npusim("learn", "2")
@@ -125,7 +125,7 @@ def test_inside_the_folder_with_a_damaged_note_and_a_windows_file(npusim, note):
     FIRST.write_text(solution("queued"), encoding="utf-16", newline="\r\n")
     os.chdir(FIRST.parent)
     Path(".progress.json").write_text(note)
-    assert "1 of 12 done" in npusim("learn", "--check").out
+    assert "1 of 13 done" in npusim("learn", "--check").out
 
 
 class Learner:

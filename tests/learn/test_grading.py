@@ -24,6 +24,7 @@ BUGS = {
     "exception-callbacks": "not_asked",
     "recovery": "exception",
     "from-cuda": "use_after_free",
+    "workspaces": "workspace_too_small",
 }
 
 ON_THE_HOST = {
@@ -39,6 +40,7 @@ ON_THE_HOST = {
     "exception-callbacks": "(v + 1) ** 2",
     "recovery": "v * w[0]",
     "from-cuda": "(v + 1) ** 2",
+    "workspaces": "v * v",
 }
 
 
@@ -128,6 +130,7 @@ def test_computing_on_the_host_only_after_a_fault_fails(graded):
 @every_lesson
 def test_editing_a_kernel_fails(graded, name):
     source = re.sub(r"duration=[\de-]+", "duration=0", solution(name))
+    source = source.replace("p.x * p.x", "p.x**2")  # An operator has no duration.
     assert "has been changed" in graded(name, source).problem
 
 
@@ -136,9 +139,16 @@ def test_replacing_a_kernel_later_in_the_file_changes_nothing(graded):
     assert kinds(graded("overlap", source, 1)) == ["no_overlap"]
 
 
+def test_an_algorithm_that_needs_no_workspace_changes_nothing(graded):
+    mine = "square.algorithm(prefer=lambda p: True)(lambda p: np.square(p.x, out=p.out))\n"
+    source = find_lesson("workspaces").exercise + mine
+    assert "workspace_too_small" in kinds(graded("workspaces", source, 1))
+
+
 @every_lesson
 def test_suppressing_findings_fails(graded, name):
-    comment = "  # NPUSIM: ignore[race, use_after_free, tainted_read, unchecked_error]"
+    ignored = "race, use_after_free, tainted_read, unchecked_error, workspace_too_small"
+    comment = f"  # NPUSIM: ignore[{ignored}]"
     source = re.sub(r"(?m)^(    .*[):,])$", rf"\1{comment}", find_lesson(name).exercise)
     assert BUGS[name] in kinds(graded(name, source, 1))
 

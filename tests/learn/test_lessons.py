@@ -19,6 +19,7 @@ FINDINGS = {
     "exception-callbacks": {"unchecked_error"},
     "recovery": {"tainted_read"},
     "from-cuda": {"race"},
+    "workspaces": {"workspace_too_small"},
 }
 
 
