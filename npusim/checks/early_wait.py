@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from npusim.checks.race import Races
+from npusim.checks.wording import issued
 from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.recorder import Report
-from npusim.trace.records import CallRecord
+from npusim.trace.records import CallRecord, Record
 
 
 class EarlyWaits:
@@ -29,7 +33,7 @@ class EarlyWaits:
         elif line in self._waits:
             self._in_loops.add(line)
 
-    def finish(self) -> None:
+    def finish(self, races: Races) -> None:
         for line, wait in self._waits.items():
             assert wait.detail is not None
             harmful = (wait.device, wait.stream) in self.racing_streams
@@ -38,6 +42,7 @@ class EarlyWaits:
             label, later = wait.detail["unrecorded"], self._records[wait.detail["event"]]
             sites = [Site(*line, "waits for nothing", wait.seq)]
             if later is not None:
+                races.withdraw(partial(_would_order, later, wait))
                 what = "records it, too late for that wait"
                 sites.append(Site(later.file, later.line, what, later.seq))
             self._report(
@@ -49,3 +54,13 @@ class EarlyWaits:
                     'queue the record first; only a "sync" event can be awaited before its record',
                 )
             )
+
+
+def _would_order(record: CallRecord, wait: CallRecord, one: Record, other: Record) -> bool:
+    """Had the record come in time, would the wait have put `other` after `one`?"""
+    return (
+        (one.device, one.stream) == (record.device, record.stream)
+        and (other.device, other.stream) == (wait.device, wait.stream)
+        and issued(one) < record.seq
+        and wait.seq < issued(other)
+    )

@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 from npusim.checks.failures import explain_failure
 from npusim.checks.wording import VERBS, frees_it, issued, line_of, site_of, who
 from npusim.trace.findings import Finding, Site
-from npusim.trace.recorder import Report
+from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Block, Record
 
 
 class Lifetimes:
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         # Weak, so that a block is forgotten once the program can no longer name it.
         self._ends: WeakKeyDictionary[Block, Record] = WeakKeyDictionary()
         self._overtaken: WeakKeyDictionary[Block, set[object]] = WeakKeyDictionary()
@@ -52,13 +52,15 @@ class Lifetimes:
         else:
             when, what, fix = "after it is freed", frees_it(end), "free it only after its last use"
         explain_failure(record, kind)
-        if issued(record) < end.seq:  # one synchronize is the fix for all that stream's tasks
-            streams = self._overtaken.setdefault(block, set())
-            if record.clock.actor in streams:
-                return
-            streams.add(record.clock.actor)
         message = f"{who(record)} {VERBS[access.mode]}s {block.label} {when}"
         sites = [site_of(record, access), Site(end.file, end.line, what, end.seq)]
         ordered = sites if issued(record) < end.seq else sites[::-1]
         cause = frozenset((site.file, site.line) for site in sites)
-        self._report(Finding(kind, "error", message, tuple(ordered), fix), cause)
+        finding = Finding(kind, "error", message, tuple(ordered), fix)
+        # One synchronize is the fix for all that stream's tasks.
+        if issued(record) < end.seq and not self._recorder.suppresses(finding):
+            streams = self._overtaken.setdefault(block, set())
+            if record.clock.actor in streams:
+                return
+            streams.add(record.clock.actor)
+        self._recorder.report(finding, cause)

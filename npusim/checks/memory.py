@@ -25,7 +25,7 @@ class MemoryChecks:
     ) -> None:
         self._report = recorder.report
         self._on_race = on_race
-        self._lifetimes = Lifetimes(recorder.report)
+        self._lifetimes = Lifetimes(recorder)
         self._uninitialized = Uninitialized(recorder)
         self.races = Races(recorder, order, self._raced, proven)
 

@@ -64,6 +64,7 @@ class Races:
         self._histories: dict[int, History] = {}
         self._counts: dict[tuple[object, ...], int] = {}
         self._reported: dict[tuple[str, object], Severity] = {}
+        self._of_tasks: dict[object, _Pair] = {}
         self._first_uses: dict[int, Record] = {}
         self._certain: dict[int, list[_Pair]] = {}
         """By buffer, the reported races that no flag could explain."""
@@ -100,6 +101,13 @@ class Races:
         self._first_uses.pop(buffer, None)
         self._certain.pop(buffer, None)
 
+    def withdraw(self, explains: Callable[[Record, Record], bool]) -> None:
+        """Drop the races between two tasks that another finding accounts for."""
+        for pair in self._of_tasks.values():
+            one, other = pair.first[0], pair.second[0]
+            if explains(one, other) or explains(other, one):
+                self._recorder.retract(pair.kind, pair.cause)
+
     def _extend(self, touch: Touch) -> None:
         """A fix must also cover this access, even if the history has dropped the other one."""
         record, access, _ = touch
@@ -134,8 +142,12 @@ class Races:
             if reported is not None:
                 self._recorder.retract(kind, cause)
             pair = self._as_meant(earlier, later)
-            if not is_certain or self._needs_its_own_fix(pair):
-                self._recorder.report(_finding(severity, pair), cause)
+            if is_certain and type(earlier[0]) is type(later[0]) is TaskRecord:
+                self._of_tasks[cause] = pair
+            finding = _finding(severity, pair)
+            stands_alone = not is_certain or self._recorder.suppresses(finding)
+            if stands_alone or self._needs_its_own_fix(pair):
+                self._recorder.report(finding, cause)
 
     def _as_meant(self, earlier: Touch, later: Touch) -> _Pair:
         """The program's own order, unless that has a task read what nothing has written yet."""

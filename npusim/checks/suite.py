@@ -101,6 +101,6 @@ class Checks:
             self._early_waits.racing_streams.add((record.device, record.stream))
 
     def finish(self, ran_to_its_end: bool) -> None:
-        self._early_waits.finish()
+        self._early_waits.finish(self._memory.races)
         if ran_to_its_end:
             self._failures.finish()

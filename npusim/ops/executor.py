@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from npusim.ops.declaration import BadArgument, Declaration
 from npusim.ops.plan import Plan
 from npusim.ops.problem import check_problem, layout_of
@@ -169,6 +171,11 @@ def _check_workspace(call: Call, executor: Executor, workspace: Region | None) -
     if workspace.device is None or not workspace.is_contiguous:
         why = "`workspace` must be contiguous device memory"
         raise call.error(Code.ACLNN_ERR_PARAM_INVALID, why)
+    used = workspace.view(np.dtype(np.uint8), (min(needed, workspace.nbytes),))
+    for name, tensor in executor.tensors.items():
+        if tensor.allocation is used.allocation and tensor.touches(used.low, used.high):
+            why = f"the workspace shares bytes with `{name}`, and the operator writes scratch there"
+            call.report("workspace_overlaps", "error", why, "give it memory of its own")
     if workspace.nbytes < needed:  # O7: hardware takes the call all the same
         allocation = workspace.allocation
         call.report(

@@ -77,7 +77,12 @@ class OperatorTask(Launch):
 
     def _on_values(self, stage: Callable[[Values], object] | None, values: Values) -> None:
         if stage is not None and any(getattr(values, n).size for n in self.plan.problem.outputs):
-            stage(values)
+            result = stage(values)
+            if isinstance(result, np.ndarray) and all(
+                result is not v for v in vars(values).values()
+            ):
+                name = self.plan.problem.outputs[0]
+                raise TypeError(f"an algorithm stores its result: write `p.{name}[...] = ...`")
 
     def _values(self, arrays: tuple[Array, ...]) -> tuple[Values, dict[str, Array]]:
         tensors = dict(zip(self._names, arrays, strict=False))

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from npusim.runtime.recovery import AbortCallback
 
 
+_BLOCKED_SHOWN = 5
+
+
 @attrs.frozen
 class Limits:
     """Where a run that doesn't end by itself is stopped."""
@@ -106,11 +109,21 @@ class Process:
 
     def stop_at_limit(self, noun: str, limit: int, line: Line) -> NoReturn:
         report_endless_retry(self)
+        # Busy threads can keep a run going for ever while the one that would end it is stuck.
+        blocked = [
+            (host.awaited[0], f"{host.label} is still waiting for {host.awaited[1].what}")
+            for host in self.hosts.values()
+            if host.awaited
+            and host.thread.wait
+            and host.thread.wait.deadline is None
+            and not host.thread.daemon
+        ]
         self.report(
             "limit",
             "error",
             f"the run was stopped at its limit of {limit:,} {noun}",
             f"if the program is meant to run this long, raise --max-{noun} (`max_{noun}=`)",
             (line, "was running"),
+            *blocked[:_BLOCKED_SHOWN],
         )
         self.scheduler.halt(Halted())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -51,6 +52,7 @@ class Run:
         self.log = Log()
         self.recorder = Recorder([self.log.append, *subscribers] if keep_log else subscribers)
         self.checks = Checks(self.recorder, options.proven_races)
+        self.recorder.suppresses = functools.partial(is_suppressed, suppressions=options.suppress)
         self.recorder.check = self.checks.feed
         chooser, polls = Chooser(options.schedule, strategy), options.limits.max_polls
         self.scheduler = (
@@ -153,7 +155,7 @@ class Run:
     def findings(self, failed: bool = False, token: str = "") -> list[Finding]:
         """Those made so far, less the suppressed ones."""
         found = self.recorder.findings(failed, token)
-        return [finding for finding in found if not is_suppressed(finding, self.options.suppress)]
+        return [finding for finding in found if not self.recorder.suppresses(finding)]
 
     def _checksum(self) -> str:
         process, recorder = self.process, self.recorder

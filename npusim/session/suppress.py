@@ -36,6 +36,7 @@ SUPPRESSIBLE = (
     "use_after_free",
     "use_after_reset",
     "wait_before_record",
+    "workspace_overlaps",
     "workspace_too_small",
     "wrong_context",
 )

@@ -25,6 +25,8 @@ class Recorder:
         self._subscribers = tuple(subscribers)
         self.check: Subscriber | None = None
         """Sees each record before the subscribers do, and may add notes to it."""
+        self.suppresses: Callable[[Finding], bool] = lambda finding: False
+        """For a check that lets one finding stand for others: a suppressed one must not."""
         self._next_mark = 1
         self._findings: dict[tuple[object, ...], tuple[Finding, bool]] = {}
 

@@ -207,7 +207,7 @@ def test_a_wait_before_the_record_is_a_warning_if_no_harm_comes_of_it():
 
 def test_a_wait_before_the_record_is_an_error_if_its_stream_races():
     found = {finding.kind: finding.severity for finding in hazards(early_wait(fill))}
-    assert found == {"race": "error", "wait_before_record": "error"}
+    assert found == {"wait_before_record": "error"}
 
 
 def test_a_plain_flag_does_not_make_an_error_of_an_early_wait():

@@ -128,3 +128,18 @@ def test_a_token_cut_at_its_last_colon_is_refused():
 def test_schedule_for_schedules_is_refused(search):
     with pytest.raises(BadInput, match="schedules=200"):
         search(swallows_the_limit, schedule=200)
+
+
+def test_a_limit_reached_by_a_daemon_shows_what_main_waits_for():
+    async def heartbeat(rt):
+        stream = open_stream(rt)
+        while True:
+            stream.launch(nop)
+            await rt.sleep(1)
+
+    async def main(rt):
+        rt.spawn(heartbeat, rt, daemon=True)
+        await rt.signal().wait()
+
+    (finding,) = npusim.run(main, max_tasks=20).findings
+    assert "thread `main` is still waiting for the signal" in finding.sites[-1].what

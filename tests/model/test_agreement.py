@@ -20,6 +20,7 @@ ASIDES += ["wait_before_record"]
 def every_pair(monkeypatch):
     """The model names each racing pair, where a report leaves out those that another fix covers."""
     monkeypatch.setattr(Races, "_needs_its_own_fix", lambda races, pair: True)
+    monkeypatch.setattr(Races, "withdraw", lambda races, explains: None)
 
 
 def examples(count):

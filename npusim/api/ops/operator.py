@@ -141,6 +141,10 @@ class Operator:
         return bound.arguments
 
     def _regions(self, door: Door, arguments: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(arguments.get("other"), int | float) and self.name in ("add", "mul"):
+            raise TypeError(
+                f"`{self.name}` takes two buffers; for a number, use `ops.{self.name}s`"
+            )
         regions = {
             p.name: region_of(door, arguments[p.name], f"`{p.name}` of `{self.name}`")
             for p in self._it.parameters

@@ -27,7 +27,9 @@ def _product(self: In, mat2: In, cube_math_type: int, rank: int | None) -> Layou
     expect_cube_math_type(cube_math_type)
     shared = self.shape[-1]
     expect(
-        mat2.shape[-min(2, mat2.ndim)] == shared, "mat2", f"of {shared} rows, as `self` has columns"
+        mat2.shape[-min(2, mat2.ndim)] == shared,
+        "mat2",
+        f"{shared} rows high, to match the columns of `self`",
     )
     batch = broadcast(self.shape[:-2], mat2.shape[:-2])
     expect(batch is not None, "mat2", f"of a batch shape that broadcasts with {self.shape[:-2]}")
