@@ -192,4 +192,6 @@ def test_leaving_at_a_prompt_is_clean(status):
             learner.process.send_signal(signal.SIGINT)
         else:
             learner.types(b"\x04")
-        assert (learner.sees().strip(), learner.process.wait()) == ("", status)
+        # A signal that lands while Python is still flushing the prompt has it written again.
+        rest = learner.sees().removeprefix("Press Enter for the program.")
+        assert (rest.strip(), learner.process.wait()) == ("", status)
