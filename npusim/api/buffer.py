@@ -63,6 +63,8 @@ class Buffer(Scoped):
         """The same address as another type and shape. As with a cast in C, it may be too large."""
         if not self._region.is_contiguous:
             raise ValueError("only a contiguous buffer can be viewed as another type or shape")
+        if isinstance(dtype, tuple) and all(isinstance(length, int) for length in dtype):
+            raise TypeError(f"`view` takes the type first: write `view(buffer.dtype, {dtype})`")
         dtype = check_dtype(dtype)
         lengths = check_shape(-1 if shape is None else shape, self.nbytes // dtype.itemsize)
         return Buffer(self._door, self._region.view(dtype, lengths))
@@ -73,7 +75,7 @@ class Buffer(Scoped):
         given = [operator.index(axis) for axis in np.ravel(np.array(axes, object))]
         order = [axis + rank * (axis < 0) for axis in given] or list(reversed(range(rank)))
         if sorted(order) != list(range(rank)):
-            raise ValueError(f"{axes} is no order of {rank} axes")
+            raise ValueError(f"{axes} is no order of {rank} axes: name all of them, as in NumPy")
         region = self._region
         shape, strides = (
             tuple(each[axis] for axis in order) for each in (self.shape, region.strides)

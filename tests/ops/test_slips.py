@@ -41,3 +41,22 @@ def test_a_number_for_a_tensor_points_to_the_scalar_operator():
         ops.mul(stream, x, 2.0, out=x)
 
     assert "ops.muls" in str(run(body).error)
+
+
+def test_a_pooled_workspace_used_after_its_block_is_reported():
+    async def body(rt, stream):
+        x = await rt.to_device(np.ones((2, SHARED)), "float32")
+        size, executor = ops.mm.plan(x, x.T, out=rt.malloc((2, 2), "float32"))
+        async with ops.WorkspacePool(rt) as pool:
+            with pool.borrow(stream, size) as workspace:
+                pass
+            executor.launch(workspace, stream)
+
+    assert kinds(run(body)) == ["use_after_free"]
+
+
+def test_a_shape_for_a_type_says_how_to_reshape():
+    async def body(rt, stream):
+        rt.malloc(8).view((2, 4))
+
+    assert "view(buffer.dtype, (2, 4))" in str(run(body).error)

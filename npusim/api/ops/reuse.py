@@ -76,11 +76,13 @@ class WorkspacePool:
             yield None
             return
         block = self._reserve(stream, size)
+        lent = self._rt.mark_allocated(block.buffer[:])  # so that a use after the block is seen
         block.is_lent = True
         try:
-            yield block.buffer
+            yield lent
         finally:
             block.is_lent = False
+            self._rt.mark_freed(lent)
 
     def _reserve(self, stream: Stream, size: int) -> _Block:
         ours = [block for block in self._living() if block.stream == stream]
@@ -209,8 +211,8 @@ class PlanCache:
             if len(self._executors) > self._size:
                 self.evictions += 1
                 self._executors.popitem(last=False)[1].destroy()
-        with self._pool.borrow(stream, executor.workspace_size if is_usable else 0) as workspace:
-            return executor.launch(workspace, stream)
+        size = executor.workspace_size if is_usable else 0
+        return executor.launch(self._pool._reserve(stream, size).buffer if size else None, stream)
 
     async def close(self) -> None:
         """Destroy its executors, and close its pool."""
