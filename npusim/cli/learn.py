@@ -35,7 +35,7 @@ def learn(
         typer.Option("--folder", metavar="DIR", help="Keep exercises here, not in npusim-lessons."),
     ] = None,
 ) -> None:
-    """Take a course in streams, events, callbacks and errors: twelve lessons of five minutes."""
+    """Take a course in streams, events, callbacks and errors: thirteen lessons of five minutes."""
     from npusim.learn.folder import Folder
     from npusim.learn.lesson import find_lesson
     from npusim.learn.listing import show_lessons

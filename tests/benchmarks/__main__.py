@@ -4,7 +4,7 @@ import importlib
 import platform
 import sys
 
-BENCHMARKS = ("throughput", "sweep_cost", "exploring", "scale", "operators")
+BENCHMARKS = ("throughput", "sweep_cost", "exploring", "finding", "scale", "operators")
 
 if __name__ == "__main__":
     print(f"{platform.python_implementation()} {platform.python_version()}, {platform.machine()}")

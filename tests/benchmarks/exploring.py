@@ -1,6 +1,5 @@
-"""Exploration: its rate against SimPy, on two jobs against one, and how soon it finds bugs."""
+"""Exploration: its rate against SimPy, and on two jobs against one."""
 
-import statistics
 import time
 
 import simpy
@@ -10,8 +9,6 @@ from tests.benchmarks.measure import Figure, best_times
 from tests.benchmarks.throughput import CALL_NS, KERNEL_NS, RECORD_NS
 
 ROUNDS, SCHEDULES = 10, 500
-STRATEGIES = ("random", "pct", "exhaustive", "mixed")
-SEEDS, BUDGET = 11, 300
 
 
 @npusim.kernel(duration=KERNEL_NS / 1e9)
@@ -75,7 +72,7 @@ def explore(schedules, **options):
     assert result.runs == schedules
 
 
-def rate_figures():
+def figures():
     ours, theirs = best_times(
         lambda: explore(SCHEDULES), lambda: [pipeline_on_simpy() for _ in range(SCHEDULES)]
     )
@@ -95,27 +92,3 @@ def rate_figures():
         f"{two:.1f} s against {one:.1f} s, starting the workers included",
         at_least=1.7,
     )
-
-
-def first_failure(name, strategy, seed):
-    result = npusim.explore(
-        name, schedules=BUDGET, strategy=strategy, seed=seed, max_failures=1, max_polls=1_000
-    )
-    return result.first_failure or float("inf")
-
-
-def figures():
-    from tests.scenarios.zoo import CONTROL_FLOW
-
-    yield from rate_figures()
-    yield f"median schedules to the first failure, over {SEEDS} seeds (inf: none in {BUDGET})"
-    yield f"  {'':<32}" + "".join(f"{strategy:>12}" for strategy in STRATEGIES)
-    for name in CONTROL_FLOW:
-        medians = [
-            statistics.median(
-                first_failure(name, strategy, seed)
-                for seed in range(1 if strategy == "exhaustive" else SEEDS)
-            )
-            for strategy in STRATEGIES
-        ]
-        yield f"  {name:<32}" + "".join(f"{median:>12}" for median in medians)
