@@ -197,3 +197,25 @@ def test_two_uses_of_a_buffer_that_swap_are_the_difference():
     difference = first_difference(late, early)
     assert difference.b == (bar(early, "double"), bar(early, "fill"))
     assert "uses `x` before `fill`" in difference.what
+
+
+def test_host_functions_that_swap_are_the_difference_not_their_thread_s_start():
+    def left():
+        pass
+
+    def right():
+        pass
+
+    async def main(rt, first, second):
+        rt.set_device(0)
+        one, other = rt.create_stream(), rt.create_stream()
+        one.launch(npusim.kernel(duration=first)(left))
+        one.host_func(left)
+        other.launch(npusim.kernel(duration=second)(right))
+        other.host_func(right)
+        await rt.synchronize_device()
+
+    swapped = drawn(main, 2e-3, 1e-3)
+    difference = first_difference(drawn(main, 1e-3, 2e-3), swapped)
+    marked = [(swapped.bars[i].sort, swapped.bars[i].label) for i in difference.b]
+    assert marked == [("callback", "right"), ("callback", "left")]

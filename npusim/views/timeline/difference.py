@@ -7,12 +7,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from typing import TypeAlias
 
 import attrs
 
-from npusim.views.timeline.model import Bar, Timeline
+from npusim.views.timeline.model import Bar, Sort, Timeline
+
+_Twins: TypeAlias = dict[int, int | None]
+"""For each bar of the second run that counts, the same bar in the first."""
 
 _READS = ("read", "watch")
+_RUNTIME_THREAD = "host functions of context"
 
 
 @attrs.frozen
@@ -29,13 +34,15 @@ def first_difference(a: Timeline, b: Timeline) -> Difference | None:
     """How `b` first departs from `a`; None if they are the same picture.
 
     That is the first bar of `b` that is new, ends another way, or swaps places with one that uses
-    the same buffer. Failing that, the first swap of any two bars; then the first change of time.
+    the same buffer. Failing that, the first swap of two callbacks, which share the host's memory;
+    then of any two bars; then the first change of time.
     """
-    in_a = {key: index for index, key in enumerate(_identities(a))}
-    twins = [in_a.get(key) for key in _identities(b)]
+    in_a = {key: index for index, key in _identities(a)}
+    twins = {index: in_a.get(key) for index, key in _identities(b)}
     return (
         _of_substance(a, b, twins)
-        or _of_order(a, b, twins)
+        or _of_order(b, twins, "callback")
+        or _of_order(b, twins)
         or _of_time(a, b, twins)
         or _of_length(a, b, twins)
     )
@@ -43,15 +50,29 @@ def first_difference(a: Timeline, b: Timeline) -> Difference | None:
 
 def _place(timeline: Timeline, bar: Bar) -> Hashable:
     lane, source = timeline.lanes[bar.lane], timeline.sources[bar.source]
+    if _is_on_runtime_thread(timeline, bar):
+        # The number in its name depends on which context was made first.
+        return _RUNTIME_THREAD, bar.sort, bar.name, source.file, source.line
     return lane.group, lane.label, bar.sort, bar.name, source.file, source.line
 
 
-def _identities(timeline: Timeline) -> Iterator[Hashable]:
+def _is_on_runtime_thread(timeline: Timeline, bar: Bar) -> bool:
+    lane = timeline.lanes[bar.lane]
+    return lane.kind == "thread" and lane.label.startswith(_RUNTIME_THREAD)
+
+
+def _is_upkeep(timeline: Timeline, bar: Bar) -> bool:
+    """The runtime starts or ends a thread of its own, which is no act of the program."""
+    return bar.name in ("thread_start", "thread_exit") and _is_on_runtime_thread(timeline, bar)
+
+
+def _identities(timeline: Timeline) -> Iterator[tuple[int, Hashable]]:
     counts: Counter[Hashable] = Counter()
-    for bar in timeline.bars:
-        place = _place(timeline, bar)
-        counts[place] += 1
-        yield place, counts[place]
+    for index, bar in enumerate(timeline.bars):
+        if not _is_upkeep(timeline, bar):
+            place = _place(timeline, bar)
+            counts[place] += 1
+            yield index, (place, counts[place])
 
 
 def _result(bar: Bar) -> str:
@@ -64,13 +85,14 @@ def _result(bar: Bar) -> str:
     return f"returns {bar.answer}" if bar.answer else "succeeds"
 
 
-def _of_substance(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
+def _of_substance(a: Timeline, b: Timeline, twins: _Twins) -> Difference | None:
     results = {(_place(a, bar), _result(bar)) for bar in a.bars}
     places = {place for place, _ in results}
     # For each buffer, the use and the write so far that come latest in `a`: (there, here).
     used: dict[str, tuple[int, int]] = {}
     written: dict[str, tuple[int, int]] = {}
-    for index, (bar, twin) in enumerate(zip(b.bars, twins, strict=True)):
+    for index, twin in twins.items():
+        bar = b.bars[index]
         place, result = _place(b, bar), _result(bar)
         if twin is None:
             if place not in places and "unfinished" not in bar.marks:
@@ -92,18 +114,18 @@ def _of_substance(a: Timeline, b: Timeline, twins: list[int | None]) -> Differen
     return None
 
 
-def _of_order(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
+def _of_order(b: Timeline, twins: _Twins, sort: Sort | None = None) -> Difference | None:
     latest = (-1, -1)
-    for index, twin in enumerate(twins):
-        if twin is not None:
+    for index, twin in twins.items():
+        if twin is not None and sort in (None, b.bars[index].sort):
             if twin < latest[0]:
                 return _swap(b, latest, (twin, index), "ends")
             latest = twin, index
     return None
 
 
-def _of_time(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
-    for index, twin in enumerate(twins):
+def _of_time(a: Timeline, b: Timeline, twins: _Twins) -> Difference | None:
+    for index, twin in twins.items():
         if twin is None:
             return Difference((), (index,), f"{_named(b, index)} happens once more")
         if late := b.bars[index].end - a.bars[twin].end:
@@ -112,8 +134,8 @@ def _of_time(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | 
     return None
 
 
-def _of_length(a: Timeline, b: Timeline, twins: list[int | None]) -> Difference | None:
-    missing = min(set(range(len(a.bars))).difference(twins), default=None)
+def _of_length(a: Timeline, b: Timeline, twins: _Twins) -> Difference | None:
+    missing = min({index for index, _ in _identities(a)}.difference(twins.values()), default=None)
     if missing is None:
         return None
     return Difference((missing,), (), f"{_named(a, missing)} never happens")
