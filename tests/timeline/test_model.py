@@ -4,6 +4,7 @@ import os
 import pytest
 
 import npusim
+from npusim import ops
 from npusim.trace.reading import read_log
 from npusim.views.timeline import first_difference, timeline_from_events, timeline_of
 from tests.timeline import programs
@@ -219,3 +220,17 @@ def test_host_functions_that_swap_are_the_difference_not_their_thread_s_start():
     difference = first_difference(drawn(main, 1e-3, 2e-3), swapped)
     marked = [(swapped.bars[i].sort, swapped.bars[i].label) for i in difference.b]
     assert marked == [("callback", "right"), ("callback", "left")]
+
+
+def test_an_operator_s_calls_lose_their_whole_prefix_and_its_task_names_the_algorithm():
+    async def main(rt):
+        rt.set_device(0)
+        stream = rt.create_stream()
+        x, weight, out = (rt.malloc((1, 1, size, size), "float32") for size in (4, 3, 2))
+        ops.convolution(stream, x, weight, out=out, algorithm="direct")
+        await stream.synchronize()
+
+    timeline = drawn(main)
+    task = timeline.bars[bar(timeline, "convolution")]
+    assert timeline.bars[task.call].label == "Convolution"
+    assert task.note == "algorithm=direct"

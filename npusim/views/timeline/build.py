@@ -132,6 +132,8 @@ class Builder:
         bar.label = sys.intern(wording.task_label(kind, bar.name, about))
         if reason := event.get("reason"):
             bar.note = wording.note({"waits_for" if state in _UNFINISHED else "error": reason})
+        elif algorithm := detail.get("algorithm"):
+            bar.note = sys.intern(wording.note({"algorithm": algorithm}))
         if state in _UNFINISHED and call is not None:
             self._left[call] = len(self._bars) - 1
         self._hit(_key(event))

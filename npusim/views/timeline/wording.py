@@ -21,7 +21,7 @@ def code_text(number: Any) -> str:
 
 
 def call_label(name: str) -> str:
-    return name.removeprefix("aclrt").removeprefix("acl").replace("_", " ")
+    return name.removeprefix("aclrt").removeprefix("aclnn").removeprefix("acl").replace("_", " ")
 
 
 def task_label(kind: str, name: str, subject: str | None) -> str:
