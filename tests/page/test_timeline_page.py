@@ -210,6 +210,12 @@ def test_a_deadlock_rings_its_waits(draw):
     assert rings(page) == marked
 
 
+def test_what_never_started_is_hollow_and_what_never_finished_is_not(draw):
+    page = draw(programs.deadlock)
+    assert colour_in(page, find(page, "left waiting")) == colour(page, "amber")
+    assert colour_in(page, find(page, "left queued")) == colour(page, "paper")
+
+
 def test_two_runs_are_drawn_with_their_first_difference(show):
     failing, passing = timeline(programs.pipeline, faults=TRAP), timeline(programs.pipeline)
     page = show(render_page(failing, "two runs", other=passing))
@@ -241,6 +247,7 @@ def test_the_legend_tells_every_look_apart_without_colour(draw):
     [
         (programs.pipeline, ["call to its task", "record to wait"]),
         (programs.every_look, ["callback to its thread", "fault to its report"]),
+        (programs.deadlock, ["wait to the record it needs"]),
     ],
 )
 def test_each_sort_of_arrow_is_drawn_and_can_be_hidden(draw, main, names):

@@ -120,7 +120,7 @@ def test_a_trace_s_slices_nest_and_its_flows_go_forward_between_them(main):
     for (tid, start, end), (other_tid, other_start, other_end) in itertools.permutations(slices, 2):
         assert not (tid == other_tid and start < other_start < end < other_end)
     flows = [event for event in events if event["ph"] in ("s", "f")]
-    assert len(flows) == 2 * len(timeline.arrows)
+    assert len(flows) == 2 * sum(arrow.kind != "stuck" for arrow in timeline.arrows)
     for tail, head in zip(flows[::2], flows[1::2], strict=True):
         assert tail["id"] == head["id"]
         assert tail["ts"] < head["ts"]

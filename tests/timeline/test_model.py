@@ -69,6 +69,7 @@ def test_marks(main, label, marks):
         (programs.trap, "queue", [("LaunchKernel", "fill"), ("LaunchKernel", "double")]),
         (programs.callback, "thread", []),
         (programs.callback, "callback", [("greet", "greet")]),
+        (programs.deadlock, "stuck", [("wait other", "record other"), ("wait one", "record one")]),
     ],
 )
 def test_arrows(main, kind, expected):

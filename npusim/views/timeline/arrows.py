@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from npusim.views.timeline.model import Arrow, ArrowKind, Bar
 
 
@@ -34,6 +36,20 @@ def arrows_of(bars: list[Bar]) -> list[Arrow]:
                 if not (bar.sort == "task" and bars[earlier].sort == "callback")
             ]
     return arrows
+
+
+def stuck_arrows(bars: list[Bar], subjects: Iterable[list[int]]) -> Iterator[Arrow]:
+    """`subjects` holds, for each event and notify, its tasks that never finished."""
+    for tasks in subjects:
+        calls = {bars[i].call or 0: i for i in tasks if bars[i].kind.startswith("record")}
+        for index in tasks:
+            wait = bars[index]
+            if calls and wait.state == "waiting" and "whose record is queued" in wait.note:
+                # The latest record queued before the wait, or else the first one after it.
+                earlier = [call for call in calls if call < (wait.call or 0)]
+                record = calls[max(earlier, default=min(calls))]
+                if bars[record].lane != wait.lane:
+                    yield Arrow("stuck", index, record)
 
 
 def _kind(tail: Bar, head: Bar) -> ArrowKind:

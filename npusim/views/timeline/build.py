@@ -14,7 +14,7 @@ from npusim.trace.records import Record
 from npusim.trace.structured import event_fields
 from npusim.views.describe import is_poll_answer
 from npusim.views.timeline import wording
-from npusim.views.timeline.arrows import arrows_of
+from npusim.views.timeline.arrows import arrows_of, stuck_arrows
 from npusim.views.timeline.gauges import Gauges, subject_of
 from npusim.views.timeline.model import (
     MARKS,
@@ -70,6 +70,8 @@ class Builder:
         """Tasks that have no record yet: the bar and the event of the call that queued each."""
         self._left: dict[int, int] = {}
         """For the call that queued an unfinished task, that task."""
+        self._pending: dict[object, list[int]] = {}
+        """For each event and notify, its unfinished tasks."""
         self._callbacks: dict[int | None, list[Event]] = {}
         self._inherited: dict[int, tuple[int, ...]] = {}
         self._strikes: list[Event] = []
@@ -128,6 +130,8 @@ class Builder:
         bar.kind, bar.call = sys.intern(kind), call
         if subject := subject_of(detail):
             self._gauges.task(bar, subject)
+            if state in _UNFINISHED:
+                self._pending.setdefault(subject, []).append(len(self._bars) - 1)
         about = None if subject is None else self._name(*subject)
         bar.label = sys.intern(wording.task_label(kind, bar.name, about))
         if reason := event.get("reason"):
@@ -234,7 +238,7 @@ class Builder:
         return Timeline(
             lanes,
             self._bars,
-            arrows_of(self._bars),
+            [*arrows_of(self._bars), *stuck_arrows(self._bars, self._pending.values())],
             strikes,
             findings,
             list(self._gauges.all.values()),

@@ -64,6 +64,8 @@ def _flows(
 
     slivers: set[tuple[int, int]] = set()
     for number, arrow in enumerate(timeline.arrows, 1):
+        if arrow.kind == "stuck":  # a flow can only go forward in time
+            continue
         (tail, leaves), head = _departure(timeline, arrow, spans), arrow.head
         arrives = spans[head][1] - _ARRIVES
         if tail in parents:

@@ -13,7 +13,9 @@ import attrs
 
 Sort: TypeAlias = Literal["call", "query", "host", "task", "callback"]
 Mark: TypeAlias = Literal["failed", "aborted", "skipped", "unfinished", "poisoned", "waiting"]
-ArrowKind: TypeAlias = Literal["queue", "event", "callback", "sync", "thread", "skip", "report"]
+ArrowKind: TypeAlias = Literal[
+    "queue", "event", "callback", "sync", "thread", "skip", "report", "stuck"
+]
 
 MARKS: tuple[Mark, ...] = ("failed", "aborted", "skipped", "unfinished", "poisoned", "waiting")
 """The gravest first, which is also their order in `Bar.marks`."""
@@ -92,7 +94,8 @@ class Arrow(NamedTuple):
     queue: a call to its task. event: a record to its wait. callback: a task to the function on
     its thread. sync: work to the call that waited for it. thread: between two threads.
     skip: a failed task to the first that it stopped on a stream. report: a failed task to the
-    first call that returned its error.
+    first call that returned its error. stuck: a wait that never ended to the queued record that
+    would have ended it; this alone is no order in time.
     """
 
     kind: ArrowKind

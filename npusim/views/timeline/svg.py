@@ -49,8 +49,9 @@ _ARROWS = {
     "event": _Look("", "#0b7a4b", "", "record to wait"),
     "callback": _Look("", "#6b3fc4", "9 3 2 3", "calls back"),
     "report": _Look("", _RED, "", "error reported"),
+    "stuck": _Look("", _RED, "5 3", "stuck on"),
 }
-_HEAVY_ARROWS = ("event", "callback", "report")
+_HEAVY_ARROWS = ("event", "callback", "report", "stuck")
 
 _WIDTH, _MARGIN, _LEFT, _TOP = 1280, 28, 178, 116
 _PLOT = _WIDTH - _LEFT - _MARGIN - 10
@@ -197,6 +198,8 @@ class _Still:
         x1 = tail[1] - min(10, (tail[1] - tail[0]) / 2)
         inset = min(10, (head[1] - head[0]) / 2)
         x2 = head[0] + inset if begins_it else head[1] - inset
+        if arrow.kind == "stuck":
+            x1, x2 = (tail[0] + 3 * tail[1]) / 4, (head[0] + head[1]) / 2
         if arrow.kind == "callback":
             x1 = max(min(x1, x2), min(tail[0] + 10, x1))
         is_down = head[2] > tail[2]

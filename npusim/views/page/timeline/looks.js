@@ -9,7 +9,8 @@ export const LOOKS = {
   skipped: { label: "skipped", hue: "grey", hollow: true, dash: [4, 3], sign: "»", notable: true },
   aborted: { label: "aborted", hue: "amber", texture: "stripes", sign: "■", notable: true },
   poisoned: { label: "poisoned", hue: "violet", texture: "dots", sign: "◆", notable: true },
-  unfinished: { label: "never ended", hue: "amber", dash: [2, 2], sign: "∞", notable: true },
+  unfinished: { label: "never finished", hue: "amber", sign: "∞", notable: true },
+  unstarted: { label: "never started", hue: "amber", hollow: true, dash: [2, 2], notable: true },
 };
 
 export const ARROWS = {
@@ -18,6 +19,7 @@ export const ARROWS = {
   callback: { label: "callback to its thread", colour: "teal-ink", width: 2, dash: [2, 3] },
   report: { label: "fault to its report", colour: "red-ink", width: 2.8, dash: [] },
   skip: { label: "fault to what it stopped", colour: "red-ink", width: 1.6, dash: [9, 3, 2, 3] },
+  stuck: { label: "wait to the record it needs", colour: "red-ink", width: 2.4, dash: [5, 3] },
   sync: { label: "what a call waited for", colour: "grey-ink", width: 1, dash: [4, 4] },
 };
 

@@ -36,7 +36,7 @@ function unpackItems({ bars, looks, sources }, run) {
       index,
       lane,
       facts,
-      look: facts.marks[0] ?? (facts.sort in LOOKS ? facts.sort : "call"),
+      look: lookOf(facts),
       source: sources[facts.source],
       start,
       end: start + bars.length[index],
@@ -55,6 +55,11 @@ function unpackItems({ bars, looks, sources }, run) {
     items.push(item);
   });
   return items;
+}
+
+function lookOf({ marks, sort, state }) {
+  if (state === "queued") return "unstarted";
+  return marks[0] ?? (sort in LOOKS ? sort : "call");
 }
 
 /** The bars of a row never overlap, so a row can be searched by place. */

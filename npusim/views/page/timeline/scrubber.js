@@ -94,7 +94,8 @@ function stateRows(heading, entries, nothing) {
 
 /** A stream's tasks are queued and leave in one order, so its queue is a stretch of them. */
 function queueText({ items }, time) {
-  const first = firstWhere(items, (item) => item.end > time || item.look === "unfinished");
+  const stays = (item) => item.end > time || item.facts.marks.includes("unfinished");
+  const first = firstWhere(items, stays);
   const last = firstWhere(items, (item) => (item.call?.end ?? item.start) > time, first);
   const names = items.slice(first, Math.min(last, first + MOST_TASKS)).map(({ facts, start }) => {
     const begun = start <= time && facts.state !== "queued";
