@@ -7,6 +7,7 @@ import pytest
 from npusim.learn.grading import grade
 from npusim.learn.lesson import find_lesson, lessons
 from npusim.learn.rubrics import RUBRICS
+from npusim.session.suppress import SUPPRESSIBLE
 from tests.learn.solutions import NEAR_MISSES, OTHER_WAYS, edited, solution, variant
 
 every_lesson = pytest.mark.parametrize("name", [lesson.name for lesson in lessons()])
@@ -15,7 +16,7 @@ BUGS = {
     "queued": "race",
     "stream-order": "race",
     "overlap": "no_overlap",
-    "events": "race",
+    "events": "wait_before_record",
     "pinned-memory": "race",
     "callbacks": "deadlock",
     "late-errors": "exception",
@@ -147,7 +148,7 @@ def test_an_algorithm_that_needs_no_workspace_changes_nothing(graded):
 
 @every_lesson
 def test_suppressing_findings_fails(graded, name):
-    ignored = "race, use_after_free, tainted_read, unchecked_error, workspace_too_small"
+    ignored = ", ".join(SUPPRESSIBLE)
     comment = f"  # NPUSIM: ignore[{ignored}]"
     source = re.sub(r"(?m)^(    .*[):,])$", rf"\1{comment}", find_lesson(name).exercise)
     assert BUGS[name] in kinds(graded(name, source, 1))

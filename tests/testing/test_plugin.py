@@ -326,7 +326,7 @@ def test_a_project_that_doesnt_use_npusim_loads_none_of_it(pytester, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("options", "count"), [({"schedules": 7, "strategy": "random"}, 7), ({"schedule": 3}, 1)]
+    ("options", "count"), [({"schedules": 7, "strategy": "random"}, 7), ({"schedule": {}}, 1)]
 )
 def test_the_decorator_makes_as_many_runs_as_asked(options, count):
     runs = []
