@@ -34,9 +34,10 @@ def view(log: SavedLog, timeline: TimelineFile = None) -> None:
         _warn(f"{log}: {unknown[0]} are left out")
     if picture.ending == "cut off":
         _warn(f"{log} stops before its `end` record, so only the run's start is drawn")
+    program = picture.sources[0].file if picture.sources else ""
     for output in outputs.values():
         with output.open() as file:
-            write_timeline(file, output.name, picture, os.path.basename(log))
+            write_timeline(file, output.name, picture, os.path.basename(program or log))
     if not outputs:
         terminal = Terminal.stdout()
         terminal.show(*terminal_lanes(picture, terminal.console.width))

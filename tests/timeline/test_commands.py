@@ -47,8 +47,7 @@ def test_a_run_and_its_saved_log_give_the_same_file(npusim, name):
     live = Path(name).read_text()
     assert "compute" in live
     Path("saved").mkdir()
-    Path("log.jsonl").rename("saved/program.py")  # the title is the file's name
-    assert npusim("view", "saved/program.py", "--timeline", f"saved/{name}") == (0, "", "")
+    assert npusim("view", "log.jsonl", "--timeline", f"saved/{name}") == (0, "", "")
     assert Path("saved", name).read_text() == live
 
 
