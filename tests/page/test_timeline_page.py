@@ -227,6 +227,25 @@ def test_two_runs_are_drawn_with_their_first_difference(show):
     assert page.locator("#state caption").all_inner_texts() == ["passing run", "failing run"]
 
 
+def test_two_runs_fit_a_projector_in_large_mode(show):
+    async def main(rt):
+        rt.set_device(0)
+        for _ in range(2):
+            rt.create_stream().host_func(list)
+        await rt.synchronize_device()
+
+    page = show(render_page(timeline(main, seed=1), "two runs", other=timeline(main)))
+    usual = page.viewport_size
+    page.set_viewport_size({"width": 1280, "height": 720})
+    try:
+        page.click("#large")
+        stage, state = (painted(page).locator(name) for name in ("#stage", "#state"))
+        assert stage.evaluate("it => it.scrollHeight <= it.clientHeight")
+        assert state.evaluate("it => it.scrollWidth <= it.clientWidth")
+    finally:
+        page.set_viewport_size(usual)
+
+
 def test_the_legend_tells_every_look_apart_without_colour(draw):
     page = draw(programs.every_look)
     # With every hue made the same, only shape, texture and sign are left.

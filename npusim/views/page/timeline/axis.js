@@ -97,6 +97,7 @@ function foldingLimit(sorted, beat) {
 
 /** Work that went wrong gets room for its name. */
 function beats(item) {
+  if (item.look === "unstarted") return 2;
   return LOOKS[item.look].notable || item.look === "callback" ? 4 : 1;
 }
 

@@ -91,9 +91,11 @@ function paintLabel(pen, item, x, top, width, height) {
     look.solid,
   );
   if (look.thin) {
-    const y = middle - Math.min(0.9 * em, height / 3 + 3);
+    // In a low row there is no room above the line, so the name goes over it.
+    const low = height < 1.5 * em;
+    const y = low ? middle : middle - Math.min(0.9 * em, height / 3 + 3);
     const shown = pen.fitted(text, width - 4);
-    if (height > 2 * em) pen.halo(shown, x + width / 2, y);
+    if (low || height > 2 * em) pen.halo(shown, x + width / 2, y);
     pen.text(shown, colour, x + width / 2, y, "center");
   } else if (pen.measure(text) > width - 4 && height > width && height > 2.3 * em) {
     pen.setFont(width < 0.95 * em ? 0.68 : 0.8, look.solid);
