@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from typing import TypeAlias
 
 from npusim.checks.order import is_ordered
@@ -11,6 +11,9 @@ from npusim.trace.records import Access, Block, Record
 
 Touch: TypeAlias = tuple[Record, Access, int]
 """An access, its record, and how many like it came before (counted only in a search)."""
+
+_LONGEST_RUN = 512
+_THE_ONLY_RUN = range(1)
 
 
 class _Cell:
@@ -24,23 +27,20 @@ class _Cell:
         """Since that write: the last of each thread and stream."""
 
 
-class History:
-    __slots__ = ("_cells", "_end", "_starts", "_strided")
+class _Run:
+    """Neighbouring cells. Runs are kept short, since cutting a cell shifts those behind it."""
 
-    def __init__(self, block: Block) -> None:
-        self._starts = [block.address]
-        self._cells = [_Cell(None, {})]
-        self._end = block.address + block.size
-        # Cutting a column into cells would take one a row, so these are kept whole: by actor,
-        # oldest first.
-        self._strided: dict[int, dict[tuple[object, ...], Touch]] = {}
+    __slots__ = ("cells", "end", "starts")
 
-    def add(self, touch: Touch) -> list[Touch]:
-        """Keep the access, and give the earlier ones that conflict and aren't ordered before it."""
+    def __init__(self, starts: list[int], cells: list[_Cell], end: int) -> None:
+        self.starts = starts
+        self.cells = cells
+        self.end = end
+
+    def add(self, touch: Touch, writes: bool, found: list[Touch]) -> None:
         record, access, _ = touch
-        writes, slot = access.mode != "read", record.clock.actor.slot
-        first, stop = self._span(access, cut=access.is_contiguous)
-        cells, found = self._cells, []
+        first, stop = self.span(access, cut=access.is_contiguous)
+        cells = self.cells
         for index in range(first, stop):
             cell = cells[index]
             if cell.write is not None and not is_ordered(cell.write[0], record):
@@ -50,7 +50,65 @@ class History:
                     if not is_ordered(read[0], record):
                         found.append(read)
             elif access.is_contiguous:
-                cell.reads[slot] = touch
+                cell.reads[record.clock.actor.slot] = touch
+        if writes and access.is_contiguous and first < stop:
+            cells[first].write = touch
+            cells[first].reads.clear()
+            if stop > first + 1:
+                del cells[first + 1 : stop], self.starts[first + 1 : stop]
+
+    def span(self, access: Access, cut: bool) -> tuple[int, int]:
+        """The cells that the access reaches, first cut at its ends if asked."""
+        starts, low, high = self.starts, access.low, access.high
+        if low <= starts[0] and high >= self.end:
+            return 0, len(starts)
+        low, high = max(low, starts[0]), min(high, self.end)
+        if low >= high:
+            return 0, 0
+        first = bisect_right(starts, low) - 1
+        if cut and starts[first] < low:
+            first = self._cut(first, low)
+        last = bisect_right(starts, high - 1, first) - 1
+        if cut and high < (starts[last + 1] if last + 1 < len(starts) else self.end):
+            self._cut(last, high)
+        return first, last + 1
+
+    def _cut(self, index: int, address: int) -> int:
+        cell = self.cells[index]
+        self.starts.insert(index + 1, address)
+        self.cells.insert(index + 1, _Cell(cell.write, cell.reads.copy()))
+        return index + 1
+
+    def split(self) -> _Run:
+        """Give up the second half."""
+        half = len(self.cells) // 2
+        second = _Run(self.starts[half:], self.cells[half:], self.end)
+        del self.starts[half:], self.cells[half:]
+        self.end = second.starts[0]
+        return second
+
+
+class History:
+    __slots__ = ("_runs", "_starts", "_strided")
+
+    def __init__(self, block: Block) -> None:
+        self._starts = [block.address]
+        self._runs = [_Run([block.address], [_Cell(None, {})], block.address + block.size)]
+        # Cutting a column into cells would take one a row, so these are kept whole: by actor,
+        # oldest first.
+        self._strided: dict[int, dict[tuple[object, ...], Touch]] = {}
+
+    def add(self, touch: Touch) -> list[Touch]:
+        """Keep the access, and give the earlier ones that conflict and aren't ordered before it."""
+        record, access, _ = touch
+        writes = access.mode != "read"
+        found: list[Touch] = []
+        for index in reversed(self._reached(access)):  # so that a split moves none still to come
+            run = self._runs[index]
+            run.add(touch, writes, found)
+            if len(run.cells) > _LONGEST_RUN:
+                self._runs.insert(index + 1, run.split())
+                self._starts.insert(index + 1, run.end)
         for touches in self._strided.values():
             for old in reversed(touches.values()):
                 if is_ordered(old[0], record):
@@ -59,47 +117,26 @@ class History:
                     found.append(old)
 
         if not access.is_contiguous:
-            own = self._strided.setdefault(slot, {})
+            own = self._strided.setdefault(record.clock.actor.slot, {})
             key = writes, access.address, access.shape, access.strides, access.itemsize
             own.pop(key, None)
             own[key] = touch
             return [old for old in found if overlap(old[1], access)]
-        if writes and first < stop:
-            cell = cells[first]
-            cell.write = touch
-            cell.reads.clear()
-            if stop > first + 1:
-                del cells[first + 1 : stop], self._starts[first + 1 : stop]
-            if self._strided and len(cells) == 1:
-                self._strided.clear()
+        if writes and access.low <= self._starts[0] and access.high >= self._runs[-1].end:
+            self._strided.clear()
         return found
 
     def writers(self, access: Access) -> list[Record]:
         """The records that last wrote these bytes."""
-        first, stop = self._span(access, cut=False)
-        writes = [cell.write for cell in self._cells[first:stop] if cell.write is not None]
+        runs = [self._runs[index] for index in self._reached(access)]
+        cells = [cell for run in runs for cell in run.cells[slice(*run.span(access, cut=False))]]
+        writes = [cell.write for cell in cells if cell.write is not None]
         for touches in self._strided.values():
             writes += [old for old in touches.values() if old[1].mode != "read"]
         return [record for record, old, _ in writes if overlap(old, access)]
 
-    def _span(self, access: Access, cut: bool) -> tuple[int, int]:
-        """The cells that the access reaches, first cut at its ends if asked."""
-        starts, low, high = self._starts, access.low, access.high
-        if low <= starts[0] and high >= self._end:
-            return 0, len(starts)
-        low, high = max(low, starts[0]), min(high, self._end)
-        if low >= high:
-            return 0, 0
-        first = bisect_right(starts, low) - 1
-        if cut and starts[first] < low:
-            first = self._cut(first, low)
-        last = bisect_right(starts, high - 1, first) - 1
-        if cut and high < (starts[last + 1] if last + 1 < len(starts) else self._end):
-            self._cut(last, high)
-        return first, last + 1
-
-    def _cut(self, index: int, address: int) -> int:
-        cell = self._cells[index]
-        self._starts.insert(index + 1, address)
-        self._cells.insert(index + 1, _Cell(cell.write, cell.reads.copy()))
-        return index + 1
+    def _reached(self, access: Access) -> range:
+        starts = self._starts
+        if len(starts) == 1:
+            return _THE_ONLY_RUN
+        return range(max(0, bisect_right(starts, access.low) - 1), bisect_left(starts, access.high))
