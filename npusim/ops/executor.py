@@ -9,7 +9,7 @@ import numpy as np
 
 from npusim.ops.declaration import BadArgument, Declaration
 from npusim.ops.plan import Plan
-from npusim.ops.problem import check_problem, layout_of
+from npusim.ops.problem import layout_of, read_arguments
 from npusim.ops.selection import Selector
 from npusim.ops.task import OperatorTask
 from npusim.runtime.call import Call
@@ -29,11 +29,13 @@ from npusim.trace.findings import place
 class Executor(Handle):
     noun = "executor"
 
-    def __init__(self, call: Call, plan: Plan, can_shrink: bool) -> None:
+    def __init__(
+        self, call: Call, plan: Plan, tensors: dict[str, Region], can_shrink: bool
+    ) -> None:
         super().__init__(call.host.process.number("executor"), None, call.line)
         self.plan = plan
         self.declaration = plan.problem.declaration
-        self.tensors = dict(plan.problem.tensors)
+        self.tensors = tensors
         self.can_shrink = can_shrink
         """Another algorithm would do with a smaller workspace."""
         self.is_repeatable = False
@@ -56,14 +58,16 @@ def plan_operator(
     cost = round(host.process.profile.plan_time * SECOND)
     with Call(host, f"{declaration.c_name}GetWorkspaceSize", cost=cost) as call:
         try:
-            choice = selector.choose(check_problem(declaration, arguments), algorithm, limit)
+            tensors, settings = read_arguments(declaration, arguments)
+            problem = selector.problem(declaration, tensors, settings)
+            choice = selector.choose(problem, algorithm, limit)
         except BadArgument as error:
             code = Code.ACLNN_ERR_PARAM_NULLPTR if error.is_null else Code.ACLNN_ERR_PARAM_INVALID
             raise call.error(code, str(error)) from None
         plan = choice.plan
         host.scheduler.spend(choice.tuning_time)
         call.detail(algorithm=plan.algorithm.name, workspace=plan.workspace, why=choice.why)
-        return Executor(call, plan, choice.can_shrink)
+        return Executor(call, plan, tensors, choice.can_shrink)
 
 
 def launch_operator(

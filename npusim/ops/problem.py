@@ -43,7 +43,9 @@ class Key:
 @attrs.frozen(eq=False)
 class Problem:
     declaration: Declaration
+    key: Key
     tensors: dict[str, Region]
+    """For their layouts: a problem is reused for others at other addresses."""
     settings: dict[str, Any]
     """The other arguments, and None for each tensor that is left out."""
     values: Values
@@ -65,6 +67,8 @@ def read_arguments(
         if value is None:
             settings[parameter.name] = None
         elif parameter.role in ("in", "out"):
+            if value.device is None:
+                raise BadArgument(parameter.name, "must be device memory, not host memory")
             tensors[parameter.name] = value
         else:
             settings[parameter.name] = _setting(parameter, value)
@@ -76,8 +80,9 @@ def key_of(declaration: Declaration, tensors: dict[str, Region], settings: dict[
     return Key(declaration.name, layouts, tuple(settings.items()))
 
 
-def check_problem(declaration: Declaration, arguments: Mapping[str, Any]) -> Problem:
-    tensors, settings = read_arguments(declaration, arguments)
+def check_problem(
+    declaration: Declaration, key: Key, tensors: dict[str, Region], settings: dict[str, Any]
+) -> Problem:
     outputs = tuple(p.name for p in declaration.parameters if p.role == "out" and p.name in tensors)
     for name, region in tensors.items():
         _check_tensor(declaration, name, region, name in outputs)
@@ -85,8 +90,7 @@ def check_problem(declaration: Declaration, arguments: Mapping[str, Any]) -> Pro
     try:
         expected = declaration.rule(**vars(values))
     except BadArgument as error:
-        given = key_of(declaration, tensors, settings)
-        error.args = (f"{error}, in {given}",)
+        error.args = (f"{error}, in {key}",)
         raise
     for name in outputs:
         if not isinstance(expected, Mapping) or name not in expected:
@@ -98,12 +102,10 @@ def check_problem(declaration: Declaration, arguments: Mapping[str, Any]) -> Pro
             raise BadArgument(name, f"must have the shape {tuple(shape)}, not {region.shape}")
         if dtype is not None and as_dtype(dtype) != region.dtype:
             raise BadArgument(name, f"must be of type {as_dtype(dtype)}, not {region.dtype}")
-    return Problem(declaration, tensors, settings, values, outputs)
+    return Problem(declaration, key, tensors, settings, values, outputs)
 
 
 def _check_tensor(declaration: Declaration, name: str, region: Region, is_output: bool) -> None:
-    if region.device is None:
-        raise BadArgument(name, "must be device memory, not host memory")
     if declaration.dtypes is not None and name_of(region.dtype) not in declaration.dtypes:
         raise BadArgument(
             name, f"must be one of {', '.join(declaration.dtypes)}, not {region.dtype}"

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from npusim.ops.declaration import BadArgument
+from npusim.ops.declaration import Algorithm, BadArgument, Declaration
 from npusim.ops.plan import Plan, make_plan
-from npusim.ops.problem import Key, Layout, Problem, key_of
+from npusim.ops.problem import Key, Layout, Problem, check_problem, key_of
 from npusim.runtime.profile import Profile
+from npusim.runtime.region import Region
 from npusim.support.bad_input import BadInput, fold, one_of, quoted, unknown, whole_number
 from npusim.support.units import show_time
 
 TUNING_RUNS = 3
+_REMEMBERED = 1_024
 
 Buckets: TypeAlias = tuple[int, ...] | Literal["pow2"]
 
@@ -58,6 +60,28 @@ class Selector:
     misses: int = 0
     evictions: int = 0
     tuning_time: int = 0
+    # These save our own time, and no modelled time.
+    _problems: dict[object, Problem] = attrs.field(factory=dict)
+    _made_plans: dict[tuple[Problem, Algorithm], Plan] = attrs.field(factory=dict)
+
+    def problem(
+        self, declaration: Declaration, tensors: dict[str, Region], settings: dict[str, Any]
+    ) -> Problem:
+        key = key_of(declaration, tensors, settings)
+        exact = declaration, key.tensors, repr(key.settings)  # 0.0 equals -0.0, and 1 equals 1.0
+        if (problem := self._problems.get(exact)) is None:
+            if len(self._problems) >= _REMEMBERED:
+                self._problems.clear()
+                self._made_plans.clear()
+            problem = self._problems[exact] = check_problem(declaration, key, tensors, settings)
+        return problem
+
+    def _plan(self, problem: Problem, algorithm: Algorithm) -> Plan:
+        if (plan := self._made_plans.get((problem, algorithm))) is None:
+            plan = self._made_plans[problem, algorithm] = make_plan(
+                problem, algorithm, self.profile
+            )
+        return plan
 
     def choose(self, problem: Problem, forced: str | None, limit: int | None) -> Choice:
         """`limit` binds this choice alone, which is then not remembered."""
@@ -112,7 +136,7 @@ class Selector:
             raise BadArgument("algorithm", f"is an {unknown('algorithm', forced, algorithms)}")
         fitting = [a for a in algorithms.values() if a.when is None or a.when(problem.values)]
         plans = {
-            algorithm.name: make_plan(problem, algorithm, self.profile)
+            algorithm.name: self._plan(problem, algorithm)
             for algorithm in fitting
             if forced in (None, algorithm.name)
         }
@@ -152,8 +176,7 @@ class Selector:
         return [(other, f"cached for the near shape {other}") for _, other in close]
 
     def _bucketed(self, problem: Problem) -> Key:
-        declaration = problem.declaration
-        key = key_of(declaration, problem.tensors, problem.settings)
+        declaration, key = problem.declaration, problem.key
         if not self.buckets:
             return key
         tensors = tuple(
