@@ -1,5 +1,6 @@
 """`npusim learn`, in a pipe and on a terminal."""
 
+import contextlib
 import os
 import re
 import select
@@ -160,6 +161,14 @@ class Learner:
     def types(self, keys):
         os.write(self._terminal, keys)
 
+    def interrupts(self):
+        """Python misses a signal that lands just before its read, so press again, as people do."""
+        for _ in range(12):
+            self.process.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(10)
+                return
+
     def __enter__(self):
         return self
 
@@ -189,7 +198,7 @@ def test_leaving_at_a_prompt_is_clean(status):
     with Learner("1") as learner:
         learner.sees("for the program. ")
         if status:
-            learner.process.send_signal(signal.SIGINT)
+            learner.interrupts()
         else:
             learner.types(b"\x04")
         # A signal that lands while Python is still flushing the prompt has it written again.
