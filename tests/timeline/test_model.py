@@ -235,3 +235,14 @@ def test_an_operator_s_calls_lose_their_whole_prefix_and_its_task_names_the_algo
     task = timeline.bars[bar(timeline, "convolution")]
     assert timeline.bars[task.call].label == "Convolution"
     assert task.note == "algorithm=direct"
+
+
+def test_the_site_of_an_allocation_is_its_malloc_and_not_the_free_at_that_line():
+    async def main(rt):
+        rt.set_device(0)
+        with rt.malloc(4) as junk:
+            await rt.read_now(junk)
+
+    timeline = timeline_of(npusim.run(main).log)
+    (flag,) = timeline.findings
+    assert timeline.bars[flag.spots[-1].bar].label == "Malloc"

@@ -272,6 +272,8 @@ class Builder:
             for index, bar in reversed(list(enumerate(self._bars)))
             if bar.marks not in ((), ("waiting",))
         }
+        # One that tells of making something gets the first: a `with` releases at the same line.
+        first_at = {bar.source: index for index, bar in reversed(list(enumerate(self._bars)))}
         waits: dict[int, list[int]] = {}
         for index, bar in enumerate(self._bars):
             if bar.state in ("waiting", "running"):
@@ -281,6 +283,8 @@ class Builder:
             source, what = self._at(site), site["what"]
             if site.get("seq") and (bar := self._by_seq.get(site["seq"])) is not None:
                 return Spot(source, what, self._left.get(bar, bar))
+            if what.startswith(("allocates", "makes", "made")):
+                return Spot(source, what, first_at.get(source))
             told = max(
                 waits.get(source, [])[:_MOST_WAITS_AT_A_LINE],
                 key=lambda index: self._likeness(self._bars[index], what),
