@@ -26,7 +26,6 @@ class Uninitialized:
         self._second_hand: set[int] = set()
         self._excused: set[int] = set()
         self._causes: dict[int, list[object]] = {}
-        self._errors: set[object] = set()
 
     def write(self, access: Access) -> None:
         if self._marks.get(access.buffer) is not _WRITTEN:
@@ -73,9 +72,6 @@ class Uninitialized:
         made = Site(*block.made, f"allocates {block.label}, uninitialized")
         sites = site_of(record, access), *filter(None, [copy]), made
         cause = record.file, record.line, block.made
-        if severity == "error" and cause not in self._errors:
-            self._errors.add(cause)
-            self._recorder.retract("uninitialized_read", cause)  # an earlier round's warning
         self._recorder.report(
             Finding("uninitialized_read", severity, message, sites, _fix(access)), cause
         )
