@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from npusim.runtime.handle import Handle
     from npusim.runtime.host import HostThread
     from npusim.runtime.process import Process
+    from npusim.runtime.stream import Stream
 
 
 class Device:
@@ -43,6 +44,9 @@ class Device:
         # Only a forced reset clears these two.
         self.lost: Failure | None = None
         self.wedged: Failure | None = None
+
+    def all_streams(self) -> list[Stream]:
+        return [stream for context in self.contexts for stream in context.streams]
 
 
 def find_device(call: Call, device_id: int) -> Device:

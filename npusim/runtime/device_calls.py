@@ -34,7 +34,7 @@ def reset_device(host: HostThread, device_id: int, force: bool) -> Blocking[None
             raise call.error(Code.RT_CONTEXT_RELEASE_ERROR, why)
         device.references = 0 if force else max(0, device.references - 1)
         if not device.references:
-            yield from drain(call, [s for context in device.contexts for s in context.streams])
+            yield from drain(call, device.all_streams())
         # Another thread may have set the device during the wait.
         if released := force or not device.references:
             _release(call, device, force)

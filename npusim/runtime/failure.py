@@ -77,7 +77,7 @@ def device_failed(device: Device, error: TaskError, origin: Origin, pinned: int 
 
 
 def _streams(device: Device) -> list[Stream]:
-    return [stream for context in device.contexts for stream in context.streams]
+    return device.all_streams()
 
 
 def _can_take_a_blow(stream: Stream) -> bool:

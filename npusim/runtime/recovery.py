@@ -68,7 +68,7 @@ def _tell(call: Call, device: Device, stage: AbortStage) -> Blocking[None]:
 
 
 def _drop_tasks(call: Call, device: Device) -> None:
-    streams = [stream for context in device.contexts for stream in context.streams]
+    streams = device.all_streams()
     for stream in streams:
         stream.stopped_at = None
         stream.abort(Code.RT_DEVICE_TASK_ABORT, f"its device was aborted at {place(call.line)}")

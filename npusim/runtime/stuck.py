@@ -76,7 +76,7 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
 def record_unfinished(process: Process) -> None:
     """The tasks that the run's end has left on their streams."""
     now = process.scheduler.now
-    for stream in (s for device in process.devices for c in device.contexts for s in c.streams):
+    for stream in (s for device in process.devices for s in device.all_streams()):
         for task in stream.queue:
             call, is_head = task.call, task is stream.queue[0]
             reason = task.awaited().what if is_head and stream.blocked else None

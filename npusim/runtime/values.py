@@ -78,7 +78,7 @@ class WaitValue(Task):
 
     def _queued_write(self) -> WriteValue | None:
         devices, holds = self.stream.process.devices, CONDITIONS[self.condition]
-        for stream in (s for device in devices for c in device.contexts for s in c.streams):
+        for stream in (s for device in devices for s in device.all_streams()):
             for task in stream.queue:
                 if (
                     isinstance(task, WriteValue)

@@ -58,7 +58,7 @@ class Story:
     def _departure(self, choice: ChoiceKey, nominal: int, value: int) -> None:
         actor, kind, _ = choice
         process = self._run.process
-        streams = (s for d in process.devices for context in d.contexts for s in context.streams)
+        streams = (s for d in process.devices for s in d.all_streams())
         if kind == "notice" and self._last_failure is not None:
             when = "at once" if not value else f"after {show_time(value)}"
             when = "only when it asks" if value == WHEN_ASKED else when
