@@ -57,7 +57,9 @@ def call_failed(call: Call, device: Device, error: TaskError) -> AclError:
     """A call that works on the device itself, such as a synchronous copy, meets a fault there."""
     record = call.record
     # The call's record is yet to come, after those of the tasks that a lost device drops.
-    dropped = sum(len(stream.queue) for stream in _streams(device)) if _loses(device, error) else 0
+    dropped = (
+        sum(len(stream.queue) for stream in device.all_streams()) if _loses(device, error) else 0
+    )
     seq = device.process.recorder.count + dropped + 1
     origin = Origin(seq, record.name, device.id, record.stream, None, record.file, record.line)
     failure = _device_failure(device, error, origin)
@@ -68,16 +70,12 @@ def call_failed(call: Call, device: Device, error: TaskError) -> AclError:
 
 def device_failed(device: Device, error: TaskError, origin: Origin, pinned: int | None) -> None:
     """A fault that no task or call caused. A task that is running takes the blow."""
-    if running := next(filter(_can_take_a_blow, _streams(device)), None):
+    if running := next(filter(_can_take_a_blow, device.all_streams()), None):
         running.fail_now(error, pinned)
     else:
         failure = _device_failure(device, error, origin)
         _set_notice(failure, device, f"device {device.id}", pinned)
         _mark_device(device, error, failure)
-
-
-def _streams(device: Device) -> list[Stream]:
-    return device.all_streams()
 
 
 def _can_take_a_blow(stream: Stream) -> bool:
@@ -123,7 +121,7 @@ def _mark_device(device: Device, error: TaskError, failure: Failure) -> None:
         device.lost = failure
         device.process.watch_device(device)
         device.memory.broken.append(Broken(0, 1 << 63, attrs.evolve(error, device=device)))
-        for stream in _streams(device):
+        for stream in device.all_streams():
             stream.skip_all(failure)
 
 
