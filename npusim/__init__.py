@@ -7,12 +7,13 @@ if TYPE_CHECKING:
     from npusim.api.buffer import Buffer
     from npusim.api.context import Context
     from npusim.api.event import Event, Notify
-    from npusim.api.running import Session, run, run_async
+    from npusim.api.running import Session
     from npusim.api.runtime import Report, Runtime
     from npusim.api.stream import Stream
     from npusim.faults.catalogue import fault_kind
     from npusim.faults.fault import Fault
     from npusim.faults.point import FaultPoint
+    from npusim.running import run, run_async
     from npusim.runtime.errors import AclError
     from npusim.runtime.exception_callbacks import ExceptionInfo
     from npusim.runtime.kernel import In, InOut, Out, Trap, kernel
@@ -54,12 +55,13 @@ _HOMES = {
     "api.buffer": ("Buffer",),
     "api.context": ("Context",),
     "api.event": ("Event", "Notify"),
-    "api.running": ("Session", "run", "run_async"),
+    "api.running": ("Session",),
     "api.runtime": ("Report", "Runtime"),
     "api.stream": ("Stream",),
     "faults.catalogue": ("fault_kind",),
     "faults.fault": ("Fault",),
     "faults.point": ("FaultPoint",),
+    "running": ("run", "run_async"),
     "runtime.errors": ("AclError",),
     "runtime.exception_callbacks": ("ExceptionInfo",),
     "runtime.kernel": ("In", "InOut", "Out", "Trap", "kernel"),

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal, Unpack
 
-from npusim.api.running import Main
-from npusim.api.scenario import target_of
 from npusim.search import explore as exploring
 from npusim.search import sweep as sweeping
 from npusim.search.exploration import Exploration
@@ -15,6 +13,7 @@ from npusim.search.workers import open_workers
 from npusim.session.options import RunKeywords
 from npusim.session.replay import make_options
 from npusim.support.bad_input import BadInput
+from npusim.targets import Main, target_of
 
 
 def explore(
@@ -35,7 +34,7 @@ def explore(
     `max_failures` failing runs. Another `seed` gives other schedules. A search logs nothing.
     """
     _refuse_unfit(logger, options)
-    target = target_of(main, args)
+    target = target_of(main, args, options)
     with open_workers(jobs, cluster) as workers:
         return exploring.explore(
             target,
@@ -68,7 +67,7 @@ def sweep(
     The runs are spread over `jobs` processes, or over the Dask cluster at the address `cluster`.
     """
     _refuse_unfit(logger, options)
-    target = target_of(main, args)
+    target = target_of(main, args, options)
     with open_workers(jobs, cluster) as workers:
         return sweeping.sweep(
             target,

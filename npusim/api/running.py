@@ -1,48 +1,24 @@
-"""`run`, `run_async` and `Session`: the ways to start a scenario from Python."""
+"""Runs that Python starts: where their records go, and `Session`, which keeps one open."""
 
 from __future__ import annotations
 
-import functools
-import os
 import sys
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias, Unpack
+from typing import Any, Self, Unpack
 
 from npusim.api.door import check_function
-from npusim.api.scenario import Stage, target_of
-from npusim.engine.hosting import run_awaiting, run_blocking
+from npusim.api.scenario import Stage
+from npusim.engine.hosting import run_blocking
 from npusim.engine.thread import Blocking, Invoke
 from npusim.engine.trio_driver import PAUSE
-from npusim.session.options import RunKeywords
+from npusim.session.options import RunKeywords, refuse_program_options
 from npusim.session.outcome import Outcome, raise_if_errors
 from npusim.session.replay import make_options
 from npusim.session.run import Run
 from npusim.trace.findings import Finding
 
-Main: TypeAlias = Callable[..., Any] | str | os.PathLike[str]
 
-
-def run(main: Main, *args: Any, logger: Any = None, **options: Unpack[RunKeywords]) -> Outcome:
-    """Run `main(rt, *args)`, or the scenario of that name or path, to its end.
-
-    The program's failures don't raise: they are the outcome's findings. Records also go to
-    `logger`; by default to structlog if the application has configured it; with False, nowhere.
-    """
-    target = target_of(main, args)
-    one = _new_run(options, target.devices, logger)
-    return run_blocking(functools.partial(one.play, target), one.interrupt)
-
-
-async def run_async(
-    main: Main, *args: Any, logger: Any = None, **options: Unpack[RunKeywords]
-) -> Outcome:
-    """`run`, from trio or asyncio. The caller's other tasks go on, and it can be cancelled."""
-    target = target_of(main, args)
-    one = _new_run(options, target.devices, logger)
-    return await run_awaiting(functools.partial(one.play, target), one.interrupt)
-
-
-def _new_run(options: RunKeywords, devices: object, logger: Any) -> Run:
+def new_run(options: RunKeywords, devices: object, logger: Any) -> Run:
     subscribers = []
     # An application that has configured structlog has imported it.
     if logger is not False and (logger is not None or "structlog" in sys.modules):
@@ -60,7 +36,8 @@ class Session:
     """
 
     def __init__(self, *, logger: Any = None, **options: Unpack[RunKeywords]) -> None:
-        self._run = _new_run(options, None, logger)
+        refuse_program_options(options)
+        self._run = new_run(options, None, logger)
         self._stage = Stage(self._run)
         self._request: Invoke | None = None
         self._answer: tuple[Any, Exception | None] = None, None

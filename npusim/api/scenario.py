@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-import linecache
 import os
 import sys
 import types
@@ -25,10 +24,8 @@ from npusim.runtime.host import HostThread
 from npusim.session.run import Run
 from npusim.support.bad_input import BadInput, nearest
 from npusim.support.bundled import locate
-from npusim.support.reading import decode, read_bytes
+from npusim.support.source import compile_source, read_source
 from npusim.trace.findings import Line
-
-MAX_SCENARIO_BYTES = 16 << 20
 
 
 class Stage:
@@ -90,11 +87,11 @@ class ScenarioFile:
         self._args = args
         self._argv = argv
         self._folder = os.path.dirname(os.path.abspath(self.path))
-        self._source = decode(read_bytes(self.path, MAX_SCENARIO_BYTES))
+        self._source = read_source(self.path)
         self._prepare()
 
     def _prepare(self) -> None:
-        self._code = _compile(self.path, self._source)
+        self._code = compile_source(self.path, self._source)
         self._loaded: Scenario | BaseException | None = self._load()
         self.devices = self._loaded.devices if isinstance(self._loaded, Scenario) else None
         self._loads = isinstance(self._loaded, Scenario)
@@ -144,38 +141,16 @@ class ScenarioFile:
         raise BadInput(f"{self.path}: `main` can't take `rt` and the given arguments: {problem}")
 
 
-def _compile(path: str, source: str) -> types.CodeType:
-    if "\0" in source:
-        raise BadInput(f"{path}: not a Python file; a scenario has `async def main(rt)`")
-    try:
-        code = compile(source, path, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        text = f"\n    {error.text.strip()[:200]}" if error.text else ""
-        raise BadInput(f"{path}:{error.lineno}: syntax error: {error.msg}{text}") from None
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise BadInput(f"{path}: Python can't compile it: {error or 'too deeply nested'}") from None
-    # Findings quote what ran, even if the file is edited or the folder changes.
-    linecache.cache[path] = (len(source), None, [f"{n}\n" for n in source.split("\n")], path)
-    return code
-
-
 def _no_main(module: types.ModuleType) -> str:
     if "main" in vars(module):
         return "`main` must be a coroutine function: write `async def main(rt)`"
-    if "acl" in vars(module):
-        return "pyACL programs (`import acl`) are not emulated; a scenario has `async def main(rt)`"
     functions = [name for name, value in vars(module).items() if inspect.isfunction(value)]
     guess = nearest("main", functions)
-    return "no `async def main(rt)` in it" + (
-        f"; should `{guess}` be called `main`?" if guess else ""
-    )
+    hint = f"; should `{guess}` be called `main`?" if guess else ", and no `import acl`"
+    return f"no `async def main(rt)` in it{hint}"
 
 
-def target_of(
-    main: Callable[..., Any] | str | os.PathLike[str], args: tuple[Any, ...]
-) -> Scenario | ScenarioFile:
-    if isinstance(main, str | os.PathLike):
-        return ScenarioFile(os.fspath(main), args)
+def scenario_of(main: Callable[..., Any], args: tuple[Any, ...]) -> Scenario:
     check_function(main, "npusim.run(main, *args)")
     code = getattr(main, "__code__", None)
     if code is not None and not code.co_argcount and not code.co_flags & inspect.CO_VARARGS:

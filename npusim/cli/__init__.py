@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from npusim.cli import exits
 from npusim.cli.app import app
+from npusim.cli.hashing import OWN_PROCESS
 from npusim.cli.streams import forgiving_streams
 from npusim.support.bad_input import BadInput
 from npusim.views.terminal import Terminal
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: Sequence[str] | None) -> int:
     try:
-        app(argv, prog_name="npusim")
+        app(argv, prog_name="npusim", obj=OWN_PROCESS if argv is None else None)
     except SystemExit as ending:
         return ending.code if isinstance(ending.code, int) else bool(ending.code)
     return exits.CLEAN

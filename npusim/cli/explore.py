@@ -1,16 +1,20 @@
 """`npusim explore`: run a program under many schedules, and shrink what fails."""
 
 import contextlib
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from npusim.cli import exits, options
 from npusim.cli.drawing import TimelineFile, check_timeline_name
 from npusim.cli.outputs import checked_outputs
+from npusim.cli.shared import takes_program
 from npusim.support.bad_input import one_of
 from npusim.support.units import parse_time
 from npusim.views.terminal import Terminal
+
+if TYPE_CHECKING:
+    from npusim.cli.program import Program
 
 Schedules = Annotated[
     int | None,
@@ -42,10 +46,9 @@ MaxFailures = Annotated[
 ]
 
 
+@takes_program
 def explore(
-    target: options.Target,
-    args: options.Arguments = None,
-    plans: options.Plans = None,
+    program: "Program",
     schedules: Schedules = None,
     duration: Duration = None,
     strategy: Strategy = "mixed",
@@ -55,17 +58,10 @@ def explore(
     cluster: options.Cluster = None,
     report: options.Report = None,
     timeline: TimelineFile = None,
-    suppress: options.Suppress = None,
     quiet: options.Quiet = False,
-    devices: options.Devices = None,
-    profile: options.Profile = None,
-    max_tasks: options.MaxTasks = None,
-    max_records: options.MaxRecords = None,
-    max_polls: options.MaxPolls = None,
 ) -> None:
-    """Run a scenario under many schedules, and shrink each failure to one that replays."""
+    """Run a program under many schedules, and shrink each failure to one that replays."""
     from npusim.cli.interrupts import Interrupts
-    from npusim.cli.program import Program
     from npusim.cli.redraw import NOTHING, redraw
     from npusim.cli.searching import searching
     from npusim.search import explore as search_schedules
@@ -75,31 +71,17 @@ def explore(
 
     strategy = one_of("--strategy", strategy, search_schedules.STRATEGIES)
     seconds = None if duration is None else parse_time("--for", duration)
-    program = Program(
-        target,
-        args or (),
-        plans or (),
-        {
-            "seed": seed,
-            "suppress": suppress,
-            "devices": devices,
-            "profile": profile,
-            "max_tasks": max_tasks,
-            "max_records": max_records,
-            "max_polls": max_polls,
-        },
-    )
     check_timeline_name(timeline)
     outputs = checked_outputs({"--report": report, "--timeline": timeline}, program.inputs)
     terminal = Terminal.stderr()
-    scenario, run_options = program.load()
+    target, run_options = program.load(seed)
     result = Exploration(interrupted=True, stopped_by="interrupt")
     pictures = NOTHING
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
         files = {flag: stack.enter_context(output.open()) for flag, output in outputs.items()}
         with searching("exploring", terminal, interrupts, jobs, cluster, quiet) as search:
             result = search_schedules.explore(
-                scenario,
+                target,
                 run_options,
                 search.workers,
                 schedules=schedules,
@@ -110,7 +92,7 @@ def explore(
             )
             if timeline is not None and not result.interrupted:
                 compare = timeline_suffix(timeline) == ".html"
-                pictures = redraw(scenario, run_options, search, result, compare)
+                pictures = redraw(target, run_options, search, result, compare)
         if "--report" in files:
             write_exploration_report(files["--report"], result)
         if timeline is not None:

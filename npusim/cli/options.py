@@ -7,6 +7,7 @@ import typer
 from npusim.support.bad_input import whole_number
 
 _MACHINE = "The emulated machine"
+_PROGRAMS = "pyACL scripts and executables"
 _OUTPUT = "Output"
 _LIMITS = "Limits"
 _WORKERS = "Where the runs happen"
@@ -33,7 +34,10 @@ def number_option(flag: str, text: str, least: int = 1, most: int = 2**63 - 1, *
 
 Target = Annotated[
     str,
-    typer.Argument(metavar="TARGET", help="A scenario file, or the name of a built-in scenario."),
+    typer.Argument(
+        metavar="TARGET",
+        help="A scenario file, a pyACL script, an executable, or the name of a built-in scenario.",
+    ),
 ]
 Arguments = Annotated[
     list[str] | None,
@@ -83,6 +87,33 @@ Profile = Annotated[
         rich_help_panel=_MACHINE,
     ),
 ]
+Kernels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--kernels",
+        metavar="FILE.py",
+        help="Python kernels that stand in for the program's compiled ones. Repeatable.",
+        rich_help_panel=_PROGRAMS,
+    ),
+]
+Models = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        metavar="NAME=FILE",
+        help="What stands in for a compiled model, as in m.om=m.onnx. Repeatable.",
+        rich_help_panel=_PROGRAMS,
+    ),
+]
+Grace = Annotated[
+    str | None,
+    typer.Option(
+        "--grace",
+        metavar="TIME",
+        help="How long, in real time, a thread that makes no call keeps the others waiting.",
+        rich_help_panel=_PROGRAMS,
+    ),
+]
 Log = Annotated[
     str | None,
     typer.Option(
@@ -96,6 +127,15 @@ Report = Annotated[
     str | None,
     typer.Option(
         "--report", metavar="FILE.json", help="Write the findings as JSON.", rich_help_panel=_OUTPUT
+    ),
+]
+JUnit = Annotated[
+    str | None,
+    typer.Option(
+        "--junit",
+        metavar="FILE.xml",
+        help="Write the result as JUnit XML, for a CI server.",
+        rich_help_panel=_OUTPUT,
     ),
 ]
 Suppress = Annotated[

@@ -6,60 +6,87 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from npusim.api.scenario import ScenarioFile
 from npusim.faults.plan import gather_faults
 from npusim.runtime.profile import PROFILES
-from npusim.session.options import Options, RunKeywords, check_devices
+from npusim.session.options import Options, check_devices
 from npusim.session.replay import make_options
-from npusim.support.bad_input import BadInput, fold
+from npusim.support.bad_input import BadInput, fold, quoted
 from npusim.support.bundled import locate
+from npusim.targets import Loaded, target_of
 from npusim.views.shell import command_line
+
+# A token doesn't hold these: files belong to the program, and suppressions may be lifted.
+_REPEATED = {
+    "kernels": "--kernels",
+    "models": "--model",
+    "grace": "--grace",
+    "suppress": "--suppress",
+}
 
 
 class Program:
     """Making one runs none of the user's code, so outputs can be checked before `load`."""
 
     def __init__(
-        self, target: str, args: Sequence[str], plans: Sequence[str], keywords: RunKeywords
+        self, target: str, args: Sequence[str] | None, plans: Sequence[str] | None, **keywords: Any
     ) -> None:
         self.target = target
-        self.args = tuple(args)
+        self.args = tuple(args or ())
         self.path = locate("scenario", target, "scenarios", ".py")
-        self.inputs: list[str | Path] = [self.path, *self.args]
-        self.inputs += [locate("plan", plan, "faults", ".toml") for plan in plans]
+        self._plans = tuple(plans or ())
+        self._repeated = [
+            word
+            for name, flag in _REPEATED.items()
+            for text in (
+                [keywords[name]] if isinstance(keywords[name], str) else keywords[name] or ()
+            )
+            for word in (flag, text)
+        ]
+        self._keywords: Any = keywords | {"models": _models(keywords["models"] or ())}
+        self.inputs: list[str | Path] = [self.path, *self.args, *(keywords["kernels"] or ())]
+        self.inputs += [locate("plan", plan, "faults", ".toml") for plan in self._plans]
+        self.inputs += self._keywords["models"].values()
         # Loading may change the folder, so relative names are settled now.
-        self.keywords = keywords.copy()
-        self._plans = tuple(plans)
-        self._suppress = tuple(keywords.get("suppress") or ())
-        profile = keywords.get("profile")
-        if profile and fold(str(profile)) not in PROFILES and os.path.exists(profile):
-            self.keywords["profile"] = os.path.abspath(profile)
+        profile = keywords["profile"]
+        if profile and fold(profile) not in PROFILES and os.path.exists(profile):
+            self._keywords["profile"] = os.path.abspath(profile)
             self.inputs.append(os.path.abspath(profile))
 
     @property
     def title(self) -> str:
         return os.path.basename(self.path)
 
-    def load(self) -> tuple[ScenarioFile, Options]:
-        """Runs the top level of the scenario's file, then reads the plans.
+    def load(self, seed: int | None = None, replay: str | None = None) -> tuple[Loaded, Options]:
+        """Runs the top level of a scenario's file, or of the kernels', then reads the plans.
 
-        In that order, since a plan may use a kind of fault that the scenario declares.
+        In that order, since a plan may use a kind of fault that they declare.
         """
+        keywords = self._keywords | {"seed": seed, "replay": replay}
         back_here = contextlib.chdir(os.getcwd()) if self._plans else contextlib.nullcontext()
-        scenario = ScenarioFile(self.target, self.args, argv=True)
-        if scenario.devices is not None:
+        target = target_of(self.target, self.args, keywords, argv=True)
+        if target.devices is not None:
             try:
-                check_devices(scenario.devices)
+                check_devices(target.devices)
             except BadInput as error:
                 raise BadInput(f"{self.path}: DEVICES: {error}") from None
         with back_here:
-            self.keywords["faults"] = gather_faults(self._plans)
-        return scenario, make_options(self.keywords, scenario.devices)
+            keywords["faults"] = gather_faults(self._plans)
+        return target, make_options(keywords, target.devices)
 
     def replay_command(self, token: str) -> str:
         target = f"./{self.target}" if self.target.startswith("-") else self.target
         args = ["--", *self.args] if self.args else []
-        # A token doesn't hold these, so that it can show again what they hide.
-        suppress = [word for text in self._suppress for word in ("--suppress", text)]
-        return command_line(["npusim", "run", target, "--replay", token, *suppress, *args])
+        return command_line(["npusim", "run", target, "--replay", token, *self._repeated, *args])
+
+
+def _models(pairs: Sequence[str]) -> dict[str, str]:
+    models: dict[str, str] = {}
+    for pair in pairs:
+        name, _, file = (part.strip() for part in pair.partition("="))
+        if not (name and file):
+            raise BadInput(f"--model takes NAME=FILE, such as m.om=m.onnx, not {quoted(pair)}")
+        if models.setdefault(name, file) != file:
+            raise BadInput(f"--model gives {quoted(name)} two stand-ins; give it one")
+    return models

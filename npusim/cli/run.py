@@ -9,6 +9,7 @@ import typer
 from npusim.cli import exits, options
 from npusim.cli.drawing import TimelineFile, check_timeline_name
 from npusim.cli.outputs import checked_outputs
+from npusim.cli.shared import takes_program
 from npusim.support.atomic import Output
 from npusim.trace.recorder import Subscriber
 from npusim.views.findings import show_findings
@@ -20,48 +21,30 @@ if TYPE_CHECKING:
     from npusim.cli.program import Program
 
 
+@takes_program
 def run(
-    target: options.Target,
-    args: options.Arguments = None,
-    plans: options.Plans = None,
+    program: "Program",
     seed: options.Seed = None,
     replay: options.Replay = None,
     log: options.Log = None,
     report: options.Report = None,
     timeline: TimelineFile = None,
-    suppress: options.Suppress = None,
     quiet: options.Quiet = False,
-    devices: options.Devices = None,
-    profile: options.Profile = None,
-    max_tasks: options.MaxTasks = None,
-    max_records: options.MaxRecords = None,
-    max_polls: options.MaxPolls = None,
 ) -> None:
-    """Run a scenario once, and show what the runtime did and what went wrong."""
-    from npusim.cli.program import Program
-
-    program = Program(
-        target,
-        args or (),
-        plans or (),
-        {
-            "seed": seed,
-            "replay": replay,
-            "suppress": suppress,
-            "devices": devices,
-            "profile": profile,
-            "max_tasks": max_tasks,
-            "max_records": max_records,
-            "max_polls": max_polls,
-        },
-    )
+    """Run a program once, and show what the runtime did and what went wrong."""
     check_timeline_name(timeline)
     names = {"--log": log, "--report": report, "--timeline": timeline}
     outputs = checked_outputs(names, program.inputs)
-    raise typer.Exit(_run_once(program, outputs, quiet))
+    raise typer.Exit(_run_once(program, seed, replay, outputs, quiet))
 
 
-def _run_once(program: "Program", outputs: dict[str, Output], quiet: bool) -> int:
+def _run_once(
+    program: "Program",
+    seed: int | None,
+    replay: str | None,
+    outputs: dict[str, Output],
+    quiet: bool,
+) -> int:
     from npusim.cli.interrupts import Interrupts
     from npusim.engine.hosting import run_blocking
     from npusim.session.run import Run
@@ -69,7 +52,7 @@ def _run_once(program: "Program", outputs: dict[str, Output], quiet: bool) -> in
     from npusim.views.timeline.lanes import ShortRun
 
     terminal = Terminal.stderr()
-    scenario, run_options = program.load()
+    target, run_options = program.load(seed, replay)
     # Not the outcome: a run that is cut off gives none, but still makes its last records.
     summary = RunSummary()
     builder, short_run = Builder(), ShortRun()
@@ -85,10 +68,10 @@ def _run_once(program: "Program", outputs: dict[str, Output], quiet: bool) -> in
         if not quiet:
             from npusim.views.live import LiveLog
 
-            subscribers += LiveLog(terminal, scenario.path), short_run
+            subscribers += LiveLog(terminal, str(program.path)), short_run
         one = Run(run_options, subscribers, keep_log=False)
         with interrupts.stopping(one.interrupt):
-            run_blocking(functools.partial(one.play, scenario), one.interrupt)
+            run_blocking(functools.partial(one.play, target), one.interrupt)
         if "--report" in files:
             write_report(files["--report"], summary.ok, 1, summary.findings)
         if "--timeline" in files:

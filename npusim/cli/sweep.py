@@ -1,13 +1,17 @@
 """`npusim sweep`: try every fault at every place, and grade what the program does."""
 
 import contextlib
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from npusim.cli import exits, options
 from npusim.cli.outputs import checked_outputs
+from npusim.cli.shared import takes_program
 from npusim.views.terminal import Terminal
+
+if TYPE_CHECKING:
+    from npusim.cli.program import Program
 
 Kinds = Annotated[
     list[str] | None,
@@ -33,59 +37,37 @@ Page = Annotated[
 ]
 
 
+@takes_program
 def sweep(
-    target: options.Target,
-    args: options.Arguments = None,
+    program: "Program",
     kinds: Kinds = None,
     depth: Depth = None,
     schedules: Schedules = None,
     every_point: EveryPoint = False,
-    plans: options.Plans = None,
     seed: options.Seed = None,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     report: options.Report = None,
     page: Page = None,
-    suppress: options.Suppress = None,
     quiet: options.Quiet = False,
-    devices: options.Devices = None,
-    profile: options.Profile = None,
-    max_tasks: options.MaxTasks = None,
-    max_records: options.MaxRecords = None,
-    max_polls: options.MaxPolls = None,
 ) -> None:
     """Make each call and task fail in turn, and grade the program's error handling."""
     from npusim.cli.interrupts import Interrupts
-    from npusim.cli.program import Program
     from npusim.cli.searching import searching
     from npusim.search import sweep as search_faults
     from npusim.views.page import render_sweep_page
     from npusim.views.sweep import show_sweep, write_sweep_report
 
-    program = Program(
-        target,
-        args or (),
-        plans or (),
-        {
-            "seed": seed,
-            "suppress": suppress,
-            "devices": devices,
-            "profile": profile,
-            "max_tasks": max_tasks,
-            "max_records": max_records,
-            "max_polls": max_polls,
-        },
-    )
     outputs = checked_outputs({"--report": report, "--html": page}, program.inputs)
     terminal = Terminal.stderr()
-    scenario, run_options = program.load()
+    target, run_options = program.load(seed)
     chosen = search_faults.chosen_kinds(kinds or None)  # before any worker is started
     result = search_faults.Sweep(interrupted=True)
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
         files = {flag: stack.enter_context(output.open()) for flag, output in outputs.items()}
         with searching("sweeping", terminal, interrupts, jobs, cluster, quiet) as search:
             result = search_faults.sweep(
-                scenario,
+                target,
                 run_options,
                 search.workers,
                 kinds=chosen,

@@ -34,6 +34,9 @@ class RunKeywords(TypedDict, total=False):
     max_records: int | None
     max_polls: int | None
     suppress: str | Iterable[str] | None
+    kernels: Any
+    models: Mapping[str, Any] | None
+    grace: float | str | None
 
 
 @attrs.frozen
@@ -49,6 +52,13 @@ class Options:
     """Races that a flag could explain, but which a search has also seen the other way round."""
     expected_checksum: str | None = None
     """Set by a replay token."""
+
+
+def refuse_program_options(keywords: RunKeywords) -> None:
+    """For a scenario, which has no use for them."""
+    for name in ("kernels", "models", "grace"):
+        if keywords.get(name) not in (None, (), [], {}):
+            raise BadInput(f"`{name}` is for pyACL scripts and executables, and this is a scenario")
 
 
 def check_seed(seed: object) -> int:

@@ -23,6 +23,7 @@ from npusim.runtime.retries import report_endless_retry
 from npusim.runtime.stuck import record_unfinished, report_stuck
 from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
+from npusim.session.dialects import Dialect
 from npusim.session.options import Options
 from npusim.session.outcome import Outcome, has_errors
 from npusim.session.suppress import is_suppressed
@@ -69,6 +70,10 @@ class Run:
             self.injector.arm(fault)
         self.scheduler.on_stuck = self._explain
         self.value: Any = None
+        self.dialect: Dialect = "async"
+        """The front end's, in which advice is given."""
+        self.output: int | None = None
+        """A file descriptor for the program's output, if that is to be kept and not shown."""
 
     def _explain(self, stuck: Stuck) -> None:
         if not (stuck.polling and report_endless_retry(self.process)):

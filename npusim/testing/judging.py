@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from npusim.api.running import run
+from npusim.running import run
 from npusim.search.exploring.trials import cause_of
 from npusim.searching import explore
 from npusim.session.crash import is_ours

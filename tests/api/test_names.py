@@ -9,9 +9,9 @@ import trio
 
 import npusim
 from npusim import Code, Fault
-from npusim.api.scenario import target_of
 from npusim.session.replay import make_options
 from npusim.session.run import Run
+from npusim.targets import target_of
 from tests.engine.common import nop, open_stream
 
 
@@ -83,7 +83,7 @@ def test_an_outcome_pickles():
     ("main", "args"), [(launch, ()), (launch, (nop,)), ("stop-on-failure", ())]
 )
 def test_a_pickled_target_plays_the_same_run(main, args):
-    target, options = copied((target_of(main, args), make_options({"seed": 2})))
+    target, options = copied((target_of(main, args, {}), make_options({"seed": 2})))
     assert trio.run(Run(options).play, target).log == npusim.run(main, *args, seed=2).log
 
 
