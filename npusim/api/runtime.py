@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -256,6 +257,13 @@ class Runtime:
         """Let other threads run."""
         host = self._door.enter()
         return Pending(self._door, host, "rt.checkpoint", threads.sleep(host, 0))
+
+    @contextlib.contextmanager
+    def iteration(self) -> Iterator[None]:
+        """Mark one round of a loop, for `npusim profile` to time."""
+        self._door.enter().note("iteration_begin")
+        yield
+        self._door.enter().note("iteration_end")
 
     def lock(self) -> Lock:
         return Lock(self._door, self._door.enter())

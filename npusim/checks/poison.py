@@ -70,7 +70,12 @@ class Poison:
 
     def call(self, record: CallRecord) -> None:
         first = record.accesses[0]
-        if first.mode == "lose":
+        if record.name == "unwritten":  # a call that was to write these failed, and gave a code
+            assert record.detail is not None
+            refused = Trouble(_site(record, record.detail["why"]), told="returned")
+            for access in record.accesses:
+                self.shadow.set(access, self._mark(_Taint(refused)))
+        elif first.mode == "lose":
             assert record.origin is not None
             cause = self._failures.of_origin(record.origin, record).site
             lost = _site(record, "the repair loses what the bad memory held")
@@ -88,7 +93,7 @@ class Poison:
     def _copy(self, record: Record, source: Access, target: Access) -> None:
         """Byte for byte, so that a copy of a whole batch doesn't spread one bad row over it."""
         marks: Marks = 0
-        if present := self.shadow.distinct(source):
+        if not source.block.is_open and (present := self.shadow.distinct(source)):
             site, old = _site(record, "copies it"), self.shadow.get(source)
             marks = self._hop(old, site) if isinstance(old, int) else old.copy()
             if not isinstance(marks, int):

@@ -41,7 +41,8 @@ class Uninitialized:
     def copy(self, record: Record, source: Access, target: Access) -> None:
         origin = source.lease or source
         marks = self._shadow.get(origin)
-        if marks is _WRITTEN or source.buffer in self._excused or np.all(marks):
+        is_excused = source.buffer in self._excused or source.block.is_open
+        if marks is _WRITTEN or is_excused or np.all(marks):
             self.write(target)
             return
         marks = marks if isinstance(marks, int) else marks.copy()
@@ -57,7 +58,7 @@ class Uninitialized:
         if marks is _WRITTEN or np.all(marks):
             return
         source, copy = self._copied_from.get(access.buffer, (access, None))
-        if access.buffer in self._excused or source.buffer in self._excused:
+        if access.buffer in self._excused or source.buffer in self._excused or source.block.is_open:
             return
         block = (source.lease or source).block
         # Half-filled buffers are common, and we can't see which bytes a kernel really uses.

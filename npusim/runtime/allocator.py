@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 Bytes: TypeAlias = NDArray[np.uint8]
 
 ALIGNMENT = 64
-_SPACE_BYTES = 1 << 44
+SPACE_BYTES = 1 << 41
+# Real pointers share the address range with these, and Linux puts none of its own here.
+HOST_BASE = 0x1000_8000_0000
+DEVICE_BASE = 0x1200_0000_0000
 _CHUNK = 1 << 16
 _PATTERN_BYTES = 4_099  # a prime, so that it lines up with no shape
 
@@ -66,7 +69,9 @@ class Allocation(Handle):
         self.size = size
         self.end = address + _round_up(charged(size), ALIGNMENT)
         """Where its neighbour may begin."""
-        self.block = Block(self.label, address, size, made, space.device is None)
+        self.block = Block(
+            self.label, address, size, made, space.device is None, space.arena is not None
+        )
         self.watchers = Waiters()
         self.leases: dict[int, Lease] = {}
         """If it is a pool: the block last lent at each address."""
@@ -77,7 +82,10 @@ class Allocation(Handle):
     def bytes(self, low: int, high: int, overwriting: bool = False) -> Bytes:
         """All its bytes, of which those at the addresses `low` to `high` are fit to use."""
         if self._bytes is None:
-            self._bytes = untouched_pages(self.end - self.address)
+            if (arena := self.space.arena) is None:
+                self._bytes = untouched_pages(self.end - self.address)
+            else:
+                self._bytes = arena[self.address - HOST_BASE : self.end - HOST_BASE]
             self._unfilled_count = -(-len(self._bytes) // _CHUNK)
             self._unfilled = bytearray(b"\1") * self._unfilled_count
         if self._unfilled_count:
@@ -114,14 +122,23 @@ class AddressSpace:
     def __init__(self, device: Device | None, pattern_seed: int) -> None:
         self.device = device
         self.pattern_seed = pattern_seed
+        self.arena: Bytes | None = None
+        """All its bytes, if the program has real pointers to them."""
         self.used = 0
         self.broken: list[Broken] = []
         self.live: dict[int, Allocation] = {}
         self._starts: list[int] = []
-        self._top = _SPACE_BYTES * (1 if device is None else 2 + device.id)
+        self._top = HOST_BASE if device is None else DEVICE_BASE + SPACE_BYTES * device.id
         self._holes: list[tuple[int, int]] = []  # (size, start), sorted for best fit
         self._hole_ends: dict[int, int] = {}
         self._hole_starts: dict[int, int] = {}
+
+    def has_room(self, size: int, capacity: int) -> bool:
+        if self.arena is not None and self._top + size + 2 * ALIGNMENT > HOST_BASE + len(
+            self.arena
+        ):
+            return bool(self._holes) and self._holes[-1][0] >= charged(size)
+        return charged(size) <= capacity - self.used
 
     def allocate(self, id: int, name: str | None, made: Line, size: int) -> Allocation:
         footprint = _round_up(charged(size), ALIGNMENT)
@@ -134,6 +151,8 @@ class AddressSpace:
         self.live[address] = allocation = Allocation(self, id, name, made, address, size)
         bisect.insort(self._starts, address)
         self.used += charged(size)
+        if self.arena is not None:  # a later fill would overwrite what the program has stored
+            allocation.bytes(address, allocation.end)
         return allocation
 
     def free(self, allocation: Allocation, death: Death) -> None:

@@ -65,11 +65,20 @@ def take_stream_slot(call: Call, device: Device) -> None:
     device.streams += 1
 
 
+def enter_default_context(call: Call, device: Device) -> Context:
+    if device.default_context is None:
+        device.default_context = Context(call, device)
+    call.host.context = device.default_context
+    return device.default_context
+
+
 def current_context(call: Call) -> Context:
     host = call.host
     context = host.context
     if context is not None and context.death is None:
         return context
+    if context is None and (default := host.process.default_device) is not None:  # L1
+        return enter_default_context(call, host.process.devices[default])
     sites: list[tuple[Line, str]]
     if context is not None and context.death is not None:
         why = f"the context of {host.label} was released at {place(context.death.line)}"

@@ -13,6 +13,7 @@ from npusim.runtime.device import Device
 from npusim.runtime.failure import call_failed
 from npusim.runtime.handle import used_after_death
 from npusim.runtime.host import HostThread
+from npusim.runtime.ordinary import BadPointer, Ordinary
 from npusim.runtime.profile import Profile
 from npusim.runtime.region import Array, BadAddress, Region
 from npusim.runtime.stream import Stream
@@ -23,8 +24,8 @@ from npusim.support.units import SECOND
 from npusim.trace.codes import Code
 from npusim.trace.records import Access, AccessMode
 
-Memory: TypeAlias = Region | Array
-"""An array is ordinary host memory."""
+Memory: TypeAlias = Region | Array | Ordinary
+"""An array is ordinary host memory too."""
 
 
 class Copy(Task):
@@ -54,10 +55,10 @@ class Copy(Task):
 class Fill(Task):
     kind = "memset"
 
-    def __init__(self, dst: Region, byte: int) -> None:
+    def __init__(self, dst: Region, item: Array) -> None:
         super().__init__(self.kind, (dst.access("write"),))
         self.dst = dst
-        self.byte = byte
+        self.item = item
 
     def regions(self) -> list[tuple[Region, AccessMode]]:
         return [(self.dst, "write")]
@@ -67,9 +68,8 @@ class Fill(Task):
         return process.task_latency + _transfer_time(process.profile, self.dst, self.dst)
 
     def run(self) -> None:
-        item = np.full(self.dst.dtype.itemsize, self.byte & 0xFF, np.uint8)
         try:
-            self.dst.write(item.view(self.dst.dtype).reshape(()))
+            self.dst.write(self.item)
         except BadAddress as error:
             raise error.in_copy() from None
 
@@ -106,8 +106,23 @@ def memcpy_pageable(host: HostThread, stream: Stream, dst: Memory, src: Memory) 
 
 
 def memset_async(host: HostThread, stream: Stream, dst: Region, byte: int) -> Task:
-    detail = {"bytes": dst.nbytes, "value": byte}
-    return submit(host, "aclrtMemsetAsync", stream, Fill(dst, byte), detail)
+    item = np.full(dst.dtype.itemsize, byte & 0xFF, np.uint8).view(dst.dtype).reshape(())
+    return fill_async(host, stream, dst, item, {"bytes": dst.nbytes, "value": byte})
+
+
+def fill_async(
+    host: HostThread, stream: Stream, dst: Region, item: Array, detail: dict[str, Any]
+) -> Task:
+    return submit(host, "aclrtMemsetAsync", stream, Fill(dst, item), detail)
+
+
+def fill(host: HostThread, dst: Region | Ordinary, item: Array) -> Blocking[None]:
+    """M3: like the synchronous copy, it waits for no stream."""
+    yield host.turn()
+    with Call(host, "aclrtMemset", detail={"bytes": dst.nbytes, "value": int(item)}) as call:
+        current_context(call)
+        _move_now(call, dst, np.broadcast_to(item, dst.shape))
+    yield Wait(host.deadline(_transfer_time(host.process.profile, dst, dst)))
 
 
 def _admit_copy(call: Call, stream: Stream, dst: Memory, src: Memory) -> None:
@@ -151,6 +166,8 @@ def _move_now(call: Call, dst: Memory, src: Memory) -> None:
     except BadAddress as error:
         if error.fault is not None and error.fault.device is not None:
             raise call_failed(call, error.fault.device, error.fault) from None
+        if isinstance(error, BadPointer):
+            call.report("bad_pointer", "error", str(error), error.fix)
         raise call.error(Code.RT_PARAM_INVALID, str(error)) from None
 
 
@@ -158,15 +175,20 @@ def _move(dst: Memory, src: Memory) -> None:
     """Bytes, not values: the source's, in C order, to the start of the destination."""
     if not src.nbytes:
         return
-    values = src.read() if isinstance(src, Region) else src
     dst = _front(dst, src.nbytes)
+    if isinstance(src, Ordinary) and isinstance(dst, Region) and dst.is_contiguous:
+        array, changed = dst.open(overwriting=True)  # straight in, to save a copy
+        src.read_into(array)
+        changed()
+        return
+    values = src if isinstance(src, np.ndarray) else src.read()
     if values.dtype != dst.dtype or values.shape != dst.shape:
         values = np.ascontiguousarray(values).reshape(-1).view(np.uint8).view(dst.dtype)
         values = values.reshape(dst.shape)
-    if isinstance(dst, Region):
-        dst.write(values)
-    else:
+    if isinstance(dst, np.ndarray):
         dst[...] = values
+    else:
+        dst.write(values)
 
 
 def _front(dst: Memory, nbytes: int) -> Memory:
@@ -174,6 +196,8 @@ def _front(dst: Memory, nbytes: int) -> Memory:
         return dst
     if isinstance(dst, Region):
         return dst.view(np.dtype(np.uint8), (nbytes,))
+    if isinstance(dst, Ordinary):
+        return dst.front(nbytes)
     return dst.reshape(-1).view(np.uint8)[:nbytes]
 
 
@@ -203,4 +227,4 @@ def _where(device: Device | None) -> str:
 
 
 def _is_contiguous(memory: Memory) -> bool:
-    return memory.is_contiguous if isinstance(memory, Region) else memory.flags.c_contiguous
+    return memory.flags.c_contiguous if isinstance(memory, np.ndarray) else memory.is_contiguous

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npusim.engine.thread import Blocking
 from npusim.runtime.call import Call
-from npusim.runtime.context import Context, current_context
+from npusim.runtime.context import Context, current_context, enter_default_context
 from npusim.runtime.device import Device, find_device
 from npusim.runtime.device_fault import DeviceFault
 from npusim.runtime.handle import Death, living
@@ -18,11 +18,9 @@ from npusim.trace.codes import Code
 def set_device(host: HostThread, device_id: int) -> None:
     with Call(host, "aclrtSetDevice", device=device_id, changes=False) as call:
         device = find_device(call, device_id)
-        if device.default_context is None:
-            device.default_context = Context(call, device)
+        context = enter_default_context(call, device)
         device.references += 1
-        host.context = device.default_context
-        call.detail(context=host.context.id, physical_device=device.physical_id)
+        call.detail(context=context.id, physical_device=device.physical_id)
 
 
 def reset_device(host: HostThread, device_id: int, force: bool) -> Blocking[None]:
@@ -117,6 +115,12 @@ def enable_peer_access(host: HostThread, peer_id: int) -> None:
         if peer is device:
             raise call.error(Code.RT_PARAM_INVALID, f"device {peer_id} is the current device")
         device.peers[peer] = None
+
+
+def disable_peer_access(host: HostThread, peer_id: int) -> None:
+    with Call(host, "aclrtDeviceDisablePeerAccess") as call:
+        call.detail(peer=peer_id)
+        current_context(call).device.peers.pop(find_device(call, peer_id), None)
 
 
 def set_op_timeout(host: HostThread, timeout: int) -> None:

@@ -29,7 +29,8 @@ def recent_message(host: HostThread) -> str | None:
         text = None
         if host.messages:
             tag = host.messages[0].partition(":")[0]
-            text = "\n  ".join([f"{tag}: errors on this thread, oldest first:", *host.messages])
+            whose = "on this thread" if host.process.shared_messages is None else "in this process"
+            text = "\n  ".join([f"{tag}: errors {whose}, oldest first:", *host.messages])
             host.messages.clear()
         call.detail(result=text)
         return text

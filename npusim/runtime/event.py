@@ -21,6 +21,8 @@ class Event(Handle):
         super().__init__(context.device.process.number("event"), name, made)
         self.context = context
         self.kind = kind
+        self.only_for_the_host = False
+        """V4: made with flags but without SYNC."""
         self.detail = {"event": self.id}
         self.latest: RecordEvent | None = None
         """The record last queued: calls refer to it (V1)."""

@@ -37,8 +37,10 @@ CREATED_BY: dict[EventKind, str] = {
 }
 
 
-def create_event(host: HostThread, kind: EventKind, name: str | None) -> Event:
-    with Call(host, CREATED_BY[kind]) as call:
+def create_event(
+    host: HostThread, kind: EventKind, name: str | None, only_for_the_host: bool = False
+) -> Event:
+    with Call(host, CREATED_BY["sync" if only_for_the_host and kind == "plain" else kind]) as call:
         context = current_context(call)
         device, limit = context.device, host.process.profile.max_events
         if device.events >= limit:
@@ -46,6 +48,7 @@ def create_event(host: HostThread, kind: EventKind, name: str | None) -> Event:
             raise call.error(Code.RT_NO_EVENT_RESOURCE, why)
         device.events += 1
         event = Event(context, kind, name, call.line)
+        event.only_for_the_host = only_for_the_host
         device.signals[event], host.process.alive[event] = None, device
         call.detail(event=event.id, name=name)
         return event
@@ -77,6 +80,7 @@ def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | 
     wait = WaitEvent(event, host.process.wait_timeout)
 
     def vet(call: Call) -> None:
+        _refuse_if_only_for_the_host(call, event)
         wait.timeout = wait_timeout(call, timeout)
         if event.latest is None and event.kind == "ex":
             call.detail(unrecorded=event.label)
@@ -88,7 +92,7 @@ def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | 
             )
             raise call.error(Code.RT_PARAM_INVALID, why)
 
-    is_usual = timeout is None and event.latest is not None
+    is_usual = timeout is None and event.latest is not None and not event.only_for_the_host
     submit(host, name, stream, wait, event.detail, None if is_usual else vet)
     if event.kind != "ex" and event.latest is not None and not event.reset_is_queued:
         event.pending_waits[wait] = None
@@ -104,6 +108,12 @@ def _for_stream(host: HostThread, name: str, stream: Stream, handle: object) -> 
         return _use(call, handle)
 
 
+def _refuse_if_only_for_the_host(call: Call, event: Event) -> None:
+    if event.only_for_the_host:
+        why = f"{event.label} was made without ACL_EVENT_SYNC, so streams can only record it"
+        raise call.error(Code.RT_FEATURE_NOT_SUPPORT, why)
+
+
 def wait_timeout(call: Call, timeout: int | None) -> int | None:
     """V8, S11: the wait's own timeout, where 0 is for ever, else the process's."""
     if timeout is None:
@@ -117,6 +127,7 @@ def reset_event(host: HostThread, stream: Stream, handle: object) -> Task:
     with Call(host, "aclrtResetEvent", stream) as call:
         admit(call, stream)
         event = _use(call, handle)
+        _refuse_if_only_for_the_host(call, event)
         if event.kind == "ex":
             why = 'an "ex" event needs no reset: just record it again'
             raise call.error(Code.RT_FEATURE_NOT_SUPPORT, why)

@@ -39,6 +39,8 @@ class ExceptionCallbacks:
     def __init__(self, process: Process) -> None:
         self._process = process
         self.functions: list[Callable[[ExceptionInfo], Any]] = []
+        self.slot: tuple[Callable[[ExceptionInfo], Any], ...] = ()
+        """The deprecated setter's own."""
         self._thread: HostThread | None = None
         self._held: list[tuple[Task, Failure]] = []
         self._unfinished: dict[Delivery, Context] = {}
@@ -47,7 +49,7 @@ class ExceptionCallbacks:
 
     def task_failed(self, task: Task, failure: Failure, hold: bool) -> None:
         """`hold` keeps the news until the host asks, or can do nothing else."""
-        if not self.functions:
+        if not (self.functions or self.slot):
             return
         if hold:
             self._held.append((task, failure))
@@ -87,7 +89,7 @@ class ExceptionCallbacks:
         line = call.file, call.line
         if self._thread is None:
             self._thread = start_server(self._process, "exception callbacks", line)
-        for function in self.functions:
+        for function in (*self.functions, *self.slot):
             delivery = Delivery("exception_callback", function, (info,), task, line, (task.record,))
             delivery.on_begin = failure.notice
             delivery.on_return = self._returned
@@ -115,3 +117,9 @@ def unregister(host: HostThread, function: Callable[[ExceptionInfo], Any]) -> No
         functions = host.process.exception_callbacks.functions
         if function in functions:
             functions.remove(function)
+
+
+def set_slot(host: HostThread, function: Callable[[ExceptionInfo], Any] | None) -> None:
+    with Call(host, "aclrtSetExceptionInfoCallback") as call:
+        call.detail(function=function and function_name(function))
+        host.process.exception_callbacks.slot = () if function is None else (function,)

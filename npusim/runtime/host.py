@@ -48,7 +48,7 @@ class HostThread:
         self.context: Context | None = None
         self.last_error = Code.SUCCESS
         self.last_error_origin: Origin | None = None
-        self.messages: deque[str] = deque(maxlen=MAX_MESSAGES)
+        self._messages: deque[str] = deque(maxlen=MAX_MESSAGES)
         self.last_task_id = 0
         self.mailbox = Mailbox()
         self.subscriptions: dict[Stream, None] = {}
@@ -65,6 +65,11 @@ class HostThread:
     @property
     def label(self) -> str:
         return f"thread `{self.thread.name}`"
+
+    @property
+    def messages(self) -> deque[str]:
+        shared = self.process.shared_messages
+        return self._messages if shared is None else shared
 
     def turn(self) -> Wait:
         """Yielded first by every call that blocks or polls: other threads may run."""

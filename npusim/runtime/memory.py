@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from npusim.runtime.allocator import Allocation, charged
+from npusim.engine.thread import Blocking
+from npusim.runtime.allocator import Allocation
 from npusim.runtime.call import Call
 from npusim.runtime.context import current_context
 from npusim.runtime.handle import Death, used_after_death
 from npusim.runtime.host import HostThread
 from npusim.runtime.region import Array, Region, whole
+from npusim.runtime.synchronize import drain
 from npusim.trace.codes import Code
 from npusim.trace.findings import place
 from npusim.trace.records import HostRecord
@@ -30,8 +32,9 @@ def malloc(
             raise call.error(Code.INVALID_PARAM, "the size is 0")
         device = current_context(call).device
         space = host.process.host_memory if pinned else device.memory
-        free = (_HOST_CAPACITY if pinned else device.capacity) - space.used
-        if charged(size) > free:
+        capacity = _HOST_CAPACITY if pinned else device.capacity
+        if not space.has_room(size, capacity):
+            free = (capacity if space.arena is None else len(space.arena)) - space.used
             where = "the host" if pinned else f"device {device.id}"
             why = f"{size:,} bytes were asked for, and {where} has {max(0, free):,} free"
             raise call.error(Code.RT_MEMORY_ALLOCATION, why)
@@ -41,28 +44,52 @@ def malloc(
         return Region(allocation, allocation.address, dtype, shape)
 
 
-def free(host: HostThread, region: Region | None) -> None:
-    """M2: at once, whatever tasks may still use it."""
-    pinned = region is not None and region.device is None
+def free(host: HostThread, region: Region | None, pinned: bool | None = None) -> None:
+    """M2: at once, whatever tasks may still use it. `pinned` says which C call it is."""
+    with _freeing(host, region, pinned, "") as call:
+        _free(call, region)
+
+
+def free_after_synchronize(host: HostThread, region: Region | None, pinned: bool) -> Blocking[None]:
+    yield host.turn()
+    with _freeing(host, region, pinned, "WithDevSync") as call:
+        if region is not None:
+            yield from drain(call, list(current_context(call).streams))
+        _free(call, region)
+
+
+def _freeing(host: HostThread, region: Region | None, pinned: bool | None, suffix: str) -> Call:
+    if pinned is None:
+        pinned = region is not None and region.device is None
     device = region.device.id if region and region.device else None
-    with Call(host, "aclrtFreeHost" if pinned else "aclrtFree", device=device) as call:
-        if region is None:
-            raise call.error(Code.INVALID_PARAM, "the pointer is null")
-        meant = region.allocation
-        if meant.death is not None and meant.death.by_reset:
-            raise used_after_death(call, meant, Code.RT_DRV_INTERNAL_ERROR)
-        why = f"the address is inside {meant.label}, not at its start"
-        if meant.death is not None:
-            why = f"{meant.label} was already freed at {place(meant.death.line)}"
-            site = meant.death.line, "frees it first"
-            call.report("double_free", "error", why, "free each buffer once", site)
-        # A second free releases whatever has been given that address since.
-        allocation = meant.space.live.get(region.address)
-        if allocation is None:
-            raise call.error(Code.RT_PARAM_INVALID, why)
-        call.detail(buffer=allocation.id)
-        call.record.accesses = (whole(allocation).access("free"),)
-        _release(host, allocation)
+    return Call(host, ("aclrtFreeHost" if pinned else "aclrtFree") + suffix, device=device)
+
+
+def _free(call: Call, region: Region | None) -> None:
+    if region is None:
+        raise call.error(Code.INVALID_PARAM, "the pointer is null")
+    meant = region.allocation
+    if meant.death is not None and meant.death.by_reset:
+        raise used_after_death(call, meant, Code.RT_DRV_INTERNAL_ERROR)
+    if (region.device is None) != call.record.name.startswith("aclrtFreeHost"):
+        sort, right = (
+            ("host", "aclrtFreeHost") if region.device is None else ("device", "aclrtFree")
+        )
+        why = f"{meant.label} is {sort} memory"
+        call.report("bad_pointer", "error", why, f"free it with {right}", (meant.made, "makes it"))
+        raise call.error(Code.RT_PARAM_INVALID, why)
+    why = f"the address is inside {meant.label}, not at its start"
+    if meant.death is not None:
+        why = f"{meant.label} was already freed at {place(meant.death.line)}"
+        site = meant.death.line, "frees it first"
+        call.report("double_free", "error", why, "free each buffer once", site)
+    # A second free releases whatever has been given that address since.
+    allocation = meant.space.live.get(region.address)
+    if allocation is None:
+        raise call.error(Code.RT_PARAM_INVALID, why)
+    call.detail(buffer=allocation.id)
+    call.record.accesses = (whole(allocation).access("free"),)
+    _release(call.host, allocation)
 
 
 def discard(host: HostThread, region: Region) -> None:

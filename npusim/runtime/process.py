@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 import attrs
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from npusim.runtime.handle import Handle
     from npusim.runtime.host import HostThread
     from npusim.runtime.recovery import AbortCallback
+    from npusim.runtime.task import Task
 
 
 _BLOCKED_SHOWN = 5
@@ -82,6 +84,11 @@ class Process:
         self.calls_made: dict[str, None] = {}
         self.kernels_run: dict[str, None] = {}
         self.in_kernel = False
+        self.on_task: list[Callable[[Task], None]] = []
+        """Told of each task as it is queued."""
+        # What aclInit sets up (L1, E7). A scenario needs no aclInit.
+        self.default_device: int | None = None
+        self.shared_messages: deque[str] | None = None
         self._numbers: dict[str, int] = {}
 
     def number(self, noun: str) -> int:

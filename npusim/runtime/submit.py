@@ -100,6 +100,9 @@ def _append(host: HostThread, record: CallRecord, stream: Stream, task: Task) ->
         host.last_task_id = task_id
     if process.faults is not None:
         process.faults.task_queued(task)
+    if process.on_task:
+        for watcher in process.on_task:
+            watcher(task)
     was_idle = not stream.queue
     stream.queue.append(task)
     if was_idle:

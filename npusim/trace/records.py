@@ -30,6 +30,8 @@ class Block:
     size: int
     made: Line
     pinned: bool
+    is_open: bool = False
+    """The program has a real pointer to it, and so can write it unseen."""
 
 
 @attrs.define(weakref_slot=False, unsafe_hash=True)
