@@ -66,6 +66,7 @@ class Kernel:
         core: str,
         duration: Duration,
         spin_until: Callable[..., object] | None,
+        c_args: str | None = None,
     ) -> None:
         suspends = (
             inspect.iscoroutinefunction,
@@ -74,7 +75,7 @@ class Kernel:
         )
         if any(test(function) for test in suspends):
             raise TypeError(f"kernel `{name}` must be a plain `def`: a kernel can't await or yield")
-        self._declared = function, name, core, duration, spin_until
+        self._declared = function, name, core, duration, spin_until, c_args
         self.function = function
         self.name = name
         self.core = CORES[one_of("core", core, CORES)]
@@ -83,6 +84,7 @@ class Kernel:
         self.spin_until = spin_until
         self.unwatched = _unused_parameters(spin_until)
         """The positions of the arguments that `spin_until` never looks at."""
+        self.c_args = c_args
         self.detail = {"kernel": name}
         self.__doc__ = function.__doc__
         self.__module__ = getattr(function, "__module__", __name__)
@@ -155,6 +157,7 @@ def kernel(
     core: CoreName = ...,
     spin_until: Callable[..., object] | None = ...,
     name: str | None = ...,
+    c_args: str | None = ...,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -164,16 +167,19 @@ def kernel(
     core: CoreName = "vector",
     spin_until: Callable[..., object] | None = None,
     name: str | None = None,
+    c_args: str | None = None,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Declare a kernel. Annotate each buffer parameter as `In`, `Out` or `InOut`.
 
     `duration` is modelled seconds, or a function of the kernel's arguments that gives them.
     `spin_until`, also a function of the arguments, holds the kernel until it is true of memory.
+    `c_args` lets it stand in for a compiled kernel with these C parameters: "float x[n], int n".
     """
 
     def declare(function: Callable[..., Any]) -> Kernel:
         if not callable(function):
             raise TypeError("give the options of `kernel` by name, as in `kernel(duration=1e-3)`")
-        return Kernel(function, str(name or function_name(function)), core, duration, spin_until)
+        called = str(name or function_name(function))
+        return Kernel(function, called, core, duration, spin_until, c_args)
 
     return declare if function is None else declare(function)

@@ -18,7 +18,7 @@ from npusim.runtime.submit import submit
 from npusim.runtime.task import Task, TaskError
 from npusim.support.units import nanoseconds, show_time
 from npusim.trace.findings import place
-from npusim.trace.records import AccessMode
+from npusim.trace.records import Access, AccessMode
 
 Buffers: TypeAlias = tuple[tuple[int, Region, AccessMode], ...]
 """The arguments that are buffers: their positions, regions and declared modes."""
@@ -33,10 +33,8 @@ class Launch(Task):
     def __init__(
         self, kernel: Kernel, args: tuple[Any, ...], buffers: Buffers, timeout: int
     ) -> None:
-        accesses = tuple([region.access(mode) for _, region, mode in buffers]) if buffers else ()
+        accesses = accesses_of(kernel, buffers) if buffers else ()
         spins = kernel.spin_until is not None
-        if spins:
-            accesses += tuple(region.access("watch") for region in _watched(kernel, buffers))
         Task.__init__(self, kernel.name, accesses, spins, timeout, kernel.duration)
         self.kernel = kernel
         self.args = args
@@ -114,6 +112,8 @@ class Launch(Task):
         try:
             function = function or self.kernel.function
             return self._on_arrays(function, writing) if self.buffers else function(*self.args)
+        except TaskError:
+            raise
         except BadAddress as error:
             raise error.fault or self.exception(str(error)) from None
         except (Trap, IndexError) as error:
@@ -154,6 +154,13 @@ class Launch(Task):
         finally:
             for store in stores:
                 store()
+
+
+def accesses_of(kernel: Kernel, buffers: Buffers) -> tuple[Access, ...]:
+    accesses = [region.access(mode) for _, region, mode in buffers]
+    if kernel.spin_until is not None:
+        accesses += [region.access("watch") for region in _watched(kernel, buffers)]
+    return tuple(accesses)
 
 
 def _watched(kernel: Kernel, buffers: Buffers) -> list[Region]:

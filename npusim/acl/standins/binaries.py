@@ -1,0 +1,82 @@
+"""A run's compiled kernels. A binary is only a name: its functions are found among the stand-ins."""
+
+from __future__ import annotations
+
+from npusim.acl.standins.catalogue import StandIns, kernels_in
+from npusim.acl.standins.kernel import KernelStandIn, stand_in_of
+from npusim.runtime.call import Call
+from npusim.runtime.handle import Handle
+from npusim.runtime.kernel import Kernel
+from npusim.support.bad_input import BadInput, nearest
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line
+
+
+class Binary(Handle):
+    noun = "binary"
+
+    def __init__(self, id: int, name: str, made: Line) -> None:
+        super().__init__(id, name, made)
+        self.functions: dict[str, Function] = {}
+
+
+class Function(Handle):
+    noun = "function"
+    name: str
+
+    def __init__(self, id: int, name: str, made: Line, stand_in: KernelStandIn | None) -> None:
+        super().__init__(id, name, made)
+        self.stand_in = stand_in
+        """None for an operator's or a model's, which only an exception's info gives out."""
+
+
+class Functions:
+    """The stand-ins as one run sees them."""
+
+    def __init__(self, stand_ins: StandIns) -> None:
+        self.registered: dict[str, KernelStandIn] = {}
+        """By the program itself."""
+        self.unloaded = Binary(0, "", ("", 0))
+        """Holds the functions that are reached by name alone."""
+        self._sources = stand_ins.kernel_sources
+        self._sources_read = 0
+        self._kernels: dict[str, Kernel] = {}
+
+    def get(self, call: Call, binary: Binary, name: str) -> Function:
+        function = binary.functions.get(name)
+        if function is None or function.stand_in is None:
+            stand_in = self._find(call, name)
+            function = Function(call.host.process.number("function"), name, call.line, stand_in)
+            binary.functions[name] = function
+        return function
+
+    def register(self, stand_in: KernelStandIn) -> None:
+        self.registered[stand_in.kernel.name] = stand_in
+        self.unloaded.functions.pop(stand_in.kernel.name, None)
+
+    def _find(self, call: Call, name: str) -> KernelStandIn:
+        if name in self.registered:
+            return self.registered[name]
+        try:
+            self._read_sources()
+            if name in self._kernels:
+                return stand_in_of(self._kernels[name])
+        except BadInput as error:
+            why, fix = f"kernel `{name}` has no usable stand-in", str(error)
+        else:
+            why = f"kernel `{name}` has no stand-in, and npusim can't run compiled kernels"
+            if guess := nearest(name, [*self._kernels, *self.registered]):
+                why += f"; the nearest stand-in is `{guess}`"
+            fix = (
+                f'write `@npusim.kernel(c_args="float x[n], uint32_t n") def {name}(x: '
+                "npusim.InOut): ...`, with the kernel's own parameters, and give its file as "
+                "`--kernels FILE.py`"
+            )
+        call.report("missing_stand_in", "error", why, fix)
+        raise call.error(Code.RT_FEATURE_NOT_SUPPORT, f"{why}: {fix}")
+
+    def _read_sources(self) -> None:
+        for source in self._sources[self._sources_read :]:
+            kernels = [source] if isinstance(source, Kernel) else kernels_in(source.fresh_names())
+            self._kernels |= {kernel.name: kernel for kernel in kernels}
+            self._sources_read += 1

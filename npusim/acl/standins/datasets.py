@@ -1,0 +1,26 @@
+"""The lists of addresses and sizes through which a model is given its buffers (P5)."""
+
+from __future__ import annotations
+
+from npusim.runtime.allocator import Allocation
+from npusim.runtime.handle import Handle
+from npusim.trace.findings import Line
+
+
+class DataBuffer(Handle):
+    noun = "data buffer"
+
+    address = 0
+    size = 0
+    allocation: Allocation | None = None
+    """What the address meant when it was given, whatever has been allocated there since."""
+    set_at: Line = ("", 0)
+
+
+class Dataset(Handle):
+    noun = "dataset"
+
+    def __init__(self, id: int, made: Line) -> None:
+        super().__init__(id, None, made)
+        self.buffers: list[DataBuffer] = []
+        self.batch: int | None = None

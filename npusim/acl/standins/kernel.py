@@ -1,0 +1,116 @@
+"""A kernel's stand-in: which of the packed C arguments goes to which parameter of its function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from npusim.acl.standins.c_args import NUM_BLOCKS, CArgs, parse_c_args
+from npusim.runtime.kernel import Kernel
+from npusim.runtime.region import Array
+from npusim.support.bad_input import BadInput, quoted, unknown
+from npusim.trace.findings import Line
+from npusim.trace.records import AccessMode
+
+PACKED = "the packed bytes"
+"""In place of a C parameter's name: all the arguments, as they came."""
+
+Foreign: TypeAlias = Callable[[bytes, list[tuple[int, Array, bool]]], None]
+"""Takes the packed bytes and, for each pointer, its offset, its bytes and if it writes them."""
+
+
+@attrs.frozen
+class Taken:
+    """An argument that the function takes."""
+
+    name: str
+    mode: AccessMode | None
+    """None if it is no buffer."""
+    default: Any = inspect.Parameter.empty
+
+
+@attrs.frozen
+class KernelStandIn:
+    kernel: Kernel
+    c_args: CArgs | None
+    """None for a kernel that looks at no argument, and so takes any."""
+    taken: tuple[Taken, ...]
+    line: Line
+
+
+def is_usable(kernel: Kernel) -> bool:
+    return kernel.c_args is not None or not kernel.needs_arguments
+
+
+def stand_in_of(kernel: Kernel) -> KernelStandIn:
+    code = getattr(kernel.function, "__code__", None)
+    line = ("", 0) if code is None else (code.co_filename, code.co_firstlineno)
+    if not is_usable(kernel):
+        raise BadInput(
+            f"kernel `{kernel.name}` doesn't say how its C arguments are laid out; give them as in "
+            '`@npusim.kernel(c_args="float x[n], float y[n], uint32_t n")`'
+        )
+    if kernel.c_args is None:
+        return KernelStandIn(kernel, None, (), line)
+    try:
+        if not isinstance(kernel.c_args, str):
+            raise BadInput(f'it must be text like "float *x", not {quoted(kernel.c_args)}')
+        c_args = parse_c_args(kernel.c_args)
+        return KernelStandIn(kernel, c_args, _match(kernel, c_args), line)
+    except BadInput as error:
+        raise BadInput(f"c_args of kernel `{kernel.name}`: {error}") from None
+
+
+def _match(kernel: Kernel, c_args: CArgs) -> tuple[Taken, ...]:
+    is_buffer = {NUM_BLOCKS: False} | {each.name: each.is_buffer for each in c_args.parameters}
+    parameters = inspect.signature(kernel.function).parameters
+    for each in parameters.values():
+        if each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+            raise BadInput(f"the function must name each parameter plainly, unlike `{each.name}`")
+    taken = []
+    for name, mode in kernel.layout(len(parameters)):
+        default = parameters[name].default
+        if name not in is_buffer and (mode is not None or default is inspect.Parameter.empty):
+            raise BadInput(f"the function takes an {unknown('argument', name, is_buffer)}")
+        if is_buffer.get(name) and mode is None:
+            raise BadInput(
+                f"`{name}` is a pointer, so declare what the kernel does with it: "
+                f"`{name}: npusim.In`, `npusim.Out` or `npusim.InOut`"
+            )
+        if mode is not None and not is_buffer[name]:
+            raise BadInput(
+                f"the function takes `{name}` as a buffer, which needs an extent or a `*`, "
+                f"as in `float {name}[n]`"
+            )
+        taken.append(Taken(name, mode, default))
+    return tuple(taken)
+
+
+def foreign_stand_in(
+    name: str, text: str, run: Foreign, seconds: float, core: str, line: Line
+) -> KernelStandIn:
+    """One written in another language, which gets every argument and unpacks them itself."""
+    try:
+        c_args = parse_c_args(text)
+    except BadInput as error:
+        raise BadInput(f"c_args of kernel `{name}`: {error}") from None
+    pointers = [each for each in c_args.parameters if each.is_pointer]
+    taken = [Taken(each.name, each.mode if each.is_buffer else None, None) for each in pointers]
+
+    def function(packed: bytes, *values: Any) -> None:
+        buffers = [
+            (each.offset, np.asarray(value).reshape(-1).view(np.uint8), how.mode not in _READ)
+            for each, how, value in zip(pointers, taken, values, strict=True)
+            if value is not None
+        ]
+        run(packed, buffers)
+
+    kernel = Kernel(function, name, core, seconds, None, text)
+    return KernelStandIn(kernel, c_args, (Taken(PACKED, None), *taken), line)
+
+
+_READ = (None, "read")

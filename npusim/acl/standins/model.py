@@ -1,0 +1,165 @@
+"""A compiled model's stand-in: its tensors, how long it takes, and what computes it (P5)."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from npusim.runtime.dtypes import as_dtype
+from npusim.runtime.mailbox import function_name
+from npusim.support.bad_input import BadInput, fold, one_of, quoted, whole_number
+from npusim.support.units import parse_time
+
+DEFAULT_DURATION = 1e-3
+MAX_DIMENSIONS = 32
+MAX_TENSOR_BYTES = 1 << 40
+BATCH = -1
+"""In a shape: the batch size, which the program chooses."""
+
+DATA_TYPES = {
+    "float32": 0,
+    "float16": 1,
+    "int8": 2,
+    "int32": 3,
+    "uint8": 4,
+    "int16": 6,
+    "uint16": 7,
+    "uint32": 8,
+    "int64": 9,
+    "uint64": 10,
+    "float64": 11,
+    "bool": 12,
+    "bfloat16": 27,
+}
+"""With their numbers in `aclDataType`."""
+
+Shapes: TypeAlias = Mapping[str, str]
+
+_TENSOR = re.compile(r"([^][]*)\[([^][]*)\]\s*")
+
+
+@attrs.frozen
+class Tensor:
+    name: str
+    dtype: np.dtype[Any]
+    dims: tuple[int, ...]
+
+    def shape(self, batch: int) -> tuple[int, ...]:
+        return tuple(batch if length == BATCH else length for length in self.dims)
+
+    def nbytes(self, batch: int) -> int:
+        return math.prod(self.shape(batch)) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        dims = ", ".join("batch" if length == BATCH else str(length) for length in self.dims)
+        return f"{self.dtype.name}[{dims}]"
+
+
+@attrs.frozen(repr=False)
+class Model:
+    """Made by `@npusim.model`, or from a file."""
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    duration: float
+    batch_sizes: tuple[int, ...]
+    """Empty unless the batch size is dynamic."""
+    function: Callable[..., Any] | None
+    """From the inputs to the outputs. Without one they are zeros."""
+    weight_bytes: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        if not self.outputs:
+            raise BadInput('outputs must name at least one tensor, like y = "float32[1, 10]"')
+        open_ended = [each for each in self.inputs + self.outputs if BATCH in each.dims]
+        if open_ended and not self.batch_sizes:
+            raise BadInput(
+                f"{quoted(open_ended[0].name)} has a `batch` dimension, so list the sizes that "
+                "the model was compiled for: batch_sizes = [1, 2, 4]"
+            )
+        if self.batch_sizes and not open_ended:
+            raise BadInput(
+                'with batch_sizes, a shape must say `batch`, as "float32[batch, 4]" does'
+            )
+        for each in self.inputs + self.outputs:
+            if each.nbytes(self.largest_batch) > MAX_TENSOR_BYTES:
+                raise BadInput(f"{quoted(each.name)} is larger than the limit of 1 TB")
+
+    @property
+    def largest_batch(self) -> int:
+        return max(self.batch_sizes, default=1)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Run the function on plain arrays, as in a unit test."""
+        assert self.function is not None
+        return self.function(*inputs)
+
+    def __repr__(self) -> str:
+        return f"<model {self.name}>"
+
+
+def model(
+    *,
+    inputs: Shapes,
+    outputs: Shapes,
+    duration: float = DEFAULT_DURATION,
+    batch_sizes: Iterable[int] = (),
+) -> Callable[[Callable[..., Any]], Model]:
+    """Declare a function that stands in for a compiled model.
+
+    Tensors are given by name, as in `{"image": "float32[1, 3, 224, 224]"}`. The function takes the
+    inputs in that order, and returns the output, or several as a tuple or by name. `duration` is
+    modelled seconds. With `batch_sizes`, a shape may say `batch`, which the program then chooses.
+    """
+
+    def declare(function: Callable[..., Any]) -> Model:
+        name, taken = function_name(function), parse_tensors("inputs", inputs)
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise TypeError(f"model `{name}` must be a plain `def`: a model can't await or yield")
+        try:
+            inspect.signature(function).bind(*taken)
+        except TypeError as error:
+            raise TypeError(f"model `{name}` must take one array for each input: {error}") from None
+        given, seconds = parse_tensors("outputs", outputs), parse_time("duration", duration)
+        return Model(name, taken, given, seconds, parse_batch_sizes(batch_sizes), function)
+
+    return declare
+
+
+def parse_tensors(what: str, shapes: object) -> tuple[Tensor, ...]:
+    if not isinstance(shapes, Mapping):
+        like = 'names, each with a shape like "float32[1, 3]"'
+        raise BadInput(f"{what} must be a table of {like}, not {quoted(shapes)}")
+    tensors = []
+    for name, text in shapes.items():
+        try:
+            tensors.append(_tensor(str(name), text))
+        except BadInput as error:
+            raise BadInput(f"{quoted(name)} of {what}: {error}") from None
+    return tuple(tensors)
+
+
+def _tensor(name: str, text: object) -> Tensor:
+    if not isinstance(text, str) or not (match := _TENSOR.fullmatch(text)):
+        raise BadInput(f'{quoted(text)} is not a type and a shape, like "float32[1, 3]"')
+    lengths = [length for length in match[2].split(",") if length.strip()]
+    if len(lengths) > MAX_DIMENSIONS:
+        raise BadInput(f"it has more than the limit of {MAX_DIMENSIONS} dimensions")
+    dims = [
+        BATCH if fold(n) == "batch" else whole_number("a length other than `batch`", n.strip(), 1)
+        for n in lengths
+    ]
+    return Tensor(name, as_dtype(one_of("type", match[1], DATA_TYPES)), tuple(dims))
+
+
+def parse_batch_sizes(sizes: object) -> tuple[int, ...]:
+    if isinstance(sizes, str | Mapping) or not isinstance(sizes, Iterable):
+        raise BadInput(f"batch_sizes must be a list like [1, 2, 4], not {quoted(sizes)}")
+    return tuple(sorted({whole_number("a batch size", size, 1) for size in sizes}))

@@ -1,0 +1,66 @@
+"""A Python file of stand-ins. It is run afresh for each run, so that none sees another's state."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import traceback
+import types
+from typing import Any
+
+from npusim.support.bad_input import BadInput
+from npusim.support.reading import decode, read_bytes
+
+MAX_PYTHON_BYTES = 16 << 20
+
+
+class PythonFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._source = decode(read_bytes(path, MAX_PYTHON_BYTES))
+        self._location = os.path.abspath(path)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        path, source = self.path, self._source
+        try:
+            self._code = compile(source, path, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            raise BadInput(f"{path}:{error.lineno or 1}: syntax error: {error.msg}") from None
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise BadInput(f"{path}: Python can't compile it: {error}") from None
+        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+        self.names = self._execute()
+        """What it defined when it was last run."""
+        self._is_fresh = True
+
+    def __getstate__(self) -> tuple[str, str, str]:
+        """With the source, as a worker may not have the file."""
+        return self.path, self._source, self._location
+
+    def __setstate__(self, state: tuple[str, str, str]) -> None:
+        self.path, self._source, self._location = state
+        self._prepare()
+
+    def fresh_names(self) -> dict[str, Any]:
+        """What it defines, untouched by any run."""
+        if not self._is_fresh:
+            self.names = self._execute()
+        self._is_fresh = False
+        return self.names
+
+    def _execute(self) -> dict[str, Any]:
+        module = types.ModuleType("npusim_stand_ins")
+        module.__file__ = self._location
+        sys.modules[module.__name__] = module
+        if (folder := os.path.dirname(self._location)) not in sys.path:
+            sys.path.append(folder)
+        try:
+            exec(self._code, vars(module))
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            line = [frame.lineno for frame in frames if frame.filename == self.path][-1]
+            kind = "" if isinstance(error, BadInput) else f"{type(error).__name__}: "
+            raise BadInput(f"{self.path}:{line}: {kind}{error}") from None
+        return vars(module)
