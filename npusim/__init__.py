@@ -4,12 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from npusim.acl.standins.model import model
     from npusim.api.buffer import Buffer
+    from npusim.api.capture import Graph
     from npusim.api.context import Context
     from npusim.api.event import Event, Notify
     from npusim.api.running import Session
     from npusim.api.runtime import Report, Runtime
     from npusim.api.stream import Stream
+    from npusim.api.virtual import PhysicalMemory
     from npusim.faults.catalogue import fault_kind
     from npusim.faults.fault import Fault
     from npusim.faults.point import FaultPoint
@@ -31,11 +34,13 @@ __all__ = [
     "ExceptionInfo",
     "Fault",
     "FaultPoint",
+    "Graph",
     "In",
     "InOut",
     "Notify",
     "Out",
     "Outcome",
+    "PhysicalMemory",
     "Report",
     "Runtime",
     "Session",
@@ -44,6 +49,7 @@ __all__ = [
     "explore",
     "fault_kind",
     "kernel",
+    "model",
     "run",
     "run_async",
     "sweep",
@@ -52,7 +58,10 @@ __all__ = [
 
 # Imported on first use, so that `npusim --help` loads neither NumPy nor trio.
 _HOMES = {
+    "acl.standins.model": ("model",),
     "api.buffer": ("Buffer",),
+    "api.capture": ("Graph",),
+    "api.virtual": ("PhysicalMemory",),
     "api.context": ("Context",),
     "api.event": ("Event", "Notify"),
     "api.running": ("Session",),
@@ -74,6 +83,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("graph", "ops"):
+            return importlib.import_module(f"npusim.{name}")
         for module, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"npusim.{module}"), name)

@@ -36,6 +36,7 @@ _NOT_THE_USERS = frozenset(
         fiber.__file__,
         contextlib.__file__,
         os.path.join(os.path.dirname(__file__), "ops", "reuse.py"),
+        os.path.join(os.path.dirname(__file__), "graph", "cache.py"),
     }
 )
 

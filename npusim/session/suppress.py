@@ -14,12 +14,18 @@ from npusim.trace.findings import Finding, Site
 
 # A run that has crashed or is stuck can't be made to pass.
 SUPPRESSIBLE = (
+    "bad_arguments",
+    "bad_pointer",
     "double_free",
     "event_reused",
     "illegal_in_callback",
+    "illegal_in_capture",
     "invalid_handle",
     "leak",
+    "may_not_replay",
+    "missing_stand_in",
     "no_context",
+    "not_emulated",
     "out_of_bounds",
     "race",
     "recovery_order",
@@ -28,6 +34,7 @@ SUPPRESSIBLE = (
     "spin_timeout",
     "stale_executor",
     "stream_full",
+    "stream_limit",
     "tainted_read",
     "unchecked_error",
     "undefined_reset",
@@ -35,12 +42,12 @@ SUPPRESSIBLE = (
     "uninitialized_read",
     "use_after_free",
     "use_after_reset",
+    "use_after_unmap",
     "wait_before_record",
     "workspace_overlaps",
     "workspace_too_small",
     "wrong_context",
 )
-
 _COMMENT = re.compile(r"#\s*npusim:\s*ignore\[([^\]]*)\]", re.IGNORECASE)
 
 

@@ -1,0 +1,68 @@
+"""Report threads, callbacks and host functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from npusim.acl.caller import Caller
+from npusim.acl.table import emulates
+from npusim.acl.timeouts import milliseconds
+from npusim.engine.thread import Blocking
+from npusim.runtime import callbacks
+from npusim.runtime.host import HostThread
+from npusim.runtime.stream import Stream
+from npusim.trace.codes import Code
+
+
+def _thread(c: Caller, ident: int) -> HostThread:
+    if (host := c.library.threads.host_of(ident)) is None:
+        fix = "start the report thread first, and pass the id that it was given"
+        c.blame(
+            "invalid_handle", Code.RT_PARAM_INVALID, "no thread of the program has this id", fix
+        )
+    return host
+
+
+@emulates("aclrtSubscribeReport")
+def subscribe(c: Caller, ident: int, stream: Stream) -> None:
+    callbacks.subscribe(c.host, stream, _thread(c, ident))
+
+
+@emulates("aclrtUnSubscribeReport")
+def unsubscribe(c: Caller, ident: int, stream: Stream) -> None:
+    callbacks.unsubscribe(c.host, stream, _thread(c, ident))
+
+
+@emulates("aclrtProcessReport")
+def process_report(c: Caller, timeout: int) -> Blocking[None]:
+    return callbacks.process_report(c.host, milliseconds(timeout))
+
+
+@emulates("aclrtLaunchCallback")
+def launch_callback(
+    c: Caller, function: Callable[..., Any] | None, data: object, block: int, stream: Stream
+) -> None:
+    if function is None:
+        c.null("fn")
+    blocks = bool(c.choice("blockType", block, (0, 1)))
+    callbacks.launch_callback(c.host, stream, function, (data,), blocks)
+
+
+@emulates("aclrtLaunchHostFunc")
+def launch_host_func(
+    c: Caller, stream: Stream, function: Callable[..., Any] | None, data: object
+) -> None:
+    if function is None:
+        c.null("fn")
+    callbacks.launch_host_func(c.host, stream, function, (data,))
+
+
+@emulates(
+    "aclrtSubscribeHostFunc",
+    "aclrtUnSubscribeHostFunc",
+    "aclrtProcessHostFunc",
+    note="Returns 207000, as these chips do.",
+)
+def unavailable(c: Caller, *arguments: object) -> NoReturn:
+    c.refuse(Code.RT_FEATURE_NOT_SUPPORT, "this chip runs host functions on a thread of its own")

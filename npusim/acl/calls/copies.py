@@ -1,0 +1,137 @@
+"""Copies and fills."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from npusim.acl.caller import BYTE, Caller
+from npusim.acl.table import emulates
+from npusim.engine.thread import Blocking
+from npusim.runtime import copies, registration
+from npusim.runtime.ordinary import Ordinary
+from npusim.runtime.region import Array, Region
+from npusim.runtime.stream import Stream
+from npusim.trace.codes import Code
+
+_Ends: TypeAlias = tuple[Region | Ordinary, Region | Ordinary]
+_KINDS = range(8)
+_WORD = np.dtype(np.uint32)
+_BY_POINTERS = "The pointers give the direction, whatever the kind says."
+_IN_A_BATCH = "Each copy is also recorded as a call of its own. `failIndex` is never set."
+
+
+def _ends(c: Caller, dst: int, room: int, src: int, count: int) -> _Ends:
+    if not count:  # M4: nothing is looked at
+        return (Ordinary(c.library.memory, 0, BYTE, (0,)),) * 2
+    target, source = c.memory("dst", dst, (min(room, count),)), c.memory("src", src, (count,))
+    c.outputs = (target,)
+    return target, source
+
+
+def _copy(c: Caller, ends: _Ends, stream: Stream | None) -> Blocking[None] | None:
+    target, source = ends
+    if stream is None:
+        return copies.memcpy(c.host, target, source)
+    if not source.nbytes:
+        with c.query(stream):
+            return None
+    if isinstance(target, Region) and isinstance(source, Region):
+        copies.memcpy_async(c.host, stream, target, source)
+        return None
+    return copies.memcpy_pageable(c.host, stream, target, source)
+
+
+@emulates("aclrtMemcpy", "aclrtMemcpyAsync", note=_BY_POINTERS)
+@emulates(
+    "aclrtMemcpyAsyncWithCondition", note="Recorded as `aclrtMemcpyAsync`, and the same as it."
+)
+def memcpy(
+    c: Caller, dst: int, room: int, src: int, count: int, kind: int, stream: Stream | None = None
+) -> Blocking[None] | None:
+    c.choice("kind", kind, _KINDS)
+    return _copy(c, _ends(c, dst, room, src, count), stream)
+
+
+@emulates("aclrtMemcpy2d", "aclrtMemcpy2dAsync", note="Recorded as the plain copy.")
+def memcpy_2d(
+    c: Caller,
+    dst: int,
+    dst_pitch: int,
+    src: int,
+    src_pitch: int,
+    width: int,
+    height: int,
+    kind: int,
+    stream: Stream | None = None,
+) -> Blocking[None] | None:
+    c.choice("kind", kind, _KINDS)
+    if not height or not 0 < width <= min(dst_pitch, src_pitch):
+        c.refuse(
+            Code.INVALID_PARAM,
+            "the width must be from 1 to the smaller pitch, and the height 1 or more",
+        )
+    target = c.memory("dst", dst, (height, width), BYTE, dst_pitch)
+    source = c.memory("src", src, (height, width), BYTE, src_pitch)
+    c.outputs = (target,)
+    return _copy(c, (target, source), stream)
+
+
+@emulates("aclrtMemcpyBatchV2", "aclrtMemcpyBatchAsyncV2", note=_IN_A_BATCH.partition(" `")[0])
+def batch(
+    c: Caller,
+    dsts: Sequence[int] | None,
+    rooms: Sequence[int] | None,
+    srcs: Sequence[int] | None,
+    sizes: Sequence[int] | None,
+    count: int,
+    attributes: object,
+    indexes: object,
+    attribute_count: int,
+    stream: Stream | None = None,
+) -> Blocking[None]:
+    registration.check_batch(c.host, c.name, count)
+    if dsts is None or rooms is None or srcs is None or sizes is None:
+        c.null("dsts, destMaxs, srcs or sizes")
+    for entry in zip(dsts, rooms, srcs, sizes, strict=True):
+        yield from _copy(c, _ends(c, *entry), stream) or ()
+
+
+@emulates("aclrtMemcpyBatch", "aclrtMemcpyBatchAsync", note=_IN_A_BATCH)
+def batch_with_index(c: Caller, *arguments: Any) -> Blocking[int]:
+    yield from batch(c, *arguments)
+    return 2**64 - 1
+
+
+def _fill(
+    c: Caller, pointer: int, room: int, item: Array, count: int, stream: Stream | None
+) -> Blocking[None] | None:
+    if (size := count * item.itemsize) > room:  # M4
+        c.refuse(
+            Code.RT_PARAM_INVALID, f"{size:,} bytes are to be set, and there is room for {room:,}"
+        )
+    target = c.memory("devPtr", pointer, (count,), item.dtype)
+    c.outputs = (target,)
+    if stream is None:
+        return copies.fill(c.host, target, item)
+    if not isinstance(target, Region):
+        c.region("devPtr", pointer)
+    else:
+        copies.fill_async(c.host, stream, target, item, {"bytes": size, "value": int(item)})
+    return None
+
+
+@emulates("aclrtMemset", "aclrtMemsetAsync")
+def memset(
+    c: Caller, pointer: int, room: int, value: int, count: int, stream: Stream | None = None
+) -> Blocking[None] | None:
+    return _fill(c, pointer, room, np.array(value & 0xFF, BYTE), count, stream)
+
+
+@emulates("aclrtMemsetD32", "aclrtMemsetD32Async", note="Recorded as the plain fill.")
+def memset_words(
+    c: Caller, pointer: int, room: int, value: int, count: int, stream: Stream | None = None
+) -> Blocking[None] | None:
+    return _fill(c, pointer, room, np.array(value, _WORD), count, stream)

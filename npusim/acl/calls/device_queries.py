@@ -1,0 +1,160 @@
+"""Questions about devices, which change nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from npusim.acl.caller import Caller, NotEmulated
+from npusim.acl.signature import constant, declarations
+from npusim.acl.table import emulates
+from npusim.runtime.context import current_context
+from npusim.runtime.device import Device, find_device
+from npusim.trace.codes import Code
+
+_MADE_UP = "A made-up value, the same in every run."
+_ATTRIBUTES: dict[str, Callable[[Device], int]] = {
+    "AICORE_CORE_NUM": lambda device: device.process.profile.cores,
+    "CUBE_CORE_NUM": lambda device: device.process.profile.cores,
+    "VECTOR_CORE_NUM": lambda device: 2 * device.process.profile.cores,
+    "TOTAL_GLOBAL_MEM_SIZE": lambda device: device.capacity,
+    "PHY_CHIP_ID": lambda device: device.physical_id,
+    "IS_VIRTUAL": lambda device: 0,
+}
+
+
+@contextlib.contextmanager
+def _asking(c: Caller, device_id: int) -> Iterator[Device]:
+    with c.query(device=device_id) as call:
+        yield find_device(call, device_id)
+
+
+@emulates("aclrtGetDevice")
+def current_device(c: Caller) -> int:
+    with c.query() as call:
+        context = c.host.context
+        # Asking is how a program learns that it has to set one, so that is no finding.
+        if (context is None and c.host.process.default_device is None) or (
+            context and context.death
+        ):
+            raise call.error(Code.RT_CONTEXT_NULL, f"{c.host.label} has no context")
+        return current_context(call).device.id
+
+
+@emulates("aclrtGetDeviceCount")
+def device_count(c: Caller) -> int:
+    with c.query():
+        return len(c.host.process.devices)
+
+
+@emulates("aclrtGetDeviceInfo", note="Counts of cores, memory, the chip's id, and whether virtual.")
+def device_info(c: Caller, device_id: int, attribute: int) -> int:
+    names = {n: name for name, n in declarations()["enums"]["aclrtDevAttr"].items()}
+    name = names[c.choice("attr", attribute, tuple(names))]
+    if (answer := _ATTRIBUTES.get(name.removeprefix("ACL_DEV_ATTR_"))) is None:
+        raise NotEmulated(f"{c.name} of {name}")
+    with _asking(c, device_id) as device:
+        return answer(device)
+
+
+@emulates("aclrtGetDeviceResLimit")
+def core_limit(c: Caller, device_id: int, sort: int) -> int:
+    answer = _ATTRIBUTES[("CUBE_CORE_NUM", "VECTOR_CORE_NUM")[c.choice("type", sort, (0, 1))]]
+    with _asking(c, device_id) as device:
+        return answer(device)
+
+
+@emulates("aclrtGetDeviceCapability", note="No optional feature is supported.")
+def capability(c: Caller, device_id: int, feature: int) -> int:
+    with _asking(c, device_id):
+        return constant("ACL_DEV_FEATURE_NOT_SUPPORT")
+
+
+@emulates("aclrtGetDeviceSatMode")
+def overflow_mode(c: Caller) -> int:
+    with c.query():
+        return constant("ACL_RT_OVERFLOW_MODE_INFNAN")
+
+
+@emulates("aclrtQueryDeviceStatus")
+def device_status(c: Caller, device_id: int) -> int:
+    with _asking(c, device_id) as device:
+        return int(bool(device.lost or device.failure or device.wedged))
+
+
+@emulates("aclrtGetPrimaryCtxState")
+def default_context_state(c: Caller, device_id: int) -> tuple[int, int]:
+    with _asking(c, device_id) as device:
+        return 0, int(device.default_context is not None)
+
+
+@emulates("aclrtDeviceCanAccessPeer", "aclrtDevicePeerAccessStatus")
+def peer_access(c: Caller, device_id: int, peer_id: int) -> int:
+    with c.query(device=device_id) as call:
+        device, peer = find_device(call, device_id), find_device(call, peer_id)
+        return int(peer in device.peers if c.name.endswith("Status") else peer is not device)
+
+
+@emulates("aclrtGetDevicesTopo", note="Any two devices are linked directly.")
+def link_between(c: Caller, device_id: int, other_id: int) -> int:
+    with c.query(device=device_id) as call:
+        is_same = find_device(call, device_id) is find_device(call, other_id)
+        return 0 if is_same else constant("ACL_RT_DEVS_TOPOLOGY_HCCS")
+
+
+@emulates("aclrtGetStreamAvailableNum")
+def streams_left(c: Caller) -> int:
+    with c.query() as call:
+        return c.host.process.profile.max_streams - current_context(call).device.streams
+
+
+@emulates("aclrtGetEventAvailNum")
+def events_left(c: Caller) -> int:
+    with c.query() as call:
+        return c.host.process.profile.max_events - current_context(call).device.events
+
+
+@emulates("aclrtGetLogicDevIdByUserDevId", "aclrtGetPhyDevIdByUserDevId")
+def physical_id(c: Caller, device_id: int) -> int:
+    with _asking(c, device_id) as device:
+        return device.physical_id
+
+
+@emulates("aclrtGetUserDevIdByLogicDevId", "aclrtGetUserDevIdByPhyDevId")
+def visible_id(c: Caller, physical: int) -> int:
+    return _seen_as(c, lambda device: device.physical_id, physical).id
+
+
+@emulates("aclrtGetLogicDevIdByPhyDevId", "aclrtGetPhyDevIdByLogicDevId", note="They are the same.")
+def logical_id(c: Caller, physical: int) -> int:
+    return _seen_as(c, lambda device: device.physical_id, physical).physical_id
+
+
+def _seen_as(c: Caller, name_of: Callable[[Device], object], name: object) -> Device:
+    with c.query() as call:
+        for device in c.host.process.devices:
+            if name_of(device) == name:
+                return device
+        raise call.error(Code.RT_INVALID_DEVICEID, f"this process sees no device {name!r}")
+
+
+def _bus_id(device: Device) -> str:
+    return f"{device.physical_id >> 8:04X}:{device.physical_id & 0xFF:02X}:00.0"
+
+
+@emulates("aclrtDeviceGetPCIBusId", note=_MADE_UP)
+def bus_id(c: Caller, device_id: int, room: int) -> str:
+    with _asking(c, device_id) as device:
+        return _bus_id(device)
+
+
+@emulates("aclrtDeviceGetByPCIBusId")
+def by_bus_id(c: Caller, text: str | None) -> int:
+    return _seen_as(c, _bus_id, (text or "").upper()).id
+
+
+@emulates("aclrtDeviceGetUuid", note=_MADE_UP)
+def uuid(c: Caller, device_id: int) -> dict[str, Any]:
+    with _asking(c, device_id) as device:
+        return {"bytes": f"npusim-{device.physical_id:08d}"}

@@ -1,0 +1,116 @@
+"""Allocating, pinning and freeing, and questions about a pointer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npusim.acl.caller import BYTE, Caller, NotEmulated
+from npusim.acl.signature import constant, declarations
+from npusim.acl.table import emulates
+from npusim.engine.thread import Blocking
+from npusim.runtime import memory, registration
+from npusim.runtime.allocator import Allocation
+from npusim.runtime.ordinary import Ordinary
+from npusim.runtime.region import Region
+
+_PAGE_BYTES = 4_096
+_AS_MALLOC = "Recorded as `aclrtMalloc`, and the same as it."
+
+
+@emulates("aclrtMalloc", note="The policy has no effect.")
+@emulates("aclrtMallocAlign32", "aclrtMallocCached", "aclrtMallocWithCfg", note=_AS_MALLOC)
+def malloc(c: Caller, size: int, policy: int, config: object = None) -> int:
+    return c.library.pointers.add(memory.malloc(c.host, BYTE, (size,), None, False).allocation)
+
+
+@emulates("aclrtMallocHost")
+@emulates("aclrtMallocHostWithCfg", note="Recorded as `aclrtMallocHost`, and the same as it.")
+def malloc_host(c: Caller, size: int, config: object = None) -> int:
+    return c.library.pointers.add(memory.malloc(c.host, BYTE, (size,), None, True).allocation)
+
+
+@emulates("aclrtFree", "aclrtFreeHost")
+def free(c: Caller, pointer: int) -> None:
+    memory.free(c.host, _to_free(c, pointer), "Host" in c.name)
+
+
+@emulates("aclrtFreeWithDevSync", "aclrtFreeHostWithDevSync")
+def free_after_synchronize(c: Caller, pointer: int) -> Blocking[None]:
+    return memory.free_after_synchronize(c.host, _to_free(c, pointer), "Host" in c.name)
+
+
+def _to_free(c: Caller, pointer: int) -> Region | None:
+    return c.region("hostPtr" if "Host" in c.name else "devPtr", pointer) if pointer else None
+
+
+@emulates("aclrtGetMemInfo", note="Every sort of memory gives the device's one figure.")
+def mem_info(c: Caller, sort: int) -> tuple[int, int]:
+    c.choice("attr", sort, tuple(declarations()["enums"]["aclrtMemAttr"].values()))
+    return memory.mem_info(c.host)
+
+
+@emulates("aclrtMemFlush", "aclrtMemInvalidate", note="No cache is modelled, so it only checks.")
+def flush(c: Caller, pointer: int, size: int) -> None:
+    c.region("devPtr", pointer, size)
+    with c.query():
+        return
+
+
+@emulates("aclrtHostRegisterV2", note="It pins the memory for copies. Kernels can't reach it.")
+def register(c: Caller, pointer: int, size: int, flags: int) -> None:
+    if not pointer:
+        c.null("ptr")
+    pointers = c.library.pointers
+    is_pinned = pointers.find(pointer) or pointers.registered.overlapping(pointer, pointer + size)
+    ends = [Ordinary(c.library.memory, at, BYTE, (1,)) for at in (pointer, pointer + size - 1)]
+    allocation = registration.register(c.host, c.name, size, ends, bool(is_pinned))
+    pointers.registered.add(pointer, pointer + size, allocation)
+
+
+@emulates(
+    "aclrtHostRegister", note="It gives the host pointer back: copies take it, kernels don't."
+)
+def register_and_map(c: Caller, pointer: int, size: int, sort: int) -> int:
+    if sort == constant("ACL_HOST_REGISTER_IOMEMORY"):
+        raise NotEmulated(f"{c.name} of ACL_HOST_REGISTER_IOMEMORY")
+    register(c, pointer, size, 0)
+    return pointer
+
+
+@emulates("aclrtHostUnregister")
+def unregister(c: Caller, pointer: int) -> None:
+    span = c.library.pointers.registered.at(pointer)
+    registration.unregister(c.host, span.owner if span and span.low == pointer else None)
+    c.library.pointers.registered.remove(pointer)
+
+
+def _holder(c: Caller, pointer: int) -> Allocation | None:
+    if (span := c.library.pointers.registered.at(pointer)) is not None:
+        return span.owner
+    found = c.library.pointers.find(pointer)
+    return found[0] if found and found[0].death is None else None
+
+
+@emulates("aclrtPointerGetAttributes")
+def pointer_attributes(c: Caller, pointer: int) -> dict[str, Any]:
+    if not pointer:
+        c.null("ptr")
+    with c.query():
+        holder = _holder(c, pointer)
+        device = holder and holder.space.device
+        where = "UNREGISTERED" if holder is None else "DEVICE" if device else "HOST"
+        location = {
+            "id": device.id if device else 0,
+            "type": constant(f"ACL_MEM_LOCATION_TYPE_{where}"),
+        }
+        return {"location": location, "pageSize": _PAGE_BYTES}
+
+
+@emulates("aclrtCheckMemType")
+def are_on_a_device(c: Caller, pointers: list[int] | None, count: int, sorts: int, _: int) -> int:
+    if pointers is None:
+        c.null("addrList")
+    with c.query():
+        holders = [_holder(c, pointer) for pointer in pointers]
+        is_asked = sorts & constant("ACL_RT_MEM_TYPE_DEV")
+        return int(bool(is_asked) and all(each and each.space.device for each in holders))

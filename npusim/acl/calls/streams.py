@@ -1,0 +1,159 @@
+"""Streams, and the words of memory that they write and wait for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from npusim.acl.caller import Caller, NotEmulated
+from npusim.acl.signature import constant
+from npusim.acl.table import HANDLE_KINDS, emulates
+from npusim.acl.timeouts import milliseconds
+from npusim.engine.thread import Blocking
+from npusim.runtime import stream_calls, synchronize, values
+from npusim.runtime.handle import living
+from npusim.runtime.stream import Stream
+
+HANDLE_KINDS["aclrtStream"] = Stream
+
+_PRIORITIES = range(8)
+_NO_EFFECT = (
+    "Kept, and given back when asked for, but with no effect on the order or speed of tasks."
+)
+
+
+@attrs.define
+class _Settings:
+    priority: int = 0
+    flags: int = 0
+    tag: int = 0
+
+
+class _SettingsByStream(dict[Stream, _Settings]):
+    def __missing__(self, stream: Stream) -> _Settings:
+        stream.on_release.append(lambda: self.__delitem__(stream))
+        return self.setdefault(stream, _Settings())
+
+
+def _settings(c: Caller, stream: Stream) -> _Settings:
+    with c.query(stream) as call:
+        return c.library.part(_SettingsByStream)[living(call, stream, Stream)]
+
+
+@emulates("aclrtCreateStream")
+def create(c: Caller) -> Stream:
+    return stream_calls.create_stream(c.host, None)
+
+
+@emulates("aclrtCreateStreamWithConfig", note=f"Recorded as `aclrtCreateStream`. {_NO_EFFECT}")
+def create_with(c: Caller, priority: int, flags: int) -> Stream:
+    c.choice("priority", priority, _PRIORITIES)
+    for flag in ("ACL_STREAM_PERSISTENT", "ACL_STREAM_CPU_SCHEDULE"):
+        if flags & constant(flag):
+            raise NotEmulated(f"a stream made with {flag}")
+    stream = create(c)
+    settings = c.library.part(_SettingsByStream)[stream]
+    settings.priority, settings.flags = priority, flags
+    return stream
+
+
+@emulates("aclrtDestroyStream", "aclrtDestroyStreamForce", nullable=["stream"])
+def destroy(c: Caller, stream: Stream | None) -> Blocking[None]:
+    if stream is None:
+        c.null("stream")
+    return stream_calls.destroy_stream(c.host, stream, c.name.endswith("Force"))
+
+
+@emulates("aclrtSynchronizeStream", "aclrtSynchronizeStreamWithTimeout")
+def synchronize_stream(c: Caller, stream: Stream, timeout: int = -1) -> Blocking[None]:
+    return synchronize.synchronize_stream(c.host, stream, milliseconds(timeout))
+
+
+@emulates("aclrtStreamQuery")
+def query(c: Caller, stream: Stream) -> Blocking[int]:
+    return int(not (yield from synchronize.query_stream(c.host, stream)))
+
+
+@emulates("aclrtStreamAbort")
+def abort(c: Caller, stream: Stream) -> None:
+    stream_calls.abort_stream(c.host, stream)
+
+
+@emulates("aclrtStreamStop")
+def stop(c: Caller, stream: Stream) -> None:
+    stream_calls.stop_stream(c.host, stream)
+
+
+@emulates("aclrtSetStreamFailureMode")
+def set_failure_mode(c: Caller, stream: Stream, mode: int) -> None:
+    stream_calls.set_failure_mode(c.host, stream, bool(c.choice("mode", mode, (0, 1))))
+
+
+@emulates("aclrtSetStreamAttribute", note="The failure mode, the priority and the user's tag.")
+def set_attribute(c: Caller, stream: Stream, attribute: int, value: dict[str, Any] | None) -> None:
+    if value is None:
+        c.null("value")
+    field = _field(c, attribute)
+    if field == "failureMode":
+        set_failure_mode(c, stream, value.get(field, 0))
+    elif field == "streamPriority":
+        _settings(c, stream).priority = c.choice(field, value.get(field, 0), _PRIORITIES)
+    else:
+        _settings(c, stream).tag = value.get(field, 0)
+
+
+@emulates("aclrtGetStreamAttribute", note="The failure mode, the priority and the user's tag.")
+def get_attribute(c: Caller, stream: Stream, attribute: int) -> dict[str, Any]:
+    field, settings = _field(c, attribute), _settings(c, stream)
+    known = {"streamPriority": settings.priority, "userCustomTag": settings.tag}
+    return {field: known.get(field, int(stream.stops_on_failure))}
+
+
+def _field(c: Caller, attribute: int) -> str:
+    fields = {
+        constant("ACL_STREAM_ATTR_FAILURE_MODE"): "failureMode",
+        constant("ACL_STREAM_ATTR_USER_CUSTOM_TAG"): "userCustomTag",
+        constant("ACL_STREAM_ATTR_PRIORITY"): "streamPriority",
+    }
+    if c.choice("stmAttrType", attribute, range(1, 6)) not in fields:
+        raise NotEmulated(f"{c.name} of attribute {attribute}")
+    return fields[attribute]
+
+
+@emulates("aclrtStreamGetId")
+def stream_id(c: Caller, stream: Stream) -> int:
+    with c.query(stream) as call:
+        return living(call, stream, Stream).id
+
+
+@emulates("aclrtStreamGetFlags")
+def flags_of(c: Caller, stream: Stream) -> int:
+    return _settings(c, stream).flags
+
+
+@emulates("aclrtStreamGetPriority")
+def priority_of(c: Caller, stream: Stream) -> int:
+    return _settings(c, stream).priority
+
+
+@emulates("aclrtDeviceGetStreamPriorityRange")
+def priority_range(c: Caller) -> tuple[int, int]:
+    with c.query():
+        return _PRIORITIES[-1], _PRIORITIES[0]
+
+
+@emulates("aclrtGetThreadLastTaskId")
+def last_task_id(c: Caller) -> int:
+    return stream_calls.last_task_id(c.host)
+
+
+@emulates("aclrtValueWrite")
+def write_value(c: Caller, pointer: int, value: int, flag: int, stream: Stream) -> None:
+    values.write_value(c.host, stream, c.region("devAddr", pointer, 8), value)
+
+
+@emulates("aclrtValueWait")
+def wait_value(c: Caller, pointer: int, value: int, flag: int, stream: Stream) -> None:
+    condition = list(values.CONDITIONS)[c.choice("flag", flag, range(len(values.CONDITIONS)))]
+    values.wait_value(c.host, stream, c.region("devAddr", pointer, 8), value, condition)

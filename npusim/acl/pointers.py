@@ -1,0 +1,86 @@
+"""What a program's pointer points at: device memory, pinned memory, or memory of its own."""
+
+from __future__ import annotations
+
+import bisect
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from npusim.runtime.allocator import DEVICE_BASE, HOST_BASE, SPACE_BYTES, Allocation, Bytes
+from npusim.runtime.ordinary import Reach
+from npusim.runtime.process import Process
+
+T = TypeVar("T")
+
+ARENA_BYTES = 64 << 30
+"""The most pinned memory that a program with real pointers can have."""
+
+
+class ProgramMemory(Reach, Protocol):
+    arena: Bytes
+    """The bytes of all pinned memory, as we reach them."""
+    arena_address: int
+    """Where the program has them: `HOST_BASE` if that was free, so that pointers repeat."""
+
+
+class Span(NamedTuple, Generic[T]):
+    low: int
+    high: int
+    owner: T
+
+
+class Spans(Generic[T]):
+    """Stretches of addresses. A new one replaces those that it overlaps."""
+
+    def __init__(self) -> None:
+        self._lows: list[int] = []
+        self._spans: list[Span[T]] = []
+
+    def add(self, low: int, high: int, owner: T) -> None:
+        first, stop = self._overlapping(low, high)
+        self._lows[first:stop], self._spans[first:stop] = [low], [Span(low, high, owner)]
+
+    def remove(self, low: int) -> None:
+        first, stop = self._overlapping(low, low + 1)
+        del self._lows[first:stop], self._spans[first:stop]
+
+    def at(self, address: int) -> Span[T] | None:
+        index = bisect.bisect_right(self._lows, address) - 1
+        return span if index >= 0 and address < (span := self._spans[index]).high else None
+
+    def overlapping(self, low: int, high: int) -> list[Span[T]]:
+        return self._spans[slice(*self._overlapping(low, high))]
+
+    def _overlapping(self, low: int, high: int) -> tuple[int, int]:
+        first = bisect.bisect_right(self._lows, low) - (self.at(low) is not None)
+        return first, bisect.bisect_left(self._lows, high)
+
+
+class Pointers:
+    """Freed allocations stay until their addresses are used again, so that a report can name them."""
+
+    def __init__(self, process: Process, memory: ProgramMemory) -> None:
+        process.host_memory.arena = memory.arena
+        self._pinned = range(memory.arena_address, memory.arena_address + len(memory.arena))
+        self._devices_end = DEVICE_BASE + SPACE_BYTES * len(process.devices)
+        self._allocations: Spans[Allocation] = Spans()
+        self.registered: Spans[Allocation] = Spans()
+        """Ordinary memory that has been pinned, by its real addresses (M8)."""
+
+    def add(self, allocation: Allocation) -> int:
+        """Give the program its pointer to a new allocation."""
+        self._allocations.add(allocation.address, allocation.end, allocation)
+        is_pinned = allocation.space.device is None
+        return allocation.address + (self._pinned.start - HOST_BASE) * is_pinned
+
+    def find(self, pointer: int) -> tuple[Allocation, int] | None:
+        """The allocation that holds it, dead or alive, and the emulated address."""
+        if pointer in self._pinned:
+            pointer += HOST_BASE - self._pinned.start
+        elif pointer < DEVICE_BASE:
+            return None
+        span = self._allocations.at(pointer)
+        return None if span is None else (span.owner, pointer)
+
+    def is_emulated(self, pointer: int) -> bool:
+        """It lies where only our allocations do, whether or not one is there."""
+        return pointer in self._pinned or DEVICE_BASE <= pointer < min(self._devices_end, 1 << 46)

@@ -1,0 +1,109 @@
+"""Python's values as C would take them, and a failing code that knows if it was looked at (P1)."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from npusim.acl.returned import Returned
+from npusim.acl.signature import Form, Parameter
+from npusim.acl.table import HANDLE_KINDS
+
+Converter: TypeAlias = Callable[[Any], Any]
+
+_WIDE = ("size_t", "uint64_t")
+_LOOKS = "eq ne lt le gt ge bool hash str repr format int index add radd sub rsub or ror and rand neg abs"
+
+
+def blank(form: Form) -> Any:
+    """What a failed call gives in place of a value."""
+    return {"text": "", "struct": {}, "array": []}.get(form, 0)
+
+
+def converter(function: str, parameter: Parameter) -> Converter:
+    def wrong(value: object, wanted: str) -> TypeError:
+        given = type(value).__name__
+        return TypeError(f"{function}(): `{parameter.name}` must be {wanted}, not {given}")
+
+    item = _item_converter(parameter.item_form, parameter.base, wrong)
+    if parameter.form != "array":
+        return (lambda value: value) if parameter.form == "user_data" else item
+
+    def each(values: object) -> list[Any] | None:
+        if not isinstance(values, list | tuple):
+            if values in (None, 0):
+                return None
+            raise wrong(values, "a list")
+        return [item(value) for value in values]
+
+    return each
+
+
+def _item_converter(form: Form, base: str, wrong: Callable[[object, str], TypeError]) -> Converter:
+    def expecting(kind: type, wanted: str, nulls: tuple[object, ...] = ()) -> Converter:
+        def convert(value: object) -> Any:
+            if isinstance(value, kind):
+                return value
+            if any(value is null for null in nulls):
+                return None
+            raise wrong(value, wanted)
+
+        return convert
+
+    if form == "text":
+        return expecting(str, "a str", (None,))
+    if form == "callback":
+        return expecting(Callable, "a function", (None,))  # type: ignore[arg-type]
+    if form == "struct":
+        return expecting(dict, "a dict", (None, 0))
+    if form == "handle" and base not in HANDLE_KINDS:
+        return lambda value: value  # options, which pyACL takes as lists, and nothing here reads
+    if base in ("float", "double"):
+        real = expecting(numbers.Real, "a number")
+        return lambda value: float(real(value))
+    sized = re.fullmatch(r"(u?)int(\d+)_t", "uint16_t" if base == "aclFloat16" else base)
+    bits = 64 if form != "number" or base in _WIDE else int(sized[2]) if sized else 32
+    least = 0 if form != "number" or base in _WIDE or (sized and sized[1]) else -(1 << bits - 1)
+    end = least + (1 << bits)
+
+    def whole(value: Any) -> int:
+        if type(value) is int and least <= value < end:
+            return value
+        try:
+            return (operator.index(value) - least) % (end - least) + least  # it wraps, as in C
+        except TypeError:
+            raise wrong(value, "an int") from None
+
+    return whole
+
+
+class FailingCode(int):
+    _returned: Returned
+
+    @classmethod
+    def of(cls, returned: Returned) -> FailingCode:
+        code = cls(returned.error.code)
+        code._returned, returned.seen = returned, False
+        return code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+def _note_looks(name: str) -> None:
+    plain = getattr(int, "__repr__" if name == "__str__" else name)
+
+    def look(self: FailingCode, *others: object) -> Any:
+        for code in (self, *others):
+            if isinstance(code, FailingCode):
+                code._returned.seen = True
+        return plain(self, *others)
+
+    setattr(FailingCode, name, look)
+
+
+for _word in _LOOKS.split():
+    _note_looks(f"__{_word}__")

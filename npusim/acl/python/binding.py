@@ -1,0 +1,115 @@
+"""The `acl` modules, derived from the call table (P1, P2, P6)."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any, NoReturn
+
+from npusim.acl.caller import NotEmulated
+from npusim.acl.python import util
+from npusim.acl.python.arguments import FailingCode, blank, converter
+from npusim.acl.python.bound import Current
+from npusim.acl.python.names import python_name, regular_name
+from npusim.acl.table import Function, functions
+from npusim.support.bad_input import nearest
+
+_SUBMODULES = ("rt", "mdl", "sys", "util", "media", "op", "blas", "prof", "nn", "tdt", "fv")
+_DEFAULTS: dict[str, tuple[Any, ...]] = {"aclInit": (None,)}
+
+
+@functools.cache
+def modules() -> dict[str, types.ModuleType]:
+    """For `sys.modules`. They lead to the run that `bound_to` has been given."""
+    made = {name: _module(name) for name in ("acl", *(f"acl.{each}" for each in _SUBMODULES))}
+    vars(made["acl"]).update({each: made[f"acl.{each}"] for each in _SUBMODULES}, __path__=[])
+    vars(made["acl"]).update(app_log=util.app_log)
+    vars(made["acl.util"]).update({name: getattr(util, name) for name in util.IN_ACL_UTIL})
+    return made
+
+
+@functools.cache
+def _by_spelling() -> dict[str, tuple[str, Function]]:
+    """Word breaks are irregular, so they count for nothing."""
+    found = {}
+    for c_name, function in functions().items():
+        if (name := python_name(c_name)) is not None:
+            for each in (regular_name(c_name), name):
+                found[each.replace("_", "")] = name, function
+    return found
+
+
+def _module(name: str) -> types.ModuleType:
+    module = types.ModuleType(name, "pyACL, as npusim emulates it.")
+    module.__spec__ = ModuleSpec(name, None, is_package=name == "acl")
+
+    def names() -> list[str]:
+        known = (full.rpartition(".") for full, each in _by_spelling().values() if each.emulation)
+        return sorted({*vars(module), *(own for home, _, own in known if home == name)})
+
+    def find(attribute: str) -> Callable[..., Any]:
+        # Tools probe modules for such names, and programs define the constants themselves.
+        if attribute.startswith(("_", "pytest")) or not attribute.islower():
+            raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
+        entry = _by_spelling().get(f"{name}.{attribute}".replace("_", ""))
+        if entry is None or entry[1].emulation is None:
+            guess = None if entry else nearest(attribute, names())
+            return _missing(f"{name}.{attribute}", guess and f"{name}.{guess}")
+        return vars(module).setdefault(attribute, _binding(*entry))  # type: ignore[no-any-return]
+
+    vars(module).update(__getattr__=find, __dir__=names)
+    return module
+
+
+def _missing(name: str, guess: str | None) -> Callable[..., NoReturn]:
+    def call(*arguments: object, **keywords: object) -> NoReturn:
+        bound = Current.get()
+        host = bound.turns.enter()
+        try:
+            bound.library.report_not_emulated(host, name, guess)
+        finally:
+            bound.turns.driver.leave()
+        raise NotEmulated(name)
+
+    return call
+
+
+def _binding(name: str, function: Function) -> Callable[..., Any]:
+    converters = [converter(name, parameter) for parameter in function.given]
+    names = [parameter.name for parameter in function.given]
+    lengths = [
+        (i, names.index(p.length))
+        for i, p in enumerate(function.given)
+        if p.form == "array" and p.length
+    ]
+    count, gives_a_code = len(converters), function.result_form is None
+    gives_its_first_back = function.name == "aclmdlAddDatasetBuffer"
+
+    def call(*given: Any) -> Any:
+        if len(given) != count and len(given := given or _DEFAULTS.get(function.name, ())) != count:
+            raise TypeError(f"{name}({', '.join(names)}) takes {count} arguments, not {len(given)}")
+        arguments = [convert(value) for convert, value in zip(converters, given, strict=True)]
+        for array, length in lengths:
+            if arguments[array] and len(arguments[array]) != arguments[length]:
+                raise TypeError(f"{name}(): `{names[array]}` must have `{names[length]}` items")
+        bound = Current.bound or Current.get()
+        library, host = bound.library, bound.turns.enter()
+        try:
+            result, *values = library.call(host, function, arguments)
+            if gives_a_code and result:
+                values = [blank(parameter.form) for parameter in function.returned]
+                if library.returned.latest is not None:
+                    result = FailingCode.of(library.returned.latest)
+        finally:
+            library.driver.leave()
+        if gives_its_first_back:
+            return given[0], result
+        if result is None and function.result_form != "text" and function.returns != "void":
+            return 0
+        return (*values, result) if values else result
+
+    call.__name__ = call.__qualname__ = name.rpartition(".")[2]
+    call.__doc__ = f"{name}({', '.join(names)}): {function.name}, emulated."
+    return call

@@ -1,0 +1,53 @@
+"""Which run `import acl` leads to. The modules outlive runs, since tests import them at the top."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from npusim.acl.library import Library
+from npusim.acl.python.memory import ScriptMemory
+from npusim.acl.python.turns import Turns
+from npusim.runtime.host import HostThread
+from npusim.session.run import Run
+
+if TYPE_CHECKING:
+    from npusim.acl.standins import StandIns
+
+
+class Bound:
+    def __init__(self, run: Run, turns: Turns, stand_ins: StandIns) -> None:
+        self.turns = turns
+        self.memory = ScriptMemory(run.process)
+        self.library = Library(run, turns.driver, self.memory, stand_ins, self)
+
+    def host_of(self, ident: int) -> HostThread | None:
+        return self.turns.host_of(ident)
+
+    def ident_of(self, host_id: int) -> int:
+        return host_id
+
+
+class Current:
+    bound: Bound | None = None
+
+    @classmethod
+    def get(cls) -> Bound:
+        if cls.bound is None:
+            raise RuntimeError(
+                "this `acl` is npusim's, and no run is going on: use `npusim run SCRIPT`, "
+                "or in a test the `acl` fixture or `@npusim.test`"
+            )
+        return cls.bound
+
+
+@contextlib.contextmanager
+def bound_to(run: Run, turns: Turns, stand_ins: StandIns) -> Iterator[Library]:
+    """Goes around `with turns:`."""
+    outer, Current.bound = Current.bound, (bound := Bound(run, turns, stand_ins))
+    try:
+        yield bound.library
+    finally:
+        Current.bound = outer
+        bound.library.finish()

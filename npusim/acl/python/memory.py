@@ -1,0 +1,185 @@
+"""A script's memory, which is ours too: so no pointer of its is followed before it is checked."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from types import FrameType
+
+import attrs
+import numpy as np
+
+from npusim.acl.pointers import ARENA_BYTES, Span, Spans
+from npusim.runtime.allocator import HOST_BASE, Bytes
+from npusim.runtime.ordinary import BadPointer
+from npusim.runtime.process import Process
+from npusim.runtime.region import Array
+from npusim.session.crash import is_library, is_ours
+from npusim.trace.findings import Line, place
+
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+_SMALLEST_ARENA = 1 << 24
+_ORPHAN_BYTES_KEPT = 1 << 26
+_PER_OBJECT_BYTES = 1 << 12
+_CHUNK = 1 << 22
+
+
+def bytes_at(address: int, size: int, owner: object = None) -> Bytes:
+    """A view, which keeps `owner` alive. Only for memory that is known to be there."""
+    raw = (ctypes.c_char * size).from_address(address)
+    raw.owner = owner  # type: ignore[attr-defined]
+    return np.frombuffer(raw, np.uint8)
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+@functools.cache
+def _arena() -> Bytes:
+    """One for the process, never unmapped, since a program may keep a view of it."""
+    map_pages = ctypes.CDLL(None, use_errno=True).mmap
+    map_pages.restype = ctypes.c_ssize_t
+    map_pages.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    flags, size = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, ARENA_BYTES
+    while (
+        address := map_pages(HOST_BASE, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+    ) < 0:
+        if (size := size // 4) < _SMALLEST_ARENA:  # under a cap on address space, take less
+            raise MemoryError("there is no room for pinned memory")
+    return bytes_at(address, size)
+
+
+@attrs.define(eq=False)
+class _Lent:
+    """An object whose address the program has taken."""
+
+    owner: object
+    noun: str
+    line: Line | None
+
+    @property
+    def is_orphan(self) -> bool:
+        return sys.getrefcount(self.owner) <= 2  # ours, and the argument
+
+
+class ScriptMemory:
+    def __init__(self, process: Process) -> None:
+        self.arena = _arena()
+        self.arena_address = address_of(self.arena)
+        self._process = process
+        self._lent: Spans[_Lent] = Spans()
+        self._bytes_since_pruning = 0
+
+    def lend(self, array: Array, line: Line) -> int:
+        """The array's address. Its memory is kept for a while, even if the program lets it go."""
+        if (span := _span_of(array, line)) is not None:
+            self._bytes_since_pruning += span.high - span.low + _PER_OBJECT_BYTES
+            if self._bytes_since_pruning > _ORPHAN_BYTES_KEPT:
+                self._bytes_since_pruning = 0
+                for old in self._lent.overlapping(0, 1 << 64):
+                    if old.owner.is_orphan:
+                        self._lent.remove(old.low)
+            self._lent.add(*span)
+        return address_of(array)
+
+    def view(self, address: int, size: int) -> Bytes:
+        if (span := self._checked(address, size)) is None:
+            for start in range(0, size, _CHUNK):
+                _through_the_kernel(
+                    np.empty(length := min(_CHUNK, size - start), np.uint8),
+                    bytes_at(address + start, length),
+                )
+        return bytes_at(address, size, span and span.owner.owner)
+
+    def read_into(self, address: int, array: Array) -> None:
+        if self._checked(address, array.nbytes) is None:
+            _through_the_kernel(array, bytes_at(address, array.nbytes))
+        else:
+            array[...] = bytes_at(address, array.nbytes)
+
+    def write(self, address: int, array: Array) -> None:
+        if (span := self._checked(address, array.nbytes)) is None:
+            _through_the_kernel(bytes_at(address, array.nbytes), array)
+        elif isinstance(span.owner.owner, bytes) and span.high - span.low == 1:
+            why = "Python shares its `bytes` of length 1, so a write would change them everywhere"
+            raise BadPointer(why, "use a NumPy array")
+        else:
+            bytes_at(address, array.nbytes)[...] = array
+
+    def _checked(self, address: int, size: int) -> Span[_Lent] | None:
+        """The object that holds these bytes, if we know of one."""
+        span = self._lent.at(address) or next(
+            (each for each in _in_sight(sys._getframe(1)) if each.low <= address < each.high), None
+        )
+        if span is None:
+            return None
+        lent = span.owner
+        what = lent.noun + (f" whose pointer is taken at {place(lent.line)}" if lent.line else "")
+        if address + size > span.high:
+            raise BadPointer(
+                f"{size:,} bytes reach {address + size - span.high:,} past the end of {what}",
+                f"it has {span.high - span.low:,} bytes: take the size from the object itself",
+            )
+        current = self._process.scheduler.current
+        if lent.line is not None and current is not None and lent.is_orphan:
+            self._process.report(
+                "use_after_free",
+                "warning",
+                f"the program no longer refers to {what}, so Python may reuse its memory",
+                "keep the object in a variable until the last use of its pointer",
+                (lent.line, "takes its pointer"),
+                (current.owner.line, "uses that pointer"),
+            )
+        return span
+
+
+def _span_of(array: Array, line: Line | None) -> Span[_Lent] | None:
+    """All of the memory that the array is a view of. None if its extent is not known."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    base = array.base.obj if isinstance(array.base, memoryview) else array.base
+    if isinstance(base, bytes | bytearray):
+        array, owner, noun = np.frombuffer(base, np.uint8), base, f"the `{type(base).__name__}`"
+    elif base is None:
+        owner, noun = array, "the array"  # type: ignore[assignment]
+    else:
+        return None
+    low = address_of(array)
+    return Span(low, low + array.nbytes, _Lent(owner, noun, line)) if array.nbytes else None
+
+
+def _in_sight(frame: FrameType | None) -> Iterator[Span[_Lent]]:
+    """Arrays in the program's variables, whose addresses it may have taken by `.ctypes.data`."""
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not (is_ours(file) or is_library(file)):
+            for value in (*frame.f_locals.values(), *frame.f_globals.values()):
+                if type(value) is np.ndarray and (span := _span_of(value, None)) is not None:
+                    yield span
+        frame = frame.f_back
+
+
+def _through_the_kernel(target: Array, source: Array) -> None:
+    """A copy that fails, where a plain one would crash the process."""
+    if hasattr(os, "memfd_create"):
+        file = open(os.memfd_create("npusim"), "r+b", buffering=0)  # noqa: SIM115
+    else:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    with file:
+        for start in range(0, source.nbytes, _CHUNK):
+            part, room = source[start : start + _CHUNK], target[start : start + _CHUNK]
+            try:
+                stored = os.pwrite(file.fileno(), part.data, 0)
+                done = stored == part.nbytes == os.preadv(file.fileno(), [room.data], 0)
+            except OSError:
+                done = False
+            if not done:
+                raise BadPointer(
+                    f"the program has no {source.nbytes:,} bytes of memory at that pointer"
+                )

@@ -1,0 +1,136 @@
+"""`acl.util`: real pointers into the program's objects, checked reads, and threads (P3, P4)."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from npusim.acl.caller import BYTE, Caller
+from npusim.acl.python.bound import Current
+from npusim.acl.python.memory import bytes_at
+from npusim.engine.endings import Halted
+from npusim.runtime.allocator import Bytes
+from npusim.runtime.call import Call
+from npusim.runtime.errors import AclError
+from npusim.runtime.ordinary import BadPointer, Registered
+from npusim.runtime.region import Array, Region
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line
+from npusim.trace.records import HostRecord
+
+IN_ACL_UTIL = (
+    "bytes_to_ptr",
+    "numpy_contiguous_to_ptr",
+    "numpy_to_ptr",
+    "ptr_to_bytes",
+    "ptr_to_numpy",
+    "start_thread",
+    "stop_thread",
+)
+_TYPES = {np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdgFDG"}
+
+
+@contextlib.contextmanager
+def _calling(name: str) -> Iterator[Caller]:
+    bound = Current.get()
+    host = bound.turns.enter()
+    try:
+        yield Caller(bound.library, host, name)
+    finally:
+        bound.turns.driver.leave()
+
+
+def _expect(function: str, value: object, kind: Any, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"acl.util.{function}() takes {wanted}, not {type(value).__name__}")
+
+
+def bytes_to_ptr(data: bytes, /) -> int:
+    _expect("bytes_to_ptr", data, bytes | bytearray, "bytes")
+    return numpy_to_ptr(np.frombuffer(data, np.uint8))
+
+
+def numpy_to_ptr(array: Array, /) -> int:
+    _expect("numpy_to_ptr", array, np.ndarray, "a NumPy array")
+    if array.dtype.hasobject:
+        raise TypeError("acl.util.numpy_to_ptr() takes an array of numbers, not of objects")
+    with _calling("numpy_to_ptr") as c:
+        return Current.get().memory.lend(array, c.host.line)
+
+
+def numpy_contiguous_to_ptr(array: Array, /) -> tuple[int, Array]:
+    _expect("numpy_contiguous_to_ptr", array, np.ndarray, "a NumPy array")
+    contiguous = np.asarray(array, order="C")
+    return numpy_to_ptr(contiguous), contiguous
+
+
+def ptr_to_bytes(pointer: int, size: int, /) -> bytes:
+    return _read("ptr_to_bytes", operator.index(pointer), operator.index(size)).tobytes()
+
+
+def ptr_to_numpy(pointer: int, shape: tuple[int, ...], type_number: int, /) -> Array:
+    """A view, as in pyACL. Making it counts as a read."""
+    _expect("ptr_to_numpy", shape, tuple | list, "a tuple as its shape")
+    if (dtype := _TYPES.get(operator.index(type_number))) is None:
+        raise TypeError(f"{type_number} is no NumPy type number; float32 is {np.dtype('f').num}")
+    size = math.prod(map(operator.index, shape)) * dtype.itemsize
+    return _read("ptr_to_numpy", operator.index(pointer), size).view(dtype).reshape(shape)
+
+
+def _read(name: str, pointer: int, size: int) -> Bytes:
+    if size < 0:
+        raise ValueError(f"acl.util.{name}() can't read {size} bytes")
+    if not size:
+        return np.empty(0, np.uint8)
+    with _calling(f"acl.util.{name}") as c:
+        bound, driver = Current.get(), c.library.driver
+        driver.offer_turn()
+        try:
+            found = c.memory("ptr", pointer % 2**64, (size,), BYTE)
+        except AclError as error:
+            _crash(
+                c, error.reason, "pass a pointer to host memory, and check the call that gave it"
+            )
+        if isinstance(found, Region) and (device := found.device) is not None:
+            why = f"the host reads {found.allocation.label}, which is memory of device {device.id}"
+            made = found.allocation.made, "allocates it"
+            _crash(c, why, "copy it to the host first, with `aclrtMemcpy`", made)
+        if isinstance(found, Region):
+            with Call(c.host, "read", changes=False, form=HostRecord) as call:
+                call.record.accesses = (found.access("read"),)
+        try:
+            if isinstance(found, Region) and not isinstance(found, Registered):
+                if pointer + size > bound.memory.arena_address + len(bound.memory.arena):
+                    raise BadPointer(f"{size:,} bytes reach past all pinned memory")
+                return bytes_at(pointer, size)
+            return bound.memory.view(pointer % 2**64, size)
+        except BadPointer as error:
+            _crash(c, str(error), error.fix)
+
+
+def _crash(c: Caller, why: str, fix: str, *sites: tuple[Line, str]) -> NoReturn:
+    """The real process would die here, or go on with junk."""
+    process, site = c.host.process, (c.host.line, f"calls {c.name}")
+    process.report("bad_pointer", "error", f"{c.name}: {why}", fix, site, *sites)
+    process.scheduler.halt(Halted())
+
+
+def start_thread(function: Callable[[Any], object], arguments: Any, /) -> tuple[int, int]:
+    if not callable(function):
+        raise TypeError(f"acl.util.start_thread() takes a function, not {type(function).__name__}")
+    return Current.get().turns.start_thread(function, (arguments,)), 0
+
+
+def stop_thread(ident: int, /) -> int:
+    """It waits for the thread to return."""
+    return 0 if Current.get().turns.join_thread(operator.index(ident)) else int(Code.INVALID_PARAM)
+
+
+def app_log(level: int, text: str, /) -> None:
+    with _calling("app_log") as c:
+        c.host.note("app_log", level=operator.index(level), text=str(text))

@@ -1,0 +1,134 @@
+"""Failing codes that were handed to the program; one that it drops, to its harm, is a finding."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+import attrs
+
+from npusim.engine.endings import Crashed, Stuck
+from npusim.runtime.errors import AclError
+from npusim.runtime.region import Region
+from npusim.trace.codes import Code
+from npusim.trace.findings import Line
+from npusim.trace.records import HostRecord
+
+if TYPE_CHECKING:
+    from npusim.acl.caller import Caller
+    from npusim.acl.table import Function
+    from npusim.session.run import Run
+
+_KEPT = 1_000
+# The ordinary answers to a report thread, which few programs look at.
+_POLLING = (Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
+# A program that makes only these after a failure is tidying up, not running past it.
+_TIDYING = ("Destroy", "Error", "ErrMsg", "Final", "Free", "Reset", "Unload", "UnLoad", "UnSub")
+_BAD_DATA = ("tainted_read", "uninitialized_read")
+
+
+@attrs.define(eq=False)
+class Returned:
+    error: AclError
+    name: str
+    line: Line
+    thread: int
+    gives_a_value: bool
+    findings_before: int
+    seen: bool | None = None
+    """Whether the program has looked at the code. None if the front end can't tell."""
+    ran_past: bool = False
+    harm: tuple[Line, str] | None = None
+    """What followed, where that is sure to be from this failure."""
+
+    @property
+    def is_a_fault(self) -> bool:
+        """It came from the device or a fault plan, and not from the program's own misuse."""
+        return self.error.injected or self.error.failure is not None
+
+
+class ReturnedCodes:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.all: deque[Returned] = deque(maxlen=_KEPT)
+        self.latest: Returned | None = None
+        """That of the call that has just failed, unless it only polled."""
+        self._not_yet_passed: list[Returned] = []
+        self.is_watching = False
+
+    def note(self, caller: Caller, function: Function, error: AclError) -> None:
+        self.latest, host = None, caller.host
+        if error.code in _POLLING and function.name == "aclrtProcessReport":
+            return
+        self.went_on(caller)
+        gives = any(each.form in ("pointer", "handle") for each in function.returned)
+        findings = len(self._run.findings())
+        self.latest = failure = Returned(error, function.name, host.line, host.id, gives, findings)
+        self.all.append(failure)
+        self._not_yet_passed = [*self._not_yet_passed[-8:], failure]
+        self.is_watching = True
+        regions = [each for each in caller.outputs if isinstance(each, Region) and each.nbytes]
+        if len(regions) < len(caller.outputs) and failure.is_a_fault:
+            failure.harm = ("", 0), "the host never gets that data"
+        if regions:
+            self._leave_unwritten(caller, regions, f"{function.name} fails with {error.code}")
+
+    def _leave_unwritten(self, caller: Caller, regions: list[Region], why: str) -> None:
+        host, now = caller.host, caller.host.scheduler.now
+        record = HostRecord("unwritten", now, host.id, None, None, None, *host.line, now)
+        record.code, record.detail = Code.SUCCESS, {"why": why}
+        record.accesses = tuple(region.access("lose") for region in regions)
+        host.process.recorder.emit(record)
+
+    def went_on(self, caller: Caller) -> None:
+        if any(word in caller.name for word in _TIDYING):
+            return
+        for failure in self._not_yet_passed:
+            failure.ran_past |= failure.thread == caller.host.id
+        self._not_yet_passed = [each for each in self._not_yet_passed if not each.ran_past]
+        self.is_watching = bool(self._not_yet_passed)
+
+    def null_used(self, line: Line, name: str, parameter: str) -> None:
+        if any(word in name for word in _TIDYING):  # many tidy up without asking what they got
+            return
+        for failure in reversed(self.all):
+            if failure.gives_a_value and not failure.seen:
+                what = f"{name} is given the null `{parameter}` that it left"
+                failure.harm, failure.ran_past = failure.harm or (line, what), True
+                return
+
+    def finish(self) -> None:
+        """The first is the cause; those after it mostly follow from it."""
+        for failure in self.all:
+            if not failure.seen and (harm := self._harm(failure)):
+                what = f"{failure.name} fails with {failure.error.code}"
+                self._run.process.report(
+                    "unchecked_error",
+                    "error",
+                    f"{what}, and the program goes on without checking: {harm[1]}",
+                    "check that call's return code, and stop or recover when it is not 0",
+                    (failure.line, what),
+                    harm,
+                )
+                return
+
+    def _harm(self, failure: Returned) -> tuple[Line, str] | None:
+        is_dropped = failure.seen is False
+        if failure.harm is not None and (is_dropped or failure.harm[0][0]):
+            return failure.harm
+        if not is_dropped:
+            return None
+        for finding in self._run.findings()[failure.findings_before :]:
+            site = finding.sites[-1] if finding.sites else None
+            if site is None or (site.file, site.line) == failure.line:
+                continue
+            if finding.kind in _BAD_DATA:
+                return (site.file, site.line), "it then reads bad data"
+            if finding.severity == "error" and failure.ran_past:
+                return (site.file, site.line), f"a `{finding.kind}` follows"
+        ending = self._run.scheduler.ending
+        if isinstance(ending, Stuck) or (
+            isinstance(ending, Crashed) and not self._run.ran_to_its_end
+        ):
+            return (("", 0), "it then fails") if failure.ran_past else None
+        return None

@@ -1,0 +1,58 @@
+"""Pinning ordinary host memory where it lies, and the limit on a batch of copies (M8)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+
+from npusim.runtime.allocator import DEVICE_BASE, AddressSpace, Allocation
+from npusim.runtime.call import Call
+from npusim.runtime.handle import Death
+from npusim.runtime.host import HostThread
+from npusim.runtime.ordinary import BadPointer, Ordinary
+from npusim.runtime.region import whole
+from npusim.trace.codes import Code
+
+MAX_BATCH = 4_096
+# Real addresses must not reach a log, so every registered stretch is shown as starting here.
+_SHOWN_AT = DEVICE_BASE - (1 << 39)
+
+
+def register(
+    host: HostThread, name: str, size: int, ends: Iterable[Ordinary], is_pinned: bool
+) -> Allocation:
+    """What the checks know the stretch as. `ends` are its first and last byte."""
+    with Call(host, name, detail={"bytes": size}) as call:
+        if size == 0:
+            raise call.error(Code.INVALID_PARAM, "the size is 0")
+        if is_pinned:
+            raise call.error(Code.HOST_MEMORY_ALREADY_REGISTERED, "some of it is pinned already")
+        try:
+            for end in ends:
+                end.read()
+        except BadPointer as error:
+            call.report("bad_pointer", "error", str(error), error.fix)
+            raise call.error(Code.RT_PARAM_INVALID, str(error)) from None
+        number = host.process.number("buffer")
+        allocation = Allocation(AddressSpace(None, 0), number, None, call.line, _SHOWN_AT, size)
+        allocation.block = attrs.evolve(allocation.block, is_open=True)
+        call.detail(buffer=number)
+        return allocation
+
+
+def unregister(host: HostThread, allocation: Allocation | None) -> None:
+    """Like a free, it waits for no copy."""
+    with Call(host, "aclrtHostUnregister") as call:
+        if allocation is None:
+            why = "no registered memory starts at this pointer"
+            raise call.error(Code.HOST_MEMORY_NOT_REGISTERED, why)
+        call.record.accesses = (whole(allocation).access("free"),)
+        allocation.release(Death(call.line))
+
+
+def check_batch(host: HostThread, name: str, count: int) -> None:
+    with Call(host, name, detail={"copies": count}) as call:
+        if not 0 < count <= MAX_BATCH:
+            why = f"a batch takes from 1 to {MAX_BATCH:,} copies, not {count:,}"
+            raise call.error(Code.RT_PARAM_INVALID, why)
