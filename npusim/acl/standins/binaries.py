@@ -1,4 +1,4 @@
-"""A run's compiled kernels. A binary is only a name: its functions are found among the stand-ins."""
+"""A run's compiled kernels. A binary is only a name: its functions are the stand-ins."""
 
 from __future__ import annotations
 
@@ -33,32 +33,31 @@ class Function(Handle):
 class Functions:
     """The stand-ins as one run sees them."""
 
-    def __init__(self, stand_ins: StandIns) -> None:
+    def __init__(self) -> None:
         self.registered: dict[str, KernelStandIn] = {}
         """By the program itself."""
-        self.unloaded = Binary(0, "", ("", 0))
-        """Holds the functions that are reached by name alone."""
-        self._sources = stand_ins.kernel_sources
+        self.by_name = Binary(0, "", ("", 0))
+        """Holds the functions that are launched by name, with no binary."""
         self._sources_read = 0
         self._kernels: dict[str, Kernel] = {}
 
-    def get(self, call: Call, binary: Binary, name: str) -> Function:
+    def get(self, call: Call, stand_ins: StandIns, binary: Binary, name: str) -> Function:
         function = binary.functions.get(name)
-        if function is None or function.stand_in is None:
-            stand_in = self._find(call, name)
+        if function is None:
+            stand_in = self._find(call, stand_ins, name)
             function = Function(call.host.process.number("function"), name, call.line, stand_in)
             binary.functions[name] = function
         return function
 
     def register(self, stand_in: KernelStandIn) -> None:
         self.registered[stand_in.kernel.name] = stand_in
-        self.unloaded.functions.pop(stand_in.kernel.name, None)
+        self.by_name.functions.pop(stand_in.kernel.name, None)
 
-    def _find(self, call: Call, name: str) -> KernelStandIn:
+    def _find(self, call: Call, stand_ins: StandIns, name: str) -> KernelStandIn:
         if name in self.registered:
             return self.registered[name]
         try:
-            self._read_sources()
+            self._read_sources(stand_ins)
             if name in self._kernels:
                 return stand_in_of(self._kernels[name])
         except BadInput as error:
@@ -75,8 +74,8 @@ class Functions:
         call.report("missing_stand_in", "error", why, fix)
         raise call.error(Code.RT_FEATURE_NOT_SUPPORT, f"{why}: {fix}")
 
-    def _read_sources(self) -> None:
-        for source in self._sources[self._sources_read :]:
+    def _read_sources(self, stand_ins: StandIns) -> None:
+        for source in stand_ins.kernel_sources[self._sources_read :]:
             kernels = [source] if isinstance(source, Kernel) else kernels_in(source.fresh_names())
             self._kernels |= {kernel.name: kernel for kernel in kernels}
             self._sources_read += 1

@@ -10,10 +10,10 @@ from npusim.trace.findings import Line
 class DataBuffer(Handle):
     noun = "data buffer"
 
-    address = 0
+    pointer = 0
     size = 0
-    allocation: Allocation | None = None
-    """What the address meant when it was given, whatever has been allocated there since."""
+    target: tuple[Allocation, int] | None = None
+    """What the pointer meant when it was given, whatever has been allocated there since."""
     set_at: Line = ("", 0)
 
 

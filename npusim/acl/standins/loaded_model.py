@@ -16,9 +16,8 @@ from npusim.runtime.handle import Handle, living
 from npusim.runtime.kernel import Core, Kernel
 from npusim.runtime.launch import Launch
 from npusim.runtime.region import Array, Region
-from npusim.runtime.task import TaskError
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line, place
+from npusim.trace.findings import Line
 from npusim.trace.records import AccessMode
 
 BATCH_INPUT = Tensor("ascend_mbatch_shape_data", np.dtype(np.int64), (1,))
@@ -31,7 +30,7 @@ class LoadedModel(Handle):
     noun = "model"
     name: str
 
-    def __init__(self, call: Call, name: str, model: Model, device: Device) -> None:
+    def __init__(self, call: Call, name: str, model: Model, device: Device, own: Region) -> None:
         super().__init__(call.host.process.number("model"), name, call.line)
         self.model = model
         self.device = device
@@ -39,8 +38,10 @@ class LoadedModel(Handle):
         self.outputs = model.outputs
         self.batch = model.largest_batch
         """The size that was set last."""
-        self.lent: list[tuple[Region, AccessMode]] = []
-        """The work and weight memory, if the program gave its own."""
+        self.own = own
+        """The device memory that it takes, so that checks and faults see it as any buffer."""
+        self.memory: list[tuple[Region, AccessMode]] = [(own, "read")]
+        """What each execution uses. The program may lend more."""
         self.kernel = Kernel(self._compute, name, "cube", model.duration, None)
         self.kernel.core = _WHOLE_MODEL
 
@@ -84,7 +85,7 @@ class ModelTask(Launch):
             for mode, tensors, buffers in zip(_MODES, _tensors(loaded), given, strict=True)
             for tensor, buffer in zip(tensors, buffers, strict=False)
         ]
-        buffers = tuple((position, *pair) for position, pair in enumerate(pairs + loaded.lent))
+        buffers = tuple((position, *pair) for position, pair in enumerate(pairs + loaded.memory))
         super().__init__(
             loaded.kernel, (None,) * len(buffers), buffers, call.host.process.op_timeout
         )
@@ -93,22 +94,6 @@ class ModelTask(Launch):
     @property
     def label(self) -> str:
         return self.loaded.label
-
-    def run(self, function: Any = None, writing: bool = True) -> None:
-        if self.loaded.death is not None:
-            raise self._outlived(self.loaded.death.line)
-        self.call_on_arrays()
-
-    def _outlived(self, unloaded: Line) -> TaskError:
-        self.stream.process.report(
-            "use_after_free",
-            "error",
-            f"{self.label} is unloaded while an execution of it is unfinished",
-            f"synchronize {self.stream.label} before the unload",
-            ((self.call.file, self.call.line), "executes it"),
-            (unloaded, "unloads it"),
-        )
-        return self.exception(f"it was unloaded at {place(unloaded)}")
 
 
 _MODES: tuple[AccessMode, ...] = ("read", "write")
@@ -124,8 +109,6 @@ def refusal(call: Call, why: str, fix: str, *sites: tuple[Line, str]) -> Excepti
 
 
 def _buffers(call: Call, loaded: LoadedModel, side: str, handle: object) -> list[DataBuffer]:
-    if handle is None:
-        raise call.error(Code.INVALID_PARAM, f"the {side} dataset is null")
     dataset = living(call, handle, Dataset)
     tensors = loaded.inputs if side == "input" else loaded.outputs
     if len(dataset.buffers) != len(tensors):
@@ -158,9 +141,9 @@ def _region(
             f"{what} is {tensor} and needs {size:,} bytes, and its data buffer has {buffer.size:,}"
         )
         raise refusal(call, why, "size each buffer as the model's description says", site)
-    if buffer.allocation is None:
+    if buffer.target is None:
         why = f"the data buffer for {what} points into no allocation of the runtime's"
         fix = "allocate device memory for it, and copy the data there"
-        call.report("wild_pointer", "error", why, fix, site)
+        call.report("bad_pointer", "error", why, fix, site)
         raise call.error(Code.INVALID_PARAM, why)
-    return Region(buffer.allocation, buffer.address, tensor.dtype, tensor.shape(batch))
+    return Region(*buffer.target, tensor.dtype, tensor.shape(batch))

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from npusim.acl.data_types import NUMBERS
 from npusim.runtime.dtypes import as_dtype
 from npusim.runtime.mailbox import function_name
 from npusim.support.bad_input import BadInput, fold, one_of, quoted, whole_number
@@ -22,25 +23,9 @@ MAX_TENSOR_BYTES = 1 << 40
 BATCH = -1
 """In a shape: the batch size, which the program chooses."""
 
-DATA_TYPES = {
-    "float32": 0,
-    "float16": 1,
-    "int8": 2,
-    "int32": 3,
-    "uint8": 4,
-    "int16": 6,
-    "uint16": 7,
-    "uint32": 8,
-    "int64": 9,
-    "uint64": 10,
-    "float64": 11,
-    "bool": 12,
-    "bfloat16": 27,
-}
-"""With their numbers in `aclDataType`."""
-
 Shapes: TypeAlias = Mapping[str, str]
 
+_LEAST_MEMORY = 512
 _TENSOR = re.compile(r"([^][]*)\[([^][]*)\]\s*")
 
 
@@ -95,6 +80,12 @@ class Model:
     @property
     def largest_batch(self) -> int:
         return max(self.batch_sizes, default=1)
+
+    @property
+    def memory_sizes(self) -> tuple[int, int]:
+        """The bytes of its work memory and of its weights, both modelled."""
+        work = sum(each.nbytes(self.largest_batch) for each in self.outputs)
+        return max(work, _LEAST_MEMORY), max(self.weight_bytes, _LEAST_MEMORY)
 
     def __call__(self, *inputs: Any) -> Any:
         """Run the function on plain arrays, as in a unit test."""
@@ -156,7 +147,7 @@ def _tensor(name: str, text: object) -> Tensor:
         BATCH if fold(n) == "batch" else whole_number("a length other than `batch`", n.strip(), 1)
         for n in lengths
     ]
-    return Tensor(name, as_dtype(one_of("type", match[1], DATA_TYPES)), tuple(dims))
+    return Tensor(name, as_dtype(one_of("type", match[1], NUMBERS)), tuple(dims))
 
 
 def parse_batch_sizes(sizes: object) -> tuple[int, ...]:

@@ -25,18 +25,18 @@ _MAX_CANDIDATES = 1_000
 class ModelSearch:
     """The stand-ins as one run sees them."""
 
-    def __init__(self, stand_ins: StandIns) -> None:
-        self._stand_ins = stand_ins
+    def __init__(self) -> None:
         self._opened: dict[ModelFile, Model] = {}
 
-    def by_path(self, call: Call, path: str) -> Model:
+    def by_path(self, call: Call, stand_ins: StandIns, path: str) -> tuple[str, Model]:
+        """With the name by which it goes."""
         name = os.path.basename(path)
         try:
-            if (found := self._open(path)) is not None:
-                return found
+            if (found := self._open(stand_ins, path)) is not None:
+                return name, found
         except BadInput as error:
             raise _missing(call, f"model `{name}` has no usable stand-in", str(error)) from None
-        guess = nearest(name, self._stand_ins.model_names)
+        guess = nearest(name, stand_ins.model_names)
         hint = f"; the nearest name that was given is `{guess}`" if guess else ""
         if os.path.isfile(path):
             why = f"model `{name}` has no stand-in, and npusim can't run compiled models{hint}"
@@ -47,28 +47,27 @@ class ModelSearch:
         )
         raise call.error(Code.INVALID_FILE, f"{why}: {_how_to_give(name)}")
 
-    def by_content(self, call: Call, content: bytes) -> tuple[str, Model]:
-        """With the name by which it goes."""
-        for path in itertools.islice(self._candidates(call), _MAX_CANDIDATES):
+    def by_content(self, call: Call, stand_ins: StandIns, content: bytes) -> tuple[str, Model]:
+        for path in itertools.islice(self._candidates(call, stand_ins), _MAX_CANDIDATES):
             if _holds(path, content):
-                return os.path.basename(path), self.by_path(call, path)
+                return self.by_path(call, stand_ins, path)
         if content.startswith(_ONNX_FIRST_BYTE):
             with contextlib.suppress(BadInput):
                 return "in_memory", Network(content, len(content)).as_model("in_memory")
-        if len(names := self._stand_ins.model_names) == 1:
-            return os.path.basename(names[0]), self.by_path(call, names[0])
+        if len(names := stand_ins.model_names) == 1:
+            return self.by_path(call, stand_ins, names[0])
         why = "the model in memory has the bytes of no compiled file that has a stand-in"
         raise _missing(call, why, "name its file by its path, as in `--model dir/m.om=m.onnx`")
 
-    def _candidates(self, call: Call) -> Iterator[str]:
-        yield from self._stand_ins.model_names
+    def _candidates(self, call: Call, stand_ins: StandIns) -> Iterator[str]:
+        yield from stand_ins.model_names
         for folder, pattern in itertools.product((".", os.path.dirname(call.line[0])), _PLACES):
             with contextlib.suppress(OSError):
                 paths = sorted(map(str, Path(folder).glob(pattern)))
-                yield from (p for p in paths if self._stand_ins.named_model(p) or beside(p))
+                yield from (p for p in paths if stand_ins.named_model(p) or beside(p))
 
-    def _open(self, path: str) -> Model | None:
-        given = self._stand_ins.named_model(path)
+    def _open(self, stand_ins: StandIns, path: str) -> Model | None:
+        given = stand_ins.named_model(path)
         if isinstance(given, ModelFile):
             if given not in self._opened:
                 self._opened[given] = given.open()

@@ -10,7 +10,8 @@ from typing import Any
 
 import attrs
 
-from npusim.acl.standins.model import BATCH, DATA_TYPES, DEFAULT_DURATION, Model, Tensor
+from npusim.acl.data_types import NUMBERS
+from npusim.acl.standins.model import BATCH, DEFAULT_DURATION, Model, Tensor
 from npusim.runtime.dtypes import as_dtype
 from npusim.runtime.kernel import Trap
 from npusim.runtime.region import Array
@@ -18,7 +19,7 @@ from npusim.support.bad_input import BadInput, quoted, unknown
 
 _FATAL_ONLY = 4
 _TYPE_NAMES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
-    f"tensor({name})": name for name in DATA_TYPES if name != "bfloat16"
+    f"tensor({name})": name for name in NUMBERS if name != "bfloat16"
 }
 
 _opened: dict[str, tuple[tuple[int, int], Network]] = {}

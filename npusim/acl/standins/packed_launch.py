@@ -22,7 +22,8 @@ from npusim.runtime.region import Array, BadAddress, Region
 from npusim.runtime.task import TaskError
 from npusim.trace.records import AccessMode
 
-Locate: TypeAlias = Callable[[int], Allocation | None]
+Locate: TypeAlias = Callable[[int], tuple[Allocation, int] | None]
+"""From a pointer to its allocation and its emulated address."""
 
 _LARGEST_BUFFER = 1 << 44
 
@@ -35,10 +36,29 @@ class Packed:
     num_blocks: int
     source: bytes | Region
     """A copy of host memory, or the place in device memory."""
-    inline: Mapping[int, range] = attrs.field(factory=dict)
-    """By a pointer's offset: the part of `source` that it points to, if it is a placeholder."""
+    placeholders: Mapping[int, int] = attrs.field(factory=dict)
+    """The offsets of pointers into `source` itself, each with the offset that it points to."""
     device_copy: Region | None = None
     """Where an exception callback was shown the arguments."""
+
+    @property
+    def size(self) -> int:
+        return self.source.nbytes if isinstance(self.source, Region) else len(self.source)
+
+    def data_of(self, placeholder: int) -> range:
+        start = self.placeholders[placeholder]
+        return range(
+            start, min((n for n in self.placeholders.values() if n > start), default=self.size)
+        )
+
+    def as_placed_at(self, address: int) -> bytearray:
+        assert isinstance(self.source, bytes)
+        data = bytearray(self.source)
+        for pointer, target in self.placeholders.items():
+            data[pointer : pointer + POINTER.itemsize] = np.array(
+                address + target, POINTER
+            ).tobytes()
+        return data
 
 
 class Unpacked(tuple[Any, ...]):
@@ -62,7 +82,7 @@ class PackedLaunch(Launch):
         self._stand_in = stand_in
         self._packed = packed
         self._locate = locate
-        self._meant: dict[int, Allocation | None] = {}
+        self._meant: dict[int, tuple[Allocation, int] | None] = {}
         """What each pointer meant at the launch, whatever has been allocated there since."""
         self._read: list[Region] = []
         self._problem = self._unpack()
@@ -140,7 +160,7 @@ class PackedLaunch(Launch):
         self, pointer: Parameter, taken: Taken, source: bytes, values: Mapping[str, Any]
     ) -> Any:
         assert taken.mode is not None
-        is_null = not _address(pointer, source) and pointer.offset not in self._packed.inline
+        is_null = not _address(pointer, source) and pointer.offset not in self._packed.placeholders
         if is_null and taken.default is not inspect.Parameter.empty:
             return taken.default
         shape = _shape(pointer, values)
@@ -152,7 +172,8 @@ class PackedLaunch(Launch):
         self, pointer: Parameter, source: bytes, shape: tuple[int, ...] | None, mode: AccessMode
     ) -> Region | Array:
         name, dtype = pointer.name, pointer.dtype
-        if (part := self._packed.inline.get(pointer.offset)) is not None:
+        if pointer.offset in self._packed.placeholders:
+            part = self._packed.data_of(pointer.offset)
             shape = shape or (len(part) // dtype.itemsize,)
             if (size := math.prod(shape) * dtype.itemsize) > len(source) - part.start:
                 why = f"`{name}` covers {size:,} bytes, and its placeholder has {len(part):,}"
@@ -163,8 +184,9 @@ class PackedLaunch(Launch):
         address = _address(pointer, source)
         if address not in self._meant:
             self._meant[address] = self._locate(address)
-        if (allocation := self._meant[address]) is None:
+        if (found := self._meant[address]) is None:
             raise _wild(pointer, address)
+        allocation, address = found
         # At least one item, so that a pointer past the end is seen to be.
         left = max(1, (allocation.address + allocation.size - address) // dtype.itemsize)
         return Region(allocation, address, dtype, shape or (left,))
@@ -200,4 +222,4 @@ def _wild(pointer: Parameter, address: int) -> _Unusable:
     if not address:
         fix += f"; if `{pointer.name}` is optional, give it the default `None` in the stand-in"
     where = f"`{pointer.name}`, at byte {pointer.offset} of its arguments,"
-    return _Unusable("wild_pointer", f"{where} {what}", fix)
+    return _Unusable("bad_pointer", f"{where} {what}", fix)

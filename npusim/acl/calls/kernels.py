@@ -1,0 +1,173 @@
+"""Compiled kernels: finding their stand-ins, and launching them with packed arguments."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from npusim.acl.caller import Caller
+from npusim.acl.calls.errors import Info, is_current
+from npusim.acl.standins.binaries import Binary, Function, Functions
+from npusim.acl.standins.kernel import Foreign, foreign_stand_in
+from npusim.acl.standins.launching import MAX_ARGUMENT_BYTES, launch_packed
+from npusim.acl.standins.own_memory import take_memory
+from npusim.acl.standins.packed_launch import Packed, Unpacked
+from npusim.acl.table import HANDLE_KINDS, emulates
+from npusim.runtime.call import Call
+from npusim.runtime.context import current_context
+from npusim.runtime.handle import Death, living
+from npusim.runtime.kernel import DEFAULT_DURATION
+from npusim.runtime.ordinary import Ordinary
+from npusim.runtime.region import BadAddress, Region
+from npusim.runtime.stream import Stream
+from npusim.support.bad_input import BadInput
+from npusim.trace.codes import Code
+
+HANDLE_KINDS["aclrtBinHandle"] = Binary
+HANDLE_KINDS["aclrtFuncHandle"] = Function
+
+_STAND_IN = "A stand-in runs in the kernel's place, once for all blocks."
+
+
+@emulates("aclrtBinaryLoadFromFile", note="The file is not read, and need not exist.")
+def load_binary(c: Caller, path: str | None, options: object) -> Binary:
+    if path is None:
+        c.null("binPath")
+    with Call(c.host, c.name) as call:
+        current_context(call)
+        return Binary(c.host.process.number("binary"), path, call.line)
+
+
+@emulates("aclrtBinaryUnLoad")
+def unload_binary(c: Caller, binary: Binary) -> None:
+    with Call(c.host, c.name) as call:
+        for handle in (living(call, binary, Binary), *binary.functions.values()):
+            handle.death = Death(call.line)
+
+
+@emulates("aclrtBinaryGetFunction", note="It finds the stand-in of that name.")
+def get_function(c: Caller, binary: Binary, name: str | None) -> Function:
+    if name is None:
+        c.null("kernelName")
+    with c.query() as call:
+        living(call, binary, Binary)
+        return c.library.part(Functions).get(call, c.library.stand_ins, binary, name)
+
+
+@emulates("aclrtGetFunctionName")
+def function_name(c: Caller, function: Function, room: int) -> str:
+    with c.query() as call:
+        if (size := len(living(call, function, Function).name.encode()) + 1) > room:
+            why = f"the name needs {size} bytes, and there is room for {room}"
+            raise call.error(Code.RT_PARAM_INVALID, why)
+        return function.name
+
+
+@emulates("aclrtLaunchKernel", note=f"{_STAND_IN} The arguments may be in host memory too.")
+def launch(
+    c: Caller, function: Function, blocks: int, args: int, size: int, stream: Stream
+) -> None:
+    packed = Packed(function, blocks, _arguments(c, "argsData", args, size))
+    launch_packed(c.host, c.name, stream, packed, c.library.pointers.find)
+
+
+@emulates("aclrtLaunchKernelWithHostArgs", note=f"{_STAND_IN} `cfg` has no effect.")
+def launch_with_host_args(
+    c: Caller,
+    function: Function,
+    blocks: int,
+    stream: Stream,
+    config: object,
+    args: int,
+    size: int,
+    placeholders: list[dict[str, int]] | None,
+    count: int,
+) -> None:
+    if isinstance(source := _arguments(c, "hostArgs", args, size), Region):
+        fix = "pack the arguments in host memory, or launch with `aclrtLaunchKernel`"
+        c.blame("bad_pointer", Code.RT_PARAM_INVALID, "`hostArgs` is device memory", fix)
+    if count and placeholders is None:
+        c.null("placeHolderArray")
+    inline = {each["addrOffset"]: each["dataOffset"] for each in placeholders or ()}
+    packed = Packed(function, blocks, source, inline)
+    launch_packed(c.host, c.name, stream, packed, c.library.pointers.find)
+
+
+def launch_by_name(c: Caller, name: str, stream: Stream, args: int, size: int) -> None:
+    functions = c.library.part(Functions)
+    if (function := functions.by_name.functions.get(name)) is None:
+        with c.query() as call:
+            function = functions.get(call, c.library.stand_ins, functions.by_name, name)
+    packed = Packed(function, 1, _arguments(c, "args", args, size))
+    launch_packed(c.host, "aclrtLaunchKernel", stream, packed, c.library.pointers.find)
+
+
+def register_kernel(
+    c: Caller,
+    name: str,
+    c_args: str,
+    run: Foreign,
+    seconds: float = DEFAULT_DURATION,
+    core: str = "vector",
+) -> None:
+    """A function of the program's own stands in, for the rest of this run."""
+    try:
+        stand_in = foreign_stand_in(name, c_args, run, seconds, core, c.host.line)
+    except BadInput as error:
+        fix = 'list the C parameters, as in "const float x[n], float y[n], uint32_t n"'
+        c.blame("bad_arguments", Code.INVALID_PARAM, str(error), fix)
+    c.library.part(Functions).register(stand_in)
+
+
+def _arguments(c: Caller, what: str, pointer: int, size: int) -> bytes | Region:
+    if not size:
+        return b""
+    if size > MAX_ARGUMENT_BYTES:
+        why = f"{size:,} bytes of arguments are more than the limit of {MAX_ARGUMENT_BYTES:,}"
+        c.blame("bad_arguments", Code.RT_PARAM_INVALID, why, "pass the packed arguments' size")
+    memory = c.memory(what, pointer, (size,))
+    return memory if isinstance(memory, Region) and memory.device else bytes_at(c, what, memory)
+
+
+def bytes_at(c: Caller, what: str, memory: Region | Ordinary) -> bytes:
+    try:
+        return memory.read().tobytes()
+    except BadAddress as error:
+        fix = "check the pointer, and the size"
+        c.blame("bad_pointer", Code.RT_PARAM_INVALID, f"`{what}` can't be read: {error}", fix)
+
+
+def _failed_kernel(c: Caller, info: Info) -> str:
+    if not is_current(c, info):
+        c.refuse(Code.RT_INVALID_HANDLE, "its callback has returned")
+    if info.it.kernel is None:
+        c.refuse(Code.RT_PARAM_INVALID, "the task that failed is no kernel")
+    return info.it.kernel
+
+
+@emulates("aclrtGetFuncHandleFromExceptionInfo")
+def failed_function(c: Caller, info: Info) -> Function:
+    name = _failed_kernel(c, info)
+    if isinstance(info.it.args, Unpacked):
+        return info.it.args.packed.function
+    return Function(c.host.process.number("function"), name, c.host.line, None)
+
+
+@emulates("aclrtGetArgsFromExceptionInfo", note="An operator or a model gives null, and 0 bytes.")
+def failed_arguments(c: Caller, info: Info) -> tuple[int, int]:
+    name, args = _failed_kernel(c, info), info.it.args
+    if not isinstance(args, Unpacked) or args.packed.source == b"":
+        return 0, 0
+    packed = args.packed
+    if isinstance(packed.source, Region):
+        return packed.source.address, packed.source.nbytes
+    if packed.device_copy is None:  # hardware makes it at the launch; few programs ask for it
+        with Call(c.host, c.name) as call:
+            device = c.host.process.devices[info.it.device_id]
+            copy = take_memory(call, device, f"{name} arguments", len(packed.source))
+            try:
+                copy.write(np.frombuffer(packed.as_placed_at(copy.address), np.uint8))
+            except BadAddress as error:
+                raise call.error(Code.RT_PARAM_INVALID, str(error)) from None
+        c.library.pointers.add(copy.allocation)
+        packed.device_copy = copy
+    return packed.device_copy.address, packed.device_copy.nbytes
