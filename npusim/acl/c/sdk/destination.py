@@ -1,0 +1,90 @@
+"""Puts an SDK in place once all of it is built, and never touches a file that isn't ours."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from npusim.support.bad_input import BadInput
+
+MANIFEST = "npusim-sdk.json"
+_FORMAT = {"format": "npusim-sdk", "version": 1}
+_STAGE = ".npusim-*.tmp"
+
+
+@contextlib.contextmanager
+def staged(name: str) -> Iterator[tuple[Path, Path]]:
+    """An empty folder to build in, and where its contents go if the block succeeds."""
+    if not name:
+        raise BadInput("the folder's name is empty")
+    try:
+        folder = Path(os.path.realpath(name))
+        written = _written_before(name, folder)
+        # A folder that exists stays itself: it may be a mount, or a shell's working directory.
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        stage = nearest / _STAGE.replace("*", secrets.token_hex(8))
+        stage.mkdir()
+        try:
+            yield stage, folder
+            files = _files(stage)
+            (stage / MANIFEST).write_text(json.dumps(_FORMAT | {"files": files}, indent=1) + "\n")
+            if folder.exists():
+                _update(name, folder, stage, files, written)
+            else:
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                stage.rename(folder)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise BadInput(f"can't write {name[:200]}: {reason}") from None
+
+
+def _written_before(name: str, folder: Path) -> list[str]:
+    if not folder.exists():
+        return []
+    if not folder.is_dir():
+        raise BadInput(f"{name} is a file, not a folder")
+    if all(each.match(_STAGE) for each in folder.iterdir()):
+        return []
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        match json.loads((folder / MANIFEST).read_bytes()):
+            case {"format": "npusim-sdk", "version": 1, "files": list(files)}:
+                return [str(each) for each in files]
+    raise BadInput(
+        f"{name} is not empty, and is no SDK that this npusim can update; name a new or empty folder"
+    )
+
+
+def _files(folder: Path) -> list[str]:
+    """Links count as files, and are not followed."""
+    paths = (each for each in folder.rglob("*") if each.is_symlink() or not each.is_dir())
+    return sorted(each.relative_to(folder).as_posix() for each in paths)
+
+
+def _update(name: str, folder: Path, stage: Path, files: list[str], written: list[str]) -> None:
+    """Files that are the same keep their dates, so that projects don't build again for nothing."""
+    for file in files:
+        path = folder / file
+        is_taken = os.path.lexists(path) and file not in written
+        if is_taken or os.path.realpath(path.parent) != str(path.parent):
+            raise BadInput(f"{os.path.join(name, file)} is not npusim's to replace; move it away")
+    outdated = set(written).intersection(_files(folder)).difference(files)
+    for file in (MANIFEST, *files):
+        new, old = stage / file, folder / file
+        if _contents(new) != _contents(old):
+            old.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(new, old)
+    for file in outdated:
+        (folder / file).unlink()
+
+
+def _contents(path: Path) -> str | bytes | None:
+    if path.is_symlink():
+        return os.readlink(path)
+    return path.read_bytes() if path.is_file() else None

@@ -1,0 +1,167 @@
+"""Both phases of every built-in operator, derived from its declaration; and executors (O1 to O3)."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from npusim.acl.caller import Caller
+from npusim.acl.calls.tensors import Description, Tensor, check_alive, type_name
+from npusim.acl.signature import constant
+from npusim.acl.table import HANDLE_KINDS, declare, emulates
+from npusim.ops import executor as phases
+from npusim.ops.declaration import BadArgument, Declaration, Parameter
+from npusim.ops.executor import Executor
+from npusim.ops.library.catalogue import BUILT_IN
+from npusim.ops.selection import Selector
+from npusim.runtime.stream import Stream
+from npusim.trace.codes import Code
+
+HANDLE_KINDS["aclOpExecutor*"] = Executor
+
+_C_TYPES = {
+    "in": "const aclTensor*",
+    "out": "aclTensor*",
+    "scalar": "const aclScalar*",
+    "int": "int64_t",
+    "bool": "bool",
+    "ints": "const aclIntArray*",
+    "dtype": "aclDataType",
+    "text": "const char*",
+}
+_C_TYPES_BY_NAME = {"eps": "double", "cube_math_type": "int8_t"}
+"""Every operator that has one of these parameters takes it by value, in this type."""
+
+_ADDRESSED = {
+    "aclSetInputTensorAddr": ("in",),
+    "aclSetOutputTensorAddr": ("out",),
+    "aclSetTensorAddr": ("in", "out"),
+}
+_NO_TYPE = constant("ACL_DT_UNDEFINED")
+
+
+class _Choices:
+    """C has no handle to choose algorithms with, so a run has one heuristic for all."""
+
+    selector: Selector | None = None
+
+
+def plan(declaration: Declaration, c: Caller, *values: Any) -> tuple[int, Executor]:
+    try:
+        arguments = {
+            parameter.name: _argument(c, declaration, parameter, value)
+            for parameter, value in zip(declaration.parameters, values, strict=True)
+        }
+    except BadArgument as error:
+        c.refuse(Code.ACLNN_ERR_PARAM_INVALID, str(error))
+    choices = c.library.part(_Choices)
+    choices.selector = choices.selector or Selector(c.host.process.profile)
+    executor = phases.plan_operator(c.host, declaration, arguments, choices.selector)
+    return executor.plan.workspace, executor
+
+
+def _argument(c: Caller, declaration: Declaration, parameter: Parameter, value: Any) -> Any:
+    if isinstance(value, Description):
+        check_alive(c, value)
+    if isinstance(value, Tensor):
+        value.check_format(parameter.name, declaration.name == "convolution")
+        return value.region(c, parameter.name, value.data)
+    if parameter.role == "dtype":
+        return None if value == _NO_TYPE and parameter.is_optional else type_name(value)
+    return getattr(value, "value", value)
+
+
+def launch(
+    declaration: Declaration,
+    c: Caller,
+    pointer: int,
+    size: int,
+    executor: Executor | None,
+    stream: Stream,
+) -> None:
+    executor = _given(c, executor)
+    if executor.declaration is not declaration:
+        why = f"it is given {executor.label}"
+        fix = f"call `{executor.declaration.c_name}`, which matches the executor's first phase"
+        c.blame(
+            "invalid_handle", Code.ACLNN_ERR_PARAM_INVALID, why, fix, (executor.made, "plans it")
+        )
+    workspace = None
+    if pointer and executor.plan.workspace:
+        if c.library.pointers.find(pointer) is None:
+            c.refuse(Code.ACLNN_ERR_PARAM_INVALID, "`workspace` must be device memory")
+        workspace = c.region("workspace", pointer, size)
+    tensors = executor.tensors
+    c.outputs = tuple(tensors[name] for name in executor.plan.problem.outputs)
+    shown = (*(region.address for region in tensors.values()), pointer)
+    phases.launch_operator(c.host, executor, workspace, stream, shown)
+
+
+@emulates("aclSetAclOpExecutorRepeatable", nullable=("executor",))
+def make_repeatable(c: Caller, executor: Executor | None) -> None:
+    phases.make_repeatable(c.host, _given(c, executor))
+
+
+@emulates("aclDestroyAclOpExecutor", nullable=("executor",))
+def destroy_executor(c: Caller, executor: Executor | None) -> None:
+    phases.destroy_executor(c.host, _given(c, executor))
+
+
+@emulates(
+    *_ADDRESSED,
+    nullable=("executor", "tensor"),
+    note="The index counts the tensors of phase one, those left out included.",
+)
+def set_address(
+    c: Caller, executor: Executor | None, index: int, tensor: Tensor | None, pointer: int
+) -> None:
+    executor = _given(c, executor)
+    if tensor is None:
+        c.null("tensor", Code.ACLNN_ERR_PARAM_NULLPTR)
+    check_alive(c, tensor)
+    names = [p.name for p in executor.declaration.parameters if p.role in _ADDRESSED[c.name]]
+    if index >= len(names):
+        why = f"`index` is {index}, and it counts only {', '.join(names)}, from 0"
+        c.refuse(Code.ACLNN_ERR_PARAM_INVALID, why)
+    try:
+        region = tensor.region(c, names[index], pointer)
+    except BadArgument as error:
+        c.refuse(Code.ACLNN_ERR_PARAM_INVALID, str(error))
+    phases.set_address(c.host, executor, names[index], region)
+    tensor.data = pointer
+
+
+@emulates("aclnnInit", "aclnnFinalize", local=True, note="It has no effect.")
+def start_or_end(c: Caller, path: str | None = None) -> None:
+    """Operators need nothing that the runtime doesn't give them."""
+
+
+def _given(c: Caller, executor: Executor | None) -> Executor:
+    if executor is None:
+        c.null("executor", Code.ACLNN_ERR_PARAM_NULLPTR)
+    return executor
+
+
+def _entry(name: str, c_type: str, direction: str = "in") -> dict[str, str]:
+    first, *others = name.split("_")
+    return {"name": first + "".join(map(str.title, others)), "type": c_type, "dir": direction}
+
+
+def _add_to_the_table(declaration: Declaration) -> None:
+    first, second = f"{declaration.c_name}GetWorkspaceSize", declaration.c_name
+    given = [
+        _entry(each.name, _C_TYPES_BY_NAME.get(each.name, _C_TYPES[each.role]))
+        for each in declaration.parameters
+    ]
+    size, executor = ("workspace_size", "uint64_t"), ("executor", "aclOpExecutor*")
+    returned = [_entry(name, f"{c_type}*", "out") for name, c_type in (size, executor)]
+    launched = ("workspace", "void*"), size, executor, ("stream", "aclrtStream")
+    declare(first, "aclnnStatus", given + returned)
+    declare(second, "aclnnStatus", [_entry(*each) for each in launched])
+    # Phase one itself knows which arguments may be null.
+    emulates(first, nullable=[each["name"] for each in given])(functools.partial(plan, declaration))
+    emulates(second, nullable=("executor",))(functools.partial(launch, declaration))
+
+
+for _declaration in BUILT_IN.values():
+    _add_to_the_table(_declaration)
