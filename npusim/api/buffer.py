@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from npusim.api.door import Door
 from npusim.api.scoped import Scoped
-from npusim.runtime import memory
+from npusim.runtime import memory, virtual
 from npusim.runtime.dtypes import as_dtype
 from npusim.runtime.host import HostThread
+from npusim.runtime.mapping import Reservation
 from npusim.runtime.region import Array, BadAddress, Region
 
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -126,8 +127,15 @@ class Buffer(Scoped):
         raise TypeError("use `buffer[...].write(values)`, or `await rt.memcpy(buffer[...], array)`")
 
     def _release(self, host: HostThread) -> None:
-        if self._region.allocation.death is None:
+        allocation = self._region.allocation
+        if allocation.death is not None:
+            return
+        if not isinstance(allocation, Reservation):
             memory.free(host, self._region)
+            return
+        for mapping in list(allocation.mappings.values()):
+            virtual.unmap_memory(host, Region(allocation, mapping.address, self.dtype, ()))
+        virtual.release(host, self._region)
 
     def __hash__(self) -> int:
         return self.address  # not `id`, so that a set of buffers has one order

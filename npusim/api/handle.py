@@ -36,3 +36,7 @@ class PublicHandle(Generic[H]):
 def unwrap(door: Door, handle: object) -> object:
     """The runtime's object. Anything else goes on as it is, for the runtime to refuse (L10)."""
     return handle._it if isinstance(handle, PublicHandle) and handle._door is door else handle
+
+
+def name_of(name: object) -> str | None:
+    return None if name is None else str(name)

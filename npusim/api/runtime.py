@@ -15,15 +15,17 @@ from npusim.api.buffer import Buffer, Shape, check_dtype, check_shape, memory_of
 from npusim.api.context import Context
 from npusim.api.door import Door, Pending, check_function, then, timeout_ns, to_ns
 from npusim.api.event import Event, Notify
-from npusim.api.handle import unwrap
+from npusim.api.handle import name_of, unwrap
 from npusim.api.scoped import Scoped
-from npusim.api.stream import FailureMode, Stream, stops
+from npusim.api.stream import FailureMode, Stream, capture_mode, stops
 from npusim.api.threads import Lock, Queue, Signal, Thread
+from npusim.api.virtual import VirtualMemory
 from npusim.engine.thread import Blocking
 from npusim.faults.injector import Injector
 from npusim.faults.plan import Faults, gather_faults
 from npusim.runtime import (
     callbacks,
+    capture_calls,
     copies,
     device_calls,
     error_queries,
@@ -37,6 +39,7 @@ from npusim.runtime import (
     synchronize,
     threads,
 )
+from npusim.runtime.capture import CaptureMode
 from npusim.runtime.device_fault import ErrorVerbose
 from npusim.runtime.errors import AclError
 from npusim.runtime.event import EventKind
@@ -72,7 +75,7 @@ class Registration(Scoped):
         self._unregister(host)
 
 
-class Runtime:
+class Runtime(VirtualMemory):
     """The emulated runtime. Times are modelled seconds, and a failing call raises `AclError`."""
 
     def __init__(self, door: Door, injector: Injector) -> None:
@@ -125,7 +128,7 @@ class Runtime:
         self, failure_mode: FailureMode = "continue", name: str | None = None
     ) -> Stream:
         host, stop = self._door.enter(), stops(failure_mode)
-        made = stream_calls.create_stream(host, _name(name))
+        made = stream_calls.create_stream(host, name_of(name))
         if stop:
             try:
                 stream_calls.set_failure_mode(host, made, stop)
@@ -137,10 +140,10 @@ class Runtime:
     def create_event(self, kind: EventKind = "plain", name: str | None = None) -> Event:
         host = self._door.enter()
         sort = one_of("kind of event", kind, event_calls.CREATED_BY)
-        return Event(self._door, event_calls.create_event(host, sort, _name(name)))
+        return Event(self._door, event_calls.create_event(host, sort, name_of(name)))
 
     def create_notify(self, name: str | None = None) -> Notify:
-        return Notify(self._door, notify.create_notify(self._door.enter(), _name(name)))
+        return Notify(self._door, notify.create_notify(self._door.enter(), name_of(name)))
 
     def enable_peer_access(self, id: int) -> None:
         """Let the current device copy to, and its kernels reach, device `id`."""
@@ -154,12 +157,16 @@ class Runtime:
         """Stream waits queued from now on fail if they wait longer. 0 is for ever."""
         device_calls.set_wait_timeout(self._door.enter(), to_ns("seconds", seconds))
 
+    def exchange_capture_mode(self, mode: CaptureMode) -> CaptureMode:
+        """Set which captures forbid this thread's synchronous copies, and give the old mode."""
+        return capture_calls.exchange_mode(self._door.enter(), capture_mode(mode))
+
     # Memory
 
     def malloc(self, shape: Shape, dtype: DTypeLike = "uint8", name: str | None = None) -> Buffer:
         """Uninitialized device memory."""
         host = self._door.enter()
-        region = memory.malloc(host, check_dtype(dtype), check_shape(shape), _name(name), False)
+        region = memory.malloc(host, check_dtype(dtype), check_shape(shape), name_of(name), False)
         return Buffer(self._door, region)
 
     def malloc_host(
@@ -167,7 +174,7 @@ class Runtime:
     ) -> Buffer:
         """Uninitialized pinned host memory."""
         host = self._door.enter()
-        region = memory.malloc(host, check_dtype(dtype), check_shape(shape), _name(name), True)
+        region = memory.malloc(host, check_dtype(dtype), check_shape(shape), name_of(name), True)
         return Buffer(self._door, region)
 
     def free(self, buf: Buffer | None) -> None:
@@ -209,7 +216,7 @@ class Runtime:
         check_dtype(array.dtype)
 
         def steps() -> Blocking[Buffer]:
-            region = memory.malloc(host, array.dtype, array.shape, _name(name), False)
+            region = memory.malloc(host, array.dtype, array.shape, name_of(name), False)
             try:
                 yield from copies.memcpy(host, region, array)
             except AclError:
@@ -234,7 +241,7 @@ class Runtime:
         """Call `fn(*args)` on a new thread, which has no context. Its exception ends the run."""
         host = self._door.enter()
         check_function(fn, "rt.spawn(fn, *args)")
-        child = threads.spawn(host, fn, args, _name(name) or function_name(fn), bool(daemon))
+        child = threads.spawn(host, fn, args, name_of(name) or function_name(fn), bool(daemon))
         return Thread(self._door, child)
 
     @property
@@ -355,7 +362,3 @@ class Runtime:
         for each in gather_faults(fault):
             host.note("inject", fault=each.as_table())
             self._injector.arm(each, host.line)
-
-
-def _name(name: object) -> str | None:
-    return None if name is None else str(name)

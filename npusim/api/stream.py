@@ -4,60 +4,39 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
 from npusim.api.buffer import Buffer, memory_of, region_of
+from npusim.api.capture import Capturing, Graph
 from npusim.api.door import Door, Pending, check_function, timeout_ns
 from npusim.api.event import Event, Notify
-from npusim.api.handle import PublicHandle, unwrap
+from npusim.api.handle import PublicHandle, name_of, unwrap
 from npusim.api.scoped import AsyncScoped
+from npusim.api.task import Task as Task
 from npusim.api.threads import Thread, host_of
 from npusim.engine.thread import Blocking
 from npusim.runtime import (
     callbacks,
+    capture_calls,
     copies,
     event_calls,
     notify,
     stream,
     stream_calls,
     synchronize,
-    task,
     values,
 )
+from npusim.runtime.capture import CaptureMode, CaptureStatus
 from npusim.runtime.host import HostThread
 from npusim.runtime.kernel import Kernel
 from npusim.runtime.launch import Buffers, launch
 from npusim.runtime.region import Array
 from npusim.support.bad_input import one_of, whole_number
-from npusim.trace.records import TaskState
 
 FailureMode: TypeAlias = Literal["continue", "stop"]
 Condition: TypeAlias = Literal["geq", "eq", "and", "nor"]
-
-
-class Task:
-    """A queued task. A program on hardware can't see `state`; it is for tests and lessons."""
-
-    __slots__ = ("_door", "_it")
-
-    def __init__(self, door: Door, it: task.Task) -> None:
-        self._door = door
-        self._it = it
-
-    @property
-    def id(self) -> int:
-        return self._it.id
-
-    @property
-    def state(self) -> TaskState:
-        if not self._it.seq:
-            self._door.observe()
-        return self._it.state
-
-    def __repr__(self) -> str:
-        return f"<task {self.id} of {self._it.stream.label}: {self._it.label}, {self._it.state}>"
 
 
 class Stream(PublicHandle[stream.Stream], AsyncScoped):
@@ -148,6 +127,21 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         check_function(fn, "stream.host_func(fn, *args)")
         return Task(self._door, callbacks.launch_host_func(host, self._it, fn, args))
 
+    def capture(self, mode: CaptureMode = "global", name: str | None = None) -> Capturing:
+        """`with stream.capture() as graph:` stores the block's tasks instead of running them."""
+        return Capturing(self._door, self._it, capture_mode(mode), name_of(name))
+
+    def begin_capture(self, mode: CaptureMode = "global", name: str | None = None) -> None:
+        """With `end_capture`, for a capture that fits no `with` block."""
+        capture_calls.begin_capture(self._door.enter(), self._it, capture_mode(mode), name_of(name))
+
+    def end_capture(self) -> Graph:
+        return Graph(self._door, capture_calls.end_capture(self._door.enter(), self._it))
+
+    @property
+    def capture_status(self) -> CaptureStatus:
+        return capture_calls.capture_info(self._door.enter(), self._it)[0]
+
     def subscribe(self, thread: Thread | int) -> None:
         callbacks.subscribe(self._door.enter(), self._it, host_of(self._door, thread))
 
@@ -190,6 +184,10 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
 
 def stops(mode: FailureMode) -> bool:
     return one_of("failure mode", mode, ["continue", "stop"]) == "stop"
+
+
+def capture_mode(mode: CaptureMode) -> CaptureMode:
+    return cast(CaptureMode, one_of("capture mode", mode, capture_calls.MODES))
 
 
 def _buffers(door: Door, kernel: Kernel, args: tuple[Any, ...]) -> Buffers:

@@ -104,6 +104,10 @@ def explain_failure(record: Record, kind: str) -> None:
 
 
 def task_label(record: TaskRecord) -> str:
+    if record.kind == "graph":
+        return f"the replay of `{record.name}`"
+    if record.queued_by.name.startswith("aclmdlExecute"):
+        return f"model `{record.name}`"
     if record.kind == record.name:
         return {"memcpy": "a copy", "memset": "a fill"}.get(record.kind) or f"a {record.kind} task"
     return f"{record.kind.replace('_', ' ')} `{record.name}`"

@@ -5,7 +5,16 @@ from __future__ import annotations
 from weakref import WeakKeyDictionary
 
 from npusim.checks.failures import explain_failure
-from npusim.checks.wording import VERBS, frees_it, issued, line_of, site_of, who
+from npusim.checks.wording import (
+    VERBS,
+    frees_it,
+    issued,
+    line_of,
+    replay_of,
+    site_of,
+    stream_to_wait_for,
+    who,
+)
 from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Block, Record
@@ -30,7 +39,7 @@ class Lifetimes:
             return True
         # A pool may take a block back while tasks that were queued earlier still use it.
         end = None if access.lease is None else self._ends.get(access.lease.block)
-        if access.lease and end and issued(record) > end.seq:
+        if access.lease and end and issued(record) > end.seq and not _is_graphs(record, end):
             self._used(record, access.lease, end)
             return True
         return False
@@ -46,11 +55,16 @@ class Lifetimes:
         elif issued(record) < end.seq:
             when, what = "after it is freed", f"{frees_it(end)}, with that task unfinished"
             fix = (
-                f"synchronize {record.clock.actor.label} before {line_of(end, record)}. "
+                f"synchronize {stream_to_wait_for(record)} before {line_of(end, record)}. "
                 "CUDA's free would wait for the task; this one waits for nothing (M2)"
             )
         else:
             when, what, fix = "after it is freed", frees_it(end), "free it only after its last use"
+        if replay_of(record) and issued(record) > end.seq and kind == "use_after_free":
+            fix = (
+                "a graph keeps the addresses that it captured, not the buffers: hold on to each "
+                "until the graph's last replay has finished, and copy new data into it (G1)"
+            )
         explain_failure(record, kind)
         message = f"{who(record)} {VERBS[access.mode]}s {block.label} {when}"
         sites = [site_of(record, access), Site(end.file, end.line, what, end.seq)]
@@ -64,3 +78,9 @@ class Lifetimes:
                 return
             streams.add(record.clock.actor)
         self._recorder.report(finding, cause)
+
+
+def _is_graphs(record: Record, end: Record) -> bool:
+    """A pool that takes a block back within a capture keeps it for that graph's tasks."""
+    replay = replay_of(record)
+    return replay is not None and replay.captured_at < end.seq <= replay.ended_at

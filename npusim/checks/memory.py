@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 
 from npusim.checks.bounds import report_out_of_bounds
 from npusim.checks.lifetime import Lifetimes
+from npusim.checks.mappings import Mappings, from_and_to
 from npusim.checks.order import Order
 from npusim.checks.race import Races
 from npusim.checks.uninitialized import Uninitialized
@@ -26,6 +27,8 @@ class MemoryChecks:
         self._report = recorder.report
         self._on_race = on_race
         self._lifetimes = Lifetimes(recorder)
+        self._mappings = Mappings(recorder)
+        self._reserved = self._mappings.ranges
         self._uninitialized = Uninitialized(recorder)
         self.races = Races(recorder, order, self._raced, proven)
 
@@ -46,8 +49,12 @@ class MemoryChecks:
         if not record.code and record.code is not None and first.mode in ("read", "write"):
             self._use(record, record.accesses, is_copy=len(record.accesses) == 2)
             return
+        if first.mode in ("map", "unmap"):
+            self._remap(record, *record.accesses[:2])
         for access in record.accesses:
-            if access.mode == "lend":
+            if access.mode == "reserve":
+                self._mappings.reserve(access)
+            elif access.mode == "lend":
                 self._uninitialized.lend(access)
             elif access.mode == "take_back" and access.lease is not None:
                 self._lifetimes.end(record, access.lease.block)
@@ -55,10 +62,24 @@ class MemoryChecks:
                 if record.name.startswith("aclrtFree"):
                     self.races.touch(record, access)
                 self._lifetimes.end(record, access.block)
+                self._mappings.forget(access.buffer)
                 self.races.forget(access.buffer)
                 self._uninitialized.forget(access.buffer)
-            elif access.mode != "lose":  # the call failed, perhaps for this reason
+            elif access.mode not in (
+                "lose",
+                "map",
+                "unmap",
+            ):  # the call failed, perhaps for this reason
                 self._is_sound(record, access)
+
+    def _remap(self, record: CallRecord, addresses: Access, pages: Access) -> None:
+        self._uninitialized.move(*from_and_to(record.accesses))
+        if addresses.mode == "unmap":
+            self.races.touch(record, addresses)
+            self._mappings.unmap(record, addresses, pages)
+        else:  # through a second address, bytes can be written unseen
+            for buffer in self._mappings.map(addresses, pages):
+                self._uninitialized.excuse(buffer)
 
     def _use(self, record: Record, accesses: tuple[Access, ...], is_copy: bool) -> None:
         races, uninitialized = self.races, self._uninitialized
@@ -92,6 +113,9 @@ class MemoryChecks:
             return False
         if inner.low < block.address or inner.high > block.address + block.size:
             report_out_of_bounds(self._report, record, inner)
+            self._uninitialized.excuse(access.buffer)
+            return False
+        if access.buffer in self._reserved and self._mappings.is_unmapped(record, access):
             self._uninitialized.excuse(access.buffer)
             return False
         return True

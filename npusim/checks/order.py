@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.trace.records import CallRecord, Record, TaskRecord
+from npusim.trace.records import CallRecord, Record, ReplayedCall, TaskRecord
 
 DEFAULT_STREAM = "the default stream"
 
@@ -148,6 +148,11 @@ class Order:
         if stream := self.streams.pop((record.device, record.stream), None):
             self._ended[False].append(stream)
 
+    def graph_ended(self, record: CallRecord) -> None:
+        for number in (record.detail or {})["streams"]:
+            if stream := self.streams.pop((record.device, number), None):
+                self._ended[False].append(stream)
+
     def thread_ended(self, record: Record) -> None:
         thread = self.threads.pop(record.thread)
         thread.last = record
@@ -156,6 +161,8 @@ class Order:
     def _new_stream(self, record: TaskRecord) -> Actor:
         key = record.device, record.stream
         label = self._stream_names.get(key, DEFAULT_STREAM)
+        if isinstance(record.queued_by, ReplayedCall):
+            label = record.queued_by.lane
         self.streams[key] = stream = self._new_actor(False, label, record.queued_by)
         return stream
 

@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 from npusim.checks.history import History, Touch
 from npusim.checks.order import DEFAULT_STREAM, Order, is_ordered
-from npusim.checks.wording import VERBS, both, issued, line_of, shared_part, site_of, where
+from npusim.checks.wording import (
+    VERBS,
+    both,
+    issued,
+    line_of,
+    program_order,
+    shared_part,
+    site_of,
+    stream_to_wait_for,
+)
 from npusim.trace.extents import overlap
 from npusim.trace.findings import Finding, Line, Severity, Site
 from npusim.trace.recorder import Recorder
@@ -26,7 +35,8 @@ class _Pair(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "use_after_free" if "free" in (self.first[1].mode, self.second[1].mode) else "race"
+        modes = self.first[1].mode, self.second[1].mode
+        return next((f"use_after_{end}" for end in ("free", "unmap") if end in modes), "race")
 
     @property
     def cause(self) -> frozenset[Line]:
@@ -114,7 +124,7 @@ class Races:
         for first, second in tuple(self._certain[access.buffer]):
             if (
                 first[0].clock.actor is record.clock.actor
-                and issued(record) < issued(second[0])
+                and program_order(record) < program_order(second[0])
                 and (access.mode, second[1].mode) != ("read", "read")
                 and not is_ordered(second[0], record)
                 and overlap(access, second[1])
@@ -123,7 +133,7 @@ class Races:
                 self._conflict(second, touch)
 
     def _conflict(self, earlier: Touch, later: Touch) -> None:
-        kind = "use_after_free" if later[1].mode == "free" else "race"
+        kind = _Pair(earlier, later).kind
         cause = frozenset((record.file, record.line) for record, _, _ in (earlier, later))
         reported = self._reported.get((kind, cause))
         severity: Severity = "error"
@@ -151,7 +161,7 @@ class Races:
 
     def _as_meant(self, earlier: Touch, later: Touch) -> _Pair:
         """The program's own order, unless that has a task read what nothing has written yet."""
-        first, second = sorted((earlier, later), key=lambda touch: issued(touch[0]))
+        first, second = sorted((earlier, later), key=lambda touch: program_order(touch[0]))
         if (
             (first[1].mode, second[1].mode) == ("read", "write")
             and type(first[0]) is type(second[0]) is TaskRecord
@@ -201,7 +211,7 @@ def _finding(severity: Severity, pair: _Pair) -> Finding:
     (first, first_access, _), (second, access, _) = pair
     block = (access if access.mode == "free" else access.lease or access).block
     first_name, name = both(first, second)
-    doing = VERBS[first_access.mode].rstrip("e") + "ing"
+    doing = VERBS[first_access.mode].rstrip("e").replace("map", "mapp") + "ing"
     message = f"{name} may {VERBS[access.mode]} {block.label} while {first_name} is {doing} it"
     sites = [site_of(first, first_access, second), site_of(second, access, first)]
     fix = _fix(pair)
@@ -221,7 +231,7 @@ def _finding(severity: Severity, pair: _Pair) -> Finding:
 
 def _fix(pair: _Pair) -> str:
     (first, first_access, _), (second, access, _) = pair
-    one, other = where(first, second), where(second, first)
+    one, other = stream_to_wait_for(first, second), stream_to_wait_for(second, first)
     first_line, line = line_of(first, second), line_of(second, first)
     if not isinstance(first, TaskRecord):
         means = "a join, a queue, a signal or a lock"
@@ -231,7 +241,7 @@ def _fix(pair: _Pair) -> str:
     if isinstance(second, TaskRecord):
         fix = f"record an event on {one} after {first_line}, "
         fix += f"and make {other} wait for it before {line}"
-        if issued(second) < issued(first):
+        if program_order(second) < program_order(first):
             fix = f"nothing else has written those bytes, so queue the write first: {fix}"
         labels = first.clock.actor.label, second.clock.actor.label
         if labels.count(DEFAULT_STREAM) == 1 and first.device == second.device:
@@ -247,6 +257,8 @@ def _fix(pair: _Pair) -> str:
         )
     if access.mode == "free":
         fix += ". CUDA's free would wait for the task; this one waits for nothing (M2)"
+    elif access.mode == "unmap":
+        fix += ": an unmap waits for nothing (M9)"
     elif second.name == "aclrtMemcpy":
         fix += (
             ". CUDA's synchronous copy would wait for the task; this one waits for no stream (M3)"

@@ -50,8 +50,18 @@ class Shadow:
         else:
             view[...] = new.reshape(view.shape) if new.size == view.size else new.max(initial=0)
 
+    def move(self, source: Access, target: Access) -> None:
+        """The marks follow their bytes to other addresses. Untouched pages are left so."""
+        marks = _simplest(self.get(source))
+        if not isinstance(marks, int) or marks is not _simplest(self.get(target)):
+            self.set(target, marks)
+
     def forget(self, buffer: int) -> None:
         self.buffers.pop(buffer, None)
+
+
+def _simplest(marks: Marks) -> Marks:
+    return marks if isinstance(marks, int) or marks.min() != marks.max() else int(marks[0])
 
 
 def _view(marks: NDArray[Any], access: Access) -> NDArray[Any]:

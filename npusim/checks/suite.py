@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from npusim.checks.early_wait import EarlyWaits
 from npusim.checks.failures import Failures
+from npusim.checks.mappings import from_and_to
 from npusim.checks.memory import MemoryChecks
 from npusim.checks.order import Order
 from npusim.checks.poison import Poison
@@ -28,6 +29,7 @@ class Checks:
             "aclrtCreateStream": order.stream_made,
             "aclrtDestroyStream": order.stream_ended,
             "aclrtDestroyStreamForce": order.stream_ended,
+            "aclmdlRIDestroy": order.graph_ended,
             "thread_exit": order.thread_ended,
             "aclrtRecordEvent": self._early_waits.call,
             "aclrtStreamWaitEvent": self._early_waits.call,
@@ -89,8 +91,10 @@ class Checks:
     def _accessed(self, record: CallRecord) -> None:
         self._memory.call(record)
         mode = record.accesses[0].mode
-        if mode == "free":
-            for access in record.accesses:
+        if mode in ("map", "unmap"):
+            self._poison.shadow.move(*from_and_to(record.accesses))
+        if mode in ("free", "unmap"):
+            for access in (each for each in record.accesses if each.mode == "free"):
                 self._poison.shadow.forget(access.buffer)
         elif mode in ("read", "write", "lose") and record.code == 0:
             self._poison.call(record)

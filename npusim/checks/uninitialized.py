@@ -87,6 +87,9 @@ class Uninitialized:
         is_second_hand = access.lease.buffer in self._second_hand
         return not (is_second_hand and np.all(self._once_lent.get(access)))
 
+    def move(self, source: Access, target: Access) -> None:
+        self._shadow.move(source, target)
+
     def excuse(self, buffer: int) -> None:
         """Another finding explains what this buffer holds: one cause gives one finding."""
         self._excused.add(buffer)

@@ -9,9 +9,16 @@ import re
 from npusim.checks.failures import task_label
 from npusim.trace.extents import byte_range
 from npusim.trace.findings import Site, place
-from npusim.trace.records import Access, Record, TaskRecord
+from npusim.trace.records import Access, Record, ReplayedCall, TaskRecord
 
-VERBS = {"read": "read", "watch": "read", "write": "write", "update": "update", "free": "free"}
+VERBS = {
+    "read": "read",
+    "watch": "read",
+    "write": "write",
+    "update": "update",
+    "free": "free",
+    "unmap": "unmap",
+}
 
 _HOST = "the host"
 # The head of a `with` statement, or one of its items on a line of its own.
@@ -49,8 +56,27 @@ def where(record: Record, beside: Record | None = None) -> str:
     return str(actor.label)
 
 
+def replay_of(record: Record) -> ReplayedCall | None:
+    call = getattr(record, "queued_by", None)
+    return call if isinstance(call, ReplayedCall) else None
+
+
+def _launch_between(record: Record, beside: Record | None) -> ReplayedCall | None:
+    """To all but its own tasks, a replay is one launch on one stream, and a fix goes there."""
+    ours, theirs = replay_of(record), beside and replay_of(beside)
+    return None if ours and theirs and ours.seq == theirs.seq else ours
+
+
+def stream_to_wait_for(record: Record, beside: Record | None = None) -> str:
+    """As `where`, for a fix."""
+    replay = _launch_between(record, beside)
+    return where(record, beside) if replay is None else replay.launcher
+
+
 def line_of(record: Record, beside: Record) -> str:
     """The place in the program before or after which a fix goes."""
+    if (replay := _launch_between(record, beside)) is not None:
+        return f"the graph's launch at {place((replay.launch.file, replay.launch.line))}"
     at = record.file, record.line
     line = f"line {record.line}" if record.file == beside.file else place(at)
     if _ends_a_block(record):
@@ -97,6 +123,12 @@ def _crossing(*spans: tuple[int, int]) -> tuple[int, int] | None:
 def issued(record: Record) -> int:
     """When the program asked for it, which is the order in which its author thinks."""
     return record.queued_by.seq if isinstance(record, TaskRecord) else record.seq
+
+
+def program_order(record: Record) -> tuple[int, int]:
+    """As `issued`, and within one replay the order of the capture."""
+    replay = replay_of(record)
+    return issued(record), 0 if replay is None else replay.position
 
 
 def site_of(record: Record, access: Access, beside: Record | None = None) -> Site:

@@ -83,14 +83,21 @@ def _corrupt(point: FaultPoint, mode: str = "bit") -> None:
 # A program can do nothing about a failed release, or a failed look at the runtime's own state.
 _NOT_SWEPT = (
     "aclDestroy",
+    "aclmdlRICaptureGetInfo",
+    "aclmdlRICaptureThreadExchangeMode",
+    "aclmdlRIDestroy",
+    "aclmdlUnload",
+    "aclrtBinaryUnLoad",
     "aclrtCtxGet",
     "aclrtDestroy",
     "aclrtExceptionInfoCallbackUnregister",
     "aclrtFree",
     "aclrtGetCurrentContext",
     "aclrtGetThreadLastTaskId",
+    "aclrtReleaseMemAddress",
     "aclrtResetDevice",
     "aclrtUnSubscribe",
+    "aclrtUnmapMem",
 )
 
 
@@ -124,7 +131,7 @@ def _shrink(process: Process, fault: Fault) -> None:
 
 @_kind(
     "out_of_memory",
-    ("aclrtMalloc", "aclrtMallocHost"),
+    ("aclrtMalloc", "aclrtMallocHost", "aclrtMallocPhysical"),
     {"memory": lambda value: parse_size("memory", value)},
     where=_is_refused,
     on_arm=_shrink,
@@ -134,7 +141,7 @@ def _out_of_memory(point: FaultPoint, memory: int | None = None) -> None:
     point.fail(Code.RT_MEMORY_ALLOCATION, f"no memory for {point._detail['bytes']:,} bytes ({why})")
 
 
-@_kind("out_of_streams", ("aclrtCreateStream", "aclrtCreateContext"))
+@_kind("out_of_streams", ("aclrtCreateStream", "aclrtCreateContext", "aclmdlRICaptureBegin"))
 def _out_of_streams(point: FaultPoint) -> None:
     point.fail(Code.RT_NO_STREAM_RESOURCE, "the device has no stream left (injected)")
 

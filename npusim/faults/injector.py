@@ -52,7 +52,9 @@ class Armed:
         fault, stream = self.fault, point._stream
         if fault.device is not None and fault.device != point.device_id:
             return False
-        if fault.stream is not None and (stream is None or not _is_named(stream, fault.stream)):
+        if fault.stream is not None and not (
+            stream and any(_is_named(each, fault.stream) for each in stream.known_as)
+        ):
             return False
         if self.kind.where is not None and not self.kind.where(point, fault):
             return False

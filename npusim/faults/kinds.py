@@ -20,7 +20,13 @@ SELECTORS = ("kernel", "call", "device", "stream", "nth", "probability", "at", "
 
 # The calls that queue each sort of task.
 QUEUED_BY = {
-    "kernel": ("aclrtLaunchKernel", OPERATOR_CALLS),
+    "kernel": (
+        "aclrtLaunchKernel",
+        "aclrtLaunchKernelWithHostArgs",
+        "aclmdlExecute",
+        "aclmdlExecuteAsync",
+        OPERATOR_CALLS,
+    ),
     "copy": ("aclrtMemcpyAsync", "aclrtMemsetAsync"),
     "callback": ("aclrtLaunchCallback", "aclrtLaunchHostFunc"),
 }

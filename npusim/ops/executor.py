@@ -11,7 +11,7 @@ from npusim.ops.declaration import BadArgument, Declaration
 from npusim.ops.plan import Plan
 from npusim.ops.problem import layout_of, read_arguments
 from npusim.ops.selection import Selector
-from npusim.ops.task import OperatorTask
+from npusim.ops.task import OperatorTask, detail_of
 from npusim.runtime.call import Call
 from npusim.runtime.errors import AclError
 from npusim.runtime.handle import Death, Handle
@@ -79,13 +79,7 @@ def launch_operator(
 ) -> Task:
     """Phase two, which only queues the work."""
     plan, name = executor.plan, executor.declaration.name
-    detail = {
-        "kernel": name,
-        "algorithm": plan.algorithm.name,
-        "flops": plan.flops,
-        "traffic": plan.traffic,
-    }
-    with Call(host, executor.declaration.c_name, stream, detail=detail) as call:
+    with Call(host, executor.declaration.c_name, stream, detail=detail_of(plan)) as call:
         _check_alive(call, executor)
         try:
             admit(call, stream)

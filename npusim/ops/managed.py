@@ -31,7 +31,10 @@ def stream_workspace(host: HostThread, stream: Stream, size: int) -> Region:
     """O6: one serves all of a stream's operators.
 
     An outgrown one may still be in use, so it is kept. Doubling keeps those few.
+    A graph has its own, since it may outlive the stream, or be replayed beside it.
     """
+    capture = stream.capture
+    stream = stream if capture is None else capture.lane_of(stream)
     old = stream.workspace
     if old is not None and old.nbytes >= size:
         return old
@@ -40,6 +43,9 @@ def stream_workspace(host: HostThread, stream: Stream, size: int) -> Region:
     size = roomy if 2 * roomy <= device.capacity - device.memory.used else size
     name = f"managed workspace of {stream.label}".replace("`", "")
     stream.workspace = region = memory.malloc(host, np.dtype(np.uint8), (size,), name, False)
+    if capture is not None:
+        capture.graph.own(region.allocation)
+        return region
     del host.process.alive[region.allocation]  # not the program's to free
     stream.on_release.append(functools.partial(memory.discard, host, region))
     return region

@@ -21,6 +21,16 @@ from npusim.trace.records import AccessMode
 _BYTES = np.dtype(np.uint8)
 
 
+def detail_of(plan: Plan) -> dict[str, Any]:
+    """What the record of its launch says."""
+    return {
+        "kernel": plan.problem.declaration.name,
+        "algorithm": plan.algorithm.name,
+        "flops": plan.flops,
+        "traffic": plan.traffic,
+    }
+
+
 class OperatorTask(Launch):
     def __init__(
         self,
@@ -44,9 +54,10 @@ class OperatorTask(Launch):
             # The overrun has its own finding, so the checks are shown only what was given.
             self.accesses = (*self.accesses[:-1], workspace.access("write"))
         self.plan = plan
+        self.tensors = dict(tensors)  # a repeatable executor's may change
+        self.workspace = workspace if uses_workspace else None
         self.fixed_duration = plan.time
         self.works_at_start = self.waits = uses_workspace
-        self._names = list(tensors)
 
     def begin(self) -> None:
         self.waits = False  # it only wanted to hear of its start
@@ -85,7 +96,7 @@ class OperatorTask(Launch):
                 raise TypeError(f"an algorithm stores its result: write `p.{name}[...] = ...`")
 
     def _values(self, arrays: tuple[Array, ...]) -> tuple[Values, dict[str, Array]]:
-        tensors = dict(zip(self._names, arrays, strict=False))
+        tensors = dict(zip(self.tensors, arrays, strict=False))
         workspace = arrays[-1] if self.works_at_start else np.empty(0, np.uint8)
         in_workspace = {
             slot.name: np.ndarray(slot.shape, slot.dtype, workspace, slot.offset)

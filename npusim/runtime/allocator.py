@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from npusim.engine.thread import Waiters
 from npusim.runtime.handle import Death, Handle
 from npusim.support.pages import untouched_pages
-from npusim.trace.findings import Line
+from npusim.trace.findings import Line, place
 from npusim.trace.records import Block
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
+    from npusim.runtime.mapping import Reservation
     from npusim.runtime.region import Lease
     from npusim.runtime.task import TaskError
 
@@ -110,6 +111,15 @@ class Allocation(Handle):
         part = self.bytes(low, high)[low - self.address : high - self.address]
         part[:] = np.resize(_pattern(self.space.pattern_seed + 1), len(part))
 
+    def why_unreachable(self, low: int, high: int) -> str:
+        if self.death is not None:
+            how = "died with its device's reset" if self.death.by_reset else "was freed"
+            return f"{self.label} {how} at {place(self.death.line)}"
+        return (
+            f"bytes {low - self.address}..{high - self.address} reach past {self.label} "
+            f"({self.size} bytes, allocated at {place(self.made)}) and every live allocation"
+        )
+
     def release(self, death: Death) -> None:
         self.death = death
         self._bytes = None
@@ -129,6 +139,11 @@ class AddressSpace:
         self.live: dict[int, Allocation] = {}
         self._starts: list[int] = []
         self._top = HOST_BASE if device is None else DEVICE_BASE + SPACE_BYTES * device.id
+        # Virtual memory (M9) has the upper half of a device's addresses. Its mappings are `live`.
+        self.reservable = range(self._top + SPACE_BYTES // 2, self._top + SPACE_BYTES)
+        self.reserved_down_to = self.reservable.stop
+        self.reservations: dict[int, Reservation] = {}
+        self.physical: dict[Allocation, None] = {}
         self._holes: list[tuple[int, int]] = []  # (size, start), sorted for best fit
         self._hole_ends: dict[int, int] = {}
         self._hole_starts: dict[int, int] = {}
@@ -148,8 +163,7 @@ class AddressSpace:
             self._add_hole(address + footprint, self._take_hole(address))
         else:
             address, self._top = self._top, self._top + footprint
-        self.live[address] = allocation = Allocation(self, id, name, made, address, size)
-        bisect.insort(self._starts, address)
+        self.insert(allocation := Allocation(self, id, name, made, address, size))
         self.used += charged(size)
         if self.arena is not None:  # a later fill would overwrite what the program has stored
             allocation.bytes(address, allocation.end)
@@ -157,9 +171,8 @@ class AddressSpace:
 
     def free(self, allocation: Allocation, death: Death) -> None:
         start, end = allocation.address, allocation.end
-        del self.live[start], self._starts[bisect.bisect_left(self._starts, start)]
         self.used -= charged(allocation.size)
-        allocation.release(death)
+        self.remove(allocation, death)
         if end in self._hole_ends:
             end = self._take_hole(end)
         if start in self._hole_starts:
@@ -170,13 +183,31 @@ class AddressSpace:
         else:
             self._add_hole(start, end)
 
+    def insert(self, allocation: Allocation) -> None:
+        self.live[allocation.address] = allocation
+        bisect.insort(self._starts, allocation.address)
+
+    def remove(self, allocation: Allocation, death: Death) -> None:
+        start = allocation.address
+        del self.live[start], self._starts[bisect.bisect_left(self._starts, start)]
+        allocation.release(death)
+
+    def last_below(self, address: int) -> Allocation | None:
+        index = bisect.bisect_left(self._starts, address)
+        return self.live[self._starts[index - 1]] if index else None
+
+    def reservation_at(self, address: int) -> Reservation | None:
+        ranges = self.reservations.values() if address in self.reservable else ()
+        return next((each for each in ranges if each.address <= address < each.limit), None)
+
     def release_all(self, death: Death) -> list[Allocation]:
         """L12. These addresses are never used again, so that stale ones can be told apart."""
-        released = list(self.live.values())
+        released = [*self.live.values(), *self.reservations.values(), *self.physical]
         for allocation in released:
             allocation.release(death)
         for table in (self.live, self._starts, self._holes, self._hole_ends, self._hole_starts):
             table.clear()
+        self.reservations, self.physical = {}, {}
         self.used = 0
         return released
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _SUCCESS = Code.SUCCESS
 _UNSAFE_IN_CALLBACKS = (  # C9
+    "aclmdlRIExecute",
     "aclrtMalloc",
     "aclrtFree",
     "aclrtSynchronize",

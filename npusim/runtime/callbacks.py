@@ -34,7 +34,7 @@ class Callback(Task):
         return f"{self.kind.replace('_', ' ')} `{self.name}`"
 
     def server(self) -> HostThread | None:
-        return self.stream.subscriber
+        return self.stream.home.subscriber
 
     def begin(self) -> None:
         stream, call = self.stream, self.call
@@ -45,7 +45,7 @@ class Callback(Task):
         if self.waits:
             self.delivery.on_return = self._returned
         if (server := self.server()) is None:
-            stream.unclaimed.append(self.delivery)
+            stream.home.unclaimed.append(self.delivery)
         else:
             server.mailbox.post(self.delivery)
 
@@ -84,8 +84,8 @@ class HostFunc(Callback):
 
     def server(self) -> HostThread:
         context = self.stream.context
-        if self.stream.subscriber is not None:  # C8
-            return self.stream.subscriber
+        if (subscriber := self.stream.home.subscriber) is not None:  # C8
+            return subscriber
         if context.host_func_thread is None:  # C7
             name = f"host functions of context {context.id}"
             line = self.call.file, self.call.line

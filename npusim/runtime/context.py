@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from npusim.runtime.handle import Death, Handle, living
 from npusim.runtime.stream import Stream
+from npusim.runtime.stream_limit import take_stream_slot
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line, place
 
 if TYPE_CHECKING:
     from npusim.runtime.call import Call
+    from npusim.runtime.capture import Capture
     from npusim.runtime.device import Device
     from npusim.runtime.errors import Failure
     from npusim.runtime.host import HostThread
@@ -25,6 +27,7 @@ class Context(Handle):
         self.device = device
         self.maker = call.host.label
         self.streams: dict[Stream, None] = {}
+        self.captures: dict[Capture, None] = {}
         self.stops_on_failure = False
         self.failure: Failure | None = device.failure
         """The error that has stopped it (F3)."""
@@ -55,14 +58,6 @@ class Context(Handle):
         self.death = death
         del self.device.contexts[self]
         self.device.process.alive.pop(self, None)
-
-
-def take_stream_slot(call: Call, device: Device) -> None:
-    limit = device.process.profile.max_streams
-    if device.streams >= limit:
-        why = f"device {device.id} already has {limit:,} streams, its limit"
-        raise call.error(Code.RT_NO_STREAM_RESOURCE, why)
-    device.streams += 1
 
 
 def enter_default_context(call: Call, device: Device) -> Context:

@@ -8,6 +8,7 @@ import numpy as np
 
 from npusim.engine.thread import Blocking, Wait
 from npusim.runtime.call import Call
+from npusim.runtime.capture_guards import refuse_blocking_copy, refuse_pageable_copy
 from npusim.runtime.context import current_context
 from npusim.runtime.device import Device
 from npusim.runtime.failure import call_failed
@@ -79,7 +80,7 @@ def memcpy(host: HostThread, dst: Memory, src: Memory) -> Blocking[None]:
     with Call(
         host, "aclrtMemcpy", changes=isinstance(dst, Region), detail=_detail(dst, src)
     ) as call:
-        current_context(call)
+        refuse_blocking_copy(call, current_context(call))
         _check(call, dst, src)
         _move_now(call, dst, src)
     # Its record stands where it took effect; the time that it takes comes after.
@@ -100,6 +101,7 @@ def memcpy_pageable(host: HostThread, stream: Stream, dst: Memory, src: Memory) 
     ) as call:
         _admit_copy(call, stream, dst, src)
         if src.nbytes:
+            refuse_pageable_copy(call, stream)
             yield from synchronize(call, stream.context, [stream])
             _move_now(call, dst, src)
     yield Wait(host.deadline(_transfer_time(host.process.profile, dst, src)))
@@ -120,7 +122,7 @@ def fill(host: HostThread, dst: Region | Ordinary, item: Array) -> Blocking[None
     """M3: like the synchronous copy, it waits for no stream."""
     yield host.turn()
     with Call(host, "aclrtMemset", detail={"bytes": dst.nbytes, "value": int(item)}) as call:
-        current_context(call)
+        refuse_blocking_copy(call, current_context(call))
         _move_now(call, dst, np.broadcast_to(item, dst.shape))
     yield Wait(host.deadline(_transfer_time(host.process.profile, dst, dst)))
 

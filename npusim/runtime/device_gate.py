@@ -11,7 +11,13 @@ if TYPE_CHECKING:
     from npusim.runtime.call import Call
     from npusim.runtime.device import Device
 
-_REFUSED_WHEN_WEDGED = ("aclrtMalloc", "aclrtCreateStream", "aclrtCreateContext")
+_REFUSED_WHEN_WEDGED = (
+    "aclmdlRICaptureBegin",
+    "aclrtCreateContext",
+    "aclrtCreateStream",
+    "aclrtMalloc",
+    "aclrtMallocPhysical",
+)
 _REFUSED_WHEN_LOST = (
     *_REFUSED_WHEN_WEDGED,
     "aclrtCreateEvent",
@@ -25,6 +31,7 @@ _REFUSED_WHEN_LOST = (
 )
 # These concern the thread, the process or the host, whichever device is current.
 _NEVER_REFUSED = (
+    "aclmdlRICaptureThreadExchangeMode",
     "aclrtExceptionInfoCallbackRegister",
     "aclrtExceptionInfoCallbackUnregister",
     "aclrtFreeHost",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from npusim.engine.thread import Waiters
 from npusim.runtime.context import Context
@@ -10,6 +10,9 @@ from npusim.runtime.handle import Handle
 from npusim.runtime.host import Awaited
 from npusim.runtime.task import Task
 from npusim.trace.findings import Line, place
+
+if TYPE_CHECKING:
+    from npusim.runtime.capture import Mark
 
 EventKind: TypeAlias = Literal["plain", "sync", "ex"]
 
@@ -26,6 +29,9 @@ class Event(Handle):
         self.detail = {"event": self.id}
         self.latest: RecordEvent | None = None
         """The record last queued: calls refer to it (V1)."""
+        self.mark: Mark | None = None
+        """Its latest record, if that is in a capture which has not ended (G4)."""
+        self.was_captured = False
         self.pending_waits: dict[Task, None] = {}
         """Waits for a record that was queued before them. Not kept for "ex" events."""
         # A "sync" event is a flag.

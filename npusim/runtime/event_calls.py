@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 
 from npusim.engine.thread import Blocking
+from npusim.runtime import capture_events
 from npusim.runtime.call import Call
+from npusim.runtime.capture_guards import refuse_captured
 from npusim.runtime.context import Context, current_context
 from npusim.runtime.event import (
     Event,
@@ -63,6 +65,8 @@ def destroy_event(host: HostThread, event: Event) -> None:
 
 def record_event(host: HostThread, stream: Stream, handle: object) -> Task:
     event, vet = _for_stream(host, "aclrtRecordEvent", stream, handle), None
+    if stream.capture is not None:
+        return capture_events.record(host, stream, event)
     if event.pending_waits and not event.reset_is_queued:
         wait = next(iter(event.pending_waits))
         vet = functools.partial(
@@ -70,7 +74,7 @@ def record_event(host: HostThread, stream: Stream, handle: object) -> Task:
         )
     record = RecordEvent(event)
     submit(host, "aclrtRecordEvent", stream, record, event.detail, vet)
-    event.latest, event.reset_is_queued = record, False
+    event.latest, event.reset_is_queued, event.mark = record, False, None
     return record
 
 
@@ -82,7 +86,7 @@ def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | 
     def vet(call: Call) -> None:
         _refuse_if_only_for_the_host(call, event)
         wait.timeout = wait_timeout(call, timeout)
-        if event.latest is None and event.kind == "ex":
+        if event.latest is None and event.kind == "ex" and event.mark is None:
             call.detail(unrecorded=event.label)
         elif event.latest is None and event.kind == "plain":
             why = f'{event.label} has not been recorded; only a "sync" event can be awaited first'
@@ -92,6 +96,11 @@ def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | 
             )
             raise call.error(Code.RT_PARAM_INVALID, why)
 
+    if stream.capture is not None or event.mark is not None:
+        with Call(host, name, stream, detail=event.detail) as call:
+            admit(call, stream)
+            vet(call)
+            return capture_events.wait(call, stream, event)
     is_usual = timeout is None and event.latest is not None and not event.only_for_the_host
     submit(host, name, stream, wait, event.detail, None if is_usual else vet)
     if event.kind != "ex" and event.latest is not None and not event.reset_is_queued:
@@ -131,6 +140,10 @@ def reset_event(host: HostThread, stream: Stream, handle: object) -> Task:
         if event.kind == "ex":
             why = 'an "ex" event needs no reset: just record it again'
             raise call.error(Code.RT_FEATURE_NOT_SUPPORT, why)
+        if stream.capture is not None:
+            why, fix = "an event's reset can't be captured", 'use an "ex" event, which needs none'
+            code = Code.RT_FEATURE_NOT_SUPPORT
+            raise stream.capture.refuse(call, code, why, fix, invalidates=False)
         if event.kind == "plain":
             call.report(
                 "undefined_reset",
@@ -150,7 +163,8 @@ def reset_event(host: HostThread, stream: Stream, handle: object) -> Task:
 def query_event(host: HostThread, event: Event) -> Blocking[bool]:
     yield host.turn()
     with Call(host, "aclrtQueryEventStatus", changes=False) as call:
-        raise_if_stopped(call, _context_of(_use(call, event)))
+        refuse_captured(call, _use(call, event))
+        raise_if_stopped(call, _context_of(event))
         call.detail(complete=event.is_complete)
         if not event.is_complete:
             host.awaits(awaited_record(event, event.latest))
@@ -164,6 +178,7 @@ def synchronize_event(host: HostThread, event: Event, timeout: int | None) -> Bl
     name = "aclrtSynchronizeEvent" if timeout is None else "aclrtSynchronizeEventWithTimeout"
     with Call(host, name, changes=False) as call:
         record, context = _use(call, event).latest, _context_of(event)
+        refuse_captured(call, event)
         deadline, aborts = deadline_of(call, timeout), context.device.aborts
         if record is not None:
             if not (yield from settle(call, record, f"the record of {event.label}", deadline)):
@@ -182,6 +197,8 @@ def elapsed_time(host: HostThread, start_handle: object, end_handle: object) -> 
     """Nanoseconds, in the whole microseconds that timestamps have (V6)."""
     with Call(host, "aclrtEventElapsedTime", changes=False) as call:
         start, end = living(call, start_handle, Event), living(call, end_handle, Event)
+        refuse_captured(call, start)
+        refuse_captured(call, end)
         if start.latest is None or end.latest is None:
             unrecorded = start if start.latest is None else end
             raise call.error(Code.RT_INTERNAL_ERROR, f"{unrecorded.label} was never recorded")

@@ -13,7 +13,7 @@ from npusim.runtime.errors import AclError, Failure
 from npusim.runtime.task import TaskError
 from npusim.trace.codes import Code
 from npusim.trace.findings import place
-from npusim.trace.records import Origin
+from npusim.trace.records import Origin, ReplayedCall
 
 if TYPE_CHECKING:
     from npusim.runtime.call import Call
@@ -37,9 +37,15 @@ def task_failed(task: Task, error: TaskError) -> None:
     stream, call = task.stream, task.call
     context, device = stream.context, stream.device
     origin = Origin(task.seq, task.name, device.id, stream.id, task.id, call.file, call.line)
-    where = f"task {task.id} of {stream.label}, queued at {place((call.file, call.line))}"
+    verb = "captured" if isinstance(call, ReplayedCall) else "queued"
+    where = f"task {task.id} of {stream.label}, {verb} at {place((call.file, call.line))}"
+    code, launcher = error.code, stream.launcher
+    if isinstance(call, ReplayedCall):
+        where += f", replayed at {place((call.launch.file, call.launch.line))}"
+        if error.reach == "task" and error.fault in (ErrorType.NONE, ErrorType.AI_CORE):
+            code = Code.RT_MODEL_EXECUTE  # M7. A fault of the device keeps its own (R4).
     summary = f"{task.label} ({where}) failed: {error.reason}"
-    failure = Failure(error.code, origin, summary, _messages(task, error))
+    failure = Failure(code, origin, summary, _messages(task, error))
     pinned = None if task.point is None else task.point.noticed
     _set_notice(failure, device, stream.key, pinned)
 
@@ -47,9 +53,9 @@ def task_failed(task: Task, error: TaskError) -> None:
     if context.stops_on_failure:
         stop_context(context, failure)
     elif context.failure is None:
-        if stream.failure is not None:  # F2: the later error takes the earlier one's place
-            failure.hide(stream.failure)
-        stream.failure = failure
+        if launcher.failure is not None:  # F2: the later error takes the earlier one's place
+            failure.hide(launcher.failure)
+        launcher.failure = failure
     stream.process.exception_callbacks.task_failed(task, failure, hold=pinned == WHEN_ASKED)
 
 

@@ -19,7 +19,9 @@ from npusim.runtime.kernel import Kernel
 from npusim.runtime.launch import Launch
 from npusim.runtime.notify import RecordNotify, WaitNotify
 from npusim.runtime.region import Region
+from npusim.runtime.replay import Replay
 from npusim.runtime.stream import Stream
+from npusim.runtime.task import Task
 from npusim.trace.extents import overlap
 from npusim.trace.records import Access, CallRecord, FaultRecord, HostRecord, Record, TaskRecord
 
@@ -28,6 +30,8 @@ PYTHON = "the program's own objects"
 # They only queue a task, or change what no task looks at.
 _HARMLESS = (
     "aclGetRecentErrMsg",
+    "aclmdlRICapture",
+    "aclmdlRIExecuteAsync",
     "aclrtCreate",
     "aclrtCtxGet",
     "aclrtDestroyEvent",
@@ -52,6 +56,7 @@ _HARMLESS = (
 # They wait for tasks, and their records say which.
 _WAITING = ("aclrtSynchronize", "aclrtDestroyStream", "aclrtDestroyContext", "aclrtResetDevice")
 _WAITING_TOO = ("aclrtMemcpyAsync", "aclrtFreeWithDevSync")
+_LAUNCHES = ("aclrtLaunch", "aclmdlRIExecuteAsync")
 _CONSTANTS = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.ufunc)
 _IMPURE = {"print", "open", "input", "globals", "eval", "exec", "setattr", "random"}
 _STORES = {dis.opmap[op] for op in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "IMPORT_NAME")}
@@ -106,10 +111,10 @@ class Bindings:
                 self._values[key] = variable, new
                 footprint.writes.add(("variable", variable.name))
         context = thread.owner.context
-        if context and any(record.name.startswith("aclrtLaunch") for record in records):
+        if context and any(record.name.startswith(_LAUNCHES) for record in records):
             for task in (stream.queue[-1] for stream in context.streams if stream.queue):
-                if isinstance(task, Launch) and any(task.call is record for record in records):
-                    for variable in _python_of(task)[1]:
+                if any(task.call is record for record in records):
+                    for variable in _variables_of(task):
                         self._values[variable.name, id(variable.home)] = variable, variable.get()
 
 
@@ -127,6 +132,8 @@ def before_step(machine: object) -> tuple[Footprint, CallRecord | None]:
         footprint.reads.update(("variable", variable.name) for variable in variables)
         if not is_pure:
             footprint.writes.add(PYTHON)
+    if isinstance(task, Replay):  # the launches of one graph take turns
+        footprint.writes.add(("graph", task.graph.id))
     if isinstance(task, RecordNotify | WaitNotify):
         footprint.writes.add(("notify", task.notify.id))
     if isinstance(task, RecordEvent | ResetEvent | WaitEvent) and task.event.kind == "sync":
@@ -168,7 +175,7 @@ def waited_for(record: Record) -> list[TaskRecord]:
     A query, or a wait for a notify, is ordered after what it saw, but might have seen otherwise.
     """
     if isinstance(record, TaskRecord):
-        waits = record.kind == "wait_event"
+        waits = record.kind in ("wait_event", "graph_wait", "graph")
     else:
         waits = record.name.startswith(_WAITING + _WAITING_TOO)
     links = getattr(record, "links", ()) if waits else ()
@@ -206,6 +213,11 @@ def _is_stray(region: Region) -> bool:
     """It lands in whatever is allocated there at the time (M7)."""
     own = region.allocation
     return own.death is not None or region.low < own.address or region.high > own.end
+
+
+def _variables_of(task: Task) -> list[_Variable]:
+    tasks = task.tasks() if isinstance(task, Replay) else [task]
+    return [each for one in tasks if isinstance(one, Launch) for each in _python_of(one)[1]]
 
 
 def _python_of(task: Launch) -> tuple[bool, list[_Variable]]:

@@ -16,6 +16,7 @@ from npusim.trace.findings import Line
 from npusim.trace.records import HostRecord, Origin, Record
 
 if TYPE_CHECKING:
+    from npusim.runtime.capture import CaptureMode
     from npusim.runtime.context import Context
     from npusim.runtime.process import Process
     from npusim.runtime.stream import Stream
@@ -50,6 +51,7 @@ class HostThread:
         self.last_error_origin: Origin | None = None
         self._messages: deque[str] = deque(maxlen=MAX_MESSAGES)
         self.last_task_id = 0
+        self.capture_mode: CaptureMode = "global"
         self.mailbox = Mailbox()
         self.subscriptions: dict[Stream, None] = {}
         self.in_callback: str | None = None

@@ -12,6 +12,9 @@ _RELEASES = {
     "stream": "`await stream.destroy()`, or make it in an `async with` block",
     "context": "`await context.destroy()`, or make it in an `async with` block",
     "executor": "`executor.destroy()`, or use it in a `with` block",
+    "graph": "`await graph.destroy()`, or use it in an `async with` block",
+    "address range": "`rt.release(buffer)`, or reserve it in a `with` block",
+    "physical memory": "`physical.free()`, or make it in a `with` block",
     "event": "`event.destroy()`, or make it in a `with` block",
     "notify": "`notify.destroy()`, or make it in a `with` block",
 }

@@ -10,9 +10,11 @@ import numpy as np
 from npusim.engine.thread import Blocking
 from npusim.runtime.allocator import Allocation
 from npusim.runtime.call import Call
+from npusim.runtime.capture_guards import refuse_capturing
 from npusim.runtime.context import current_context
 from npusim.runtime.handle import Death, used_after_death
 from npusim.runtime.host import HostThread
+from npusim.runtime.mapping import Reservation
 from npusim.runtime.region import Array, Region, whole
 from npusim.runtime.synchronize import drain
 from npusim.trace.codes import Code
@@ -54,7 +56,8 @@ def free_after_synchronize(host: HostThread, region: Region | None, pinned: bool
     yield host.turn()
     with _freeing(host, region, pinned, "WithDevSync") as call:
         if region is not None:
-            yield from drain(call, list(current_context(call).streams))
+            refuse_capturing(call, streams := list(current_context(call).streams))
+            yield from drain(call, streams)
         _free(call, region)
 
 
@@ -77,6 +80,9 @@ def _free(call: Call, region: Region | None) -> None:
         )
         why = f"{meant.label} is {sort} memory"
         call.report("bad_pointer", "error", why, f"free it with {right}", (meant.made, "makes it"))
+        raise call.error(Code.RT_PARAM_INVALID, why)
+    if isinstance(meant, Reservation):
+        why = f"{meant.label} was reserved, not allocated: unmap it, and release it"
         raise call.error(Code.RT_PARAM_INVALID, why)
     why = f"the address is inside {meant.label}, not at its start"
     if meant.death is not None:

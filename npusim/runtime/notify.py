@@ -36,6 +36,9 @@ class RecordNotify(Task):
         super().__init__(self.kind)
         self.notify = notify
 
+    def replayed(self) -> None:
+        self.notify.last_record = self
+
     def run(self) -> None:
         if self.notify.set_by:
             self.notify.lost_record = self
@@ -99,8 +102,10 @@ def record_notify(host: HostThread, stream: Stream, notify: Notify) -> Task:
     with Call(host, "aclrtRecordNotify", stream) as call:
         call.detail(notify=notify.id)
         admit(call, stream)
-        notify.last_record = enqueue(call, stream, RecordNotify(living(call, notify, Notify)))
-        return notify.last_record
+        record = enqueue(call, stream, RecordNotify(living(call, notify, Notify)))
+        if stream.capture is None:
+            notify.last_record = record
+        return record
 
 
 def wait_notify(host: HostThread, stream: Stream, notify: Notify, timeout: int | None) -> Task:

@@ -16,7 +16,7 @@ from npusim.runtime.allocator import Allocation
 from npusim.runtime.task import TaskError
 from npusim.trace.codes import Code
 from npusim.trace.extents import overlap
-from npusim.trace.findings import Line, place
+from npusim.trace.findings import Line
 from npusim.trace.records import Access, AccessMode, Block
 
 if TYPE_CHECKING:
@@ -215,10 +215,4 @@ class Region:
             return [own]
         if holders := own.space.covering(self.low, self.high):
             return holders
-        if own.death is not None:
-            how = "died with its device's reset" if own.death.by_reset else "was freed"
-            raise BadAddress(f"{own.label} {how} at {place(own.death.line)}")
-        raise BadAddress(
-            f"bytes {self.low - own.address}..{self.high - own.address} reach past {own.label} "
-            f"({own.size} bytes, allocated at {place(own.made)}) and every live allocation"
-        )
+        raise BadAddress(own.why_unreachable(self.low, self.high))

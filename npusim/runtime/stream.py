@@ -16,6 +16,7 @@ from npusim.trace.findings import Line
 from npusim.trace.records import Origin, TaskRecord, TaskState
 
 if TYPE_CHECKING:
+    from npusim.runtime.capture import Capture
     from npusim.runtime.context import Context
     from npusim.runtime.errors import Failure
     from npusim.runtime.host import HostThread
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 class Stream(Handle):
     noun = "stream"
+    holder = "program"
 
     def __init__(
         self, context: Context, id: int, name: str | None, made: Line, is_default: bool = False
@@ -39,6 +41,9 @@ class Stream(Handle):
         self.ticket = OFF
         self.queue: deque[Task] = deque()
         self.tasks_queued = 0
+        self.capture: Capture | None = None
+        self.quick_depth = self.process.stream_depth
+        """With fewer tasks than this, one more just joins the queue. In a capture it is 0."""
         self.last: tuple[TaskRecord, ...] = ()
         """The record of the last task that left it, if one has."""
         self.busy = False
@@ -64,6 +69,23 @@ class Stream(Handle):
         if self.is_default:
             return f"the default stream of device {self.device.id}"
         return super().label
+
+    # In these three, a graph's own streams differ.
+
+    @property
+    def launcher(self) -> Stream:
+        """The stream that keeps the errors of its tasks."""
+        return self
+
+    @property
+    def home(self) -> Stream:
+        """The stream whose subscriber runs its callbacks."""
+        return self
+
+    @property
+    def known_as(self) -> tuple[Stream, ...]:
+        """The streams by which a fault may name the task that it is being given."""
+        return (self,)
 
     def start(self) -> None:
         """Step soon: it has work, and nothing coming."""
@@ -199,11 +221,13 @@ class Stream(Handle):
         """Stop the running task, and drop the rest unless they are to be kept."""
         for task in self._cut_short(keep_queue):
             task.code = code
+            task.cut_short(lambda other: other.abort(code, reason))
             self._retire(task, "aborted", reason, None)
 
     def skip_all(self, failure: Failure) -> None:
         """Even the running task: the device is gone."""
         for task in self._cut_short(keep_queue=False):
+            task.cut_short(lambda other: other.skip_all(failure))
             self._skip(task, failure)
 
     def _cut_short(self, keep_queue: bool) -> Iterator[Task]:
@@ -223,12 +247,14 @@ class Stream(Handle):
         ready = host.mailbox.ready
         for _ in range(len(ready)):
             delivery = ready.popleft()
-            ours = delivery.task is not None and delivery.task.stream is self
+            ours = delivery.task is not None and delivery.task.stream.home is self
             (self.unclaimed if ours else ready).append(delivery)
         host.mailbox.waiters.wake_all()
 
     def release(self, death: Death) -> None:
         self.abort(Code.RT_STREAM_ABORT, "its stream was destroyed")
+        if self.capture is not None:
+            self.capture.lose(self, death)
         self.unsubscribe()
         self.death = death
         for release in self.on_release:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from npusim.engine.thread import Blocking
 from npusim.runtime.call import Call
-from npusim.runtime.context import current_context, own_stream, take_stream_slot
+from npusim.runtime.capture_guards import refuse_capturing
+from npusim.runtime.context import current_context, own_stream
 from npusim.runtime.handle import Death, living
 from npusim.runtime.host import HostThread
 from npusim.runtime.stream import Stream
+from npusim.runtime.stream_limit import take_stream_slot
 from npusim.runtime.synchronize import drain
 from npusim.trace.codes import Code
 from npusim.trace.findings import place
@@ -68,6 +70,7 @@ def destroy_stream(host: HostThread, stream: Stream, force: bool) -> Blocking[No
             why = "a default stream is released with its context"
             raise call.error(Code.RT_PARAM_INVALID, why)
         if not force:
+            refuse_capturing(call, [stream])
             yield from drain(call, [stream])
         living(call, stream, Stream).release(Death(call.line))
         call.record.links = stream.last

@@ -37,7 +37,7 @@ def submit(
         and host.context is context
         and stream.death is None
         and host.in_callback is None
-        and len(stream.queue) < process.stream_depth
+        and len(stream.queue) < stream.quick_depth
         and process.recorder.count < process.max_records
         and scheduler.ending is None
         and name in process.quiet_calls
@@ -58,7 +58,7 @@ def submit(
                 _OK,
                 detail,
             )
-            _append(host, record, stream, task)
+            enrol(host, record, stream, task)
             scheduler.changes += 1
             process.recorder.emit(record)
             return task
@@ -76,19 +76,28 @@ def admit(call: Call, stream: Stream) -> None:
     context = stream.context
     if call.host.context is not context or stream.death is not None:
         own_stream(call, stream)
-    if len(stream.queue) >= stream.process.stream_depth:
-        _make_room(call, stream)
+    if len(stream.queue) >= stream.quick_depth:
+        if stream.capture is None:
+            _make_room(call, stream)
+        else:
+            stream.capture.check_valid(call)
     failure = context.failure
     if failure is not None and failure.is_noticed(stream.scheduler.now):
         raise call.error_from(failure)
 
 
 def enqueue(call: Call, stream: Stream, task: Task) -> Task:
-    _append(call.host, call.record, stream, task)
+    if stream.capture is None:
+        enrol(call.host, call.record, stream, task)
+    else:
+        stream.capture.add(call, stream, task)
     return task
 
 
-def _append(host: HostThread, record: CallRecord, stream: Stream, task: Task) -> None:
+def enrol(
+    host: HostThread, record: CallRecord, stream: Stream, task: Task, queue: bool = True
+) -> None:
+    """Give the task its place, and show it to faults. A replay puts it in the queue later."""
     process = host.process
     process.tasks_left -= 1
     if process.tasks_left < 0:
@@ -96,13 +105,15 @@ def _append(host: HostThread, record: CallRecord, stream: Stream, task: Task) ->
     task.stream = stream
     task.call = record
     task.id = record.task = stream.tasks_queued = task_id = stream.tasks_queued + 1
-    if not stream.is_default:
-        host.last_task_id = task_id
     if process.faults is not None:
         process.faults.task_queued(task)
     if process.on_task:
         for watcher in process.on_task:
             watcher(task)
+    if not queue:
+        return
+    if not stream.is_default:
+        host.last_task_id = task_id
     was_idle = not stream.queue
     stream.queue.append(task)
     if was_idle:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from npusim.engine.thread import Blocking
 from npusim.runtime.call import Call
+from npusim.runtime.capture_guards import refuse_capturing
 from npusim.runtime.context import Context, current_context
 from npusim.runtime.errors import AclError
 from npusim.runtime.handle import living
@@ -39,6 +40,8 @@ def synchronize(
     call: Call, context: Context, streams: Sequence[Stream], timeout: int | None = None
 ) -> Blocking[None]:
     """Wait for what the streams hold now; then raise their first error, and clear them all."""
+    if context.captures:
+        refuse_capturing(call, streams)
     deadline, aborts = deadline_of(call, timeout), context.device.aborts
     last_tasks = [stream.queue[-1] for stream in streams if stream.queue]
     if not (yield from drain(call, streams, deadline)):
@@ -86,6 +89,7 @@ def query_stream(host: HostThread, stream: Stream) -> Blocking[bool]:
     yield host.turn()
     with Call(host, "aclrtStreamQuery", stream, changes=False) as call:
         living(call, stream, Stream)
+        refuse_capturing(call, [stream])
         raise_if_stopped(call, stream.context)
         call.detail(complete=not stream.queue)
         if stream.queue:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import attrs
 
@@ -62,6 +64,9 @@ class Task:
 
     works_at_start = False
     """It touches memory when it starts too, not only when it ends."""
+
+    has_failed = False
+    """It is done, but something that it stands for is not."""
 
     # Set when it is queued.
     stream: Stream
@@ -128,8 +133,31 @@ class Task:
     def dropped(self) -> None:
         """It leaves the stream without being done."""
 
+    def cut_short(self, stop: Callable[[Stream], None]) -> None:
+        """It is about to be dropped: `stop` any other streams that work for it."""
+
+    def copy(self) -> Self:
+        """A captured task's twin, for one replay."""
+        twin = object.__new__(type(self))
+        for name in _slots_of(type(self)):
+            setattr(twin, name, getattr(self, name))
+        if (state := getattr(self, "__dict__", None)) is not None:
+            twin.__dict__.update(state)
+        twin.state = "queued"
+        return twin
+
+    def replayed(self) -> None:
+        """A twin has been given its stream."""
+
     def settled(self) -> Waiters:
         """Those to wake when it leaves the stream."""
         if self.waiters is None:
             self.waiters = Waiters()
         return self.waiters
+
+
+@functools.cache
+def _slots_of(cls: type) -> list[str]:
+    """Those that a task has before it is queued."""
+    names = (name for base in cls.__mro__ for name in vars(base).get("__slots__", ()))
+    return [name for name in names if name not in ("stream", "id", "call", "record")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -25,18 +26,38 @@ class Site:
     """The record that it is about, where there is just one."""
 
 
+class CapturedLine(int):
+    """A line number in a replay: that of the capture, which also knows the launch's site.
+
+    It travels wherever a line does, so whoever makes a finding needs to know nothing of graphs.
+    """
+
+    launched: Site
+
+
+def _with_launches(sites: Iterable[Site]) -> tuple[Site, ...]:
+    """Put each launch behind the last of the sites that it replays."""
+    backwards: list[Site] = []
+    for site in reversed(tuple(sites)):
+        if isinstance(site.line, CapturedLine):
+            backwards += [site.line.launched] * (site.line.launched not in backwards)
+            site = attrs.evolve(site, line=int(site.line))
+        backwards.append(site)
+    return tuple(reversed(backwards))
+
+
 @attrs.frozen
 class Finding:
     kind: str
     severity: Severity
     message: str
-    sites: tuple[Site, ...]
+    sites: tuple[Site, ...] = attrs.field(converter=_with_launches)
     fix: str
     replay: str = ""
     """The token that repeats the run."""
     traceback: str = ""
     """For an exception: the program's own frames."""
-    story: tuple[Site, ...] = ()
+    story: tuple[Site, ...] = attrs.field(default=(), converter=_with_launches)
     """From a search: how the schedule that shows it departs from the nominal one."""
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ from npusim.trace.records import Record
 _CLASSES = [
     cls
     for cls in vars(records).values()
-    if isinstance(cls, type) and issubclass(cls, Record) and cls is not Record
+    if isinstance(cls, type) and issubclass(cls, Record) and "event" in vars(cls)
 ]
 _EVENTS = [cls.event for cls in _CLASSES]
 _FIELDS = sorted(

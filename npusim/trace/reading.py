@@ -68,7 +68,8 @@ _WORK = _RECORD | {
 }
 _DETAIL = {"event?": _ID, "notify?": _ID, "buffer?": _ID, "*": _ANY}
 _CALL = _WORK | {"detail?": _DETAIL, "last_error?": _CODE}
-_TASK = _WORK | {"kind": _TEXT, "call": _ID, "reason?": _TEXT}
+_REPLAYED = {"graph": _ID, "lane": _TEXT, "name": _TEXT, "detail": _DETAIL}
+_TASK = _WORK | {"kind": _TEXT, "call": _ID, "reason?": _TEXT, "replayed?": _REPLAYED}
 _FINDING = dict.fromkeys(("kind", "severity", "message", "fix"), _TEXT)
 _SHAPES: dict[str, dict[str, Any]] = {
     "call": _CALL,

@@ -14,10 +14,20 @@ from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Line
 
 TaskState: TypeAlias = Literal[
-    "queued", "waiting", "running", "done", "failed", "skipped", "aborted"
+    "queued", "waiting", "running", "done", "failed", "skipped", "aborted", "captured"
 ]
 AccessMode: TypeAlias = Literal[
-    "read", "write", "update", "watch", "lose", "free", "lend", "take_back"
+    "read",
+    "write",
+    "update",
+    "watch",
+    "lose",
+    "free",
+    "lend",
+    "take_back",
+    "reserve",
+    "map",
+    "unmap",
 ]
 
 
@@ -39,7 +49,7 @@ class Access:
     """A strided region of emulated memory.
 
     "watch" is the read of one who waits for a value; "lose" is a repair that destroys contents;
-    "lend" and "take_back" are a pool's.
+    "lend" and "take_back" are a pool's. "map" and "unmap" come in pairs: addresses, then pages.
     """
 
     mode: AccessMode
@@ -143,6 +153,26 @@ class HostRecord(CallRecord):
     """What a thread does outside the runtime: start, join, sleep, lock, read host memory."""
 
     event: ClassVar[str] = "host"
+
+
+@attrs.define(weakref_slot=False, getstate_setstate=False)
+class ReplayedCall(CallRecord):
+    """What queued a task of a replay. It is never emitted.
+
+    It has the captured call's name, line and detail, and the launch's number, thread and clock.
+    """
+
+    launch: CallRecord = attrs.field(init=False, repr=False)
+    launcher: str = attrs.field(init=False)
+    """The label of the stream that the graph was launched on."""
+    graph: int = attrs.field(init=False)
+    lane: str = attrs.field(init=False)
+    """The label of the graph's own stream."""
+    position: int = attrs.field(init=False)
+    """Its place among the graph's tasks."""
+    # The numbers of the captured call's record, and of the last before the capture's end.
+    captured_at: int = attrs.field(init=False)
+    ended_at: int = attrs.field(init=False)
 
 
 @attrs.define(weakref_slot=False, getstate_setstate=False)

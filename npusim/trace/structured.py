@@ -11,7 +11,7 @@ import structlog
 
 from npusim.trace.codes import Code
 from npusim.trace.recorder import Subscriber
-from npusim.trace.records import FaultRecord, FindingRecord, QueryRecord, Record
+from npusim.trace.records import FaultRecord, FindingRecord, QueryRecord, Record, ReplayedCall
 
 LOG_FORMAT = "npusim-log"
 LOG_VERSION = 1
@@ -35,6 +35,10 @@ def event_fields(record: Record) -> dict[str, Any]:
             fields["start"] = value / 1e9
         elif value is not None and value != ():
             fields[name] = _plain(value)
+    if type(call := getattr(record, "queued_by", None)) is ReplayedCall:
+        replayed = {"graph": call.graph, "lane": call.lane, "name": call.name}
+        fields["replayed"] = replayed | {"detail": _plain(call.detail or {})}
+        fields["line"] = int(record.line)
     if hasattr(record, "notes"):
         fields |= _plain(record.notes)
         if learned := fields.pop("also_after", None):

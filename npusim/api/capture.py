@@ -1,0 +1,96 @@
+"""Graphs, and the block that captures one."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, NoReturn
+
+from npusim.api.door import Door, Pending
+from npusim.api.handle import PublicHandle
+from npusim.api.scoped import AsyncScoped
+from npusim.api.task import Task
+from npusim.engine.thread import Blocking
+from npusim.runtime import capture_calls, graph, replay, stream
+from npusim.runtime.capture import CaptureMode
+from npusim.runtime.errors import AclError
+from npusim.runtime.handle import Death
+from npusim.runtime.host import HostThread
+
+if TYPE_CHECKING:
+    from npusim.api.stream import Stream
+
+
+class Graph(PublicHandle[graph.Graph], AsyncScoped):
+    """Captured tasks, which can be launched again and again. `async with` destroys it."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        """Its tasks. Events' records and waits are not among them: they only order these."""
+        return len(self._it.nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def stream_count(self) -> int:
+        """How many of the device's streams it holds."""
+        return 0 if self._it.death else len(self._it.lanes)
+
+    def launch(self, stream: Stream) -> Task:
+        """Queue one replay, on the captured addresses and whatever they then hold."""
+        door = self._door
+        host = door.enter()
+        return Task(door, replay.launch_graph(host, self._it, _stream_of(door, stream)))
+
+    def destroy(self) -> Pending[None]:
+        """Release it, after waiting up to 10 s for its replays."""
+        host = self._door.enter()
+        return Pending(self._door, host, "graph.destroy", replay.destroy_graph(host, self._it))
+
+    def _release(self, host: HostThread, failed: bool) -> Blocking[None]:
+        if self._it.death is None:
+            # If the block raised, that error matters more than a replay which is stuck.
+            with contextlib.suppress(*[AclError] * failed):
+                yield from replay.destroy_graph(host, self._it)
+
+
+class Capturing:
+    """What `stream.capture()` gives. If the block raises, its graph is dropped."""
+
+    def __init__(self, door: Door, it: stream.Stream, mode: CaptureMode, name: str | None) -> None:
+        self._door = door
+        self._stream = it
+        self._mode = mode
+        self._name = name
+
+    def __enter__(self) -> Graph:
+        host = self._door.enter()
+        self._graph = capture_calls.begin_capture(host, self._stream, self._mode, self._name)
+        return Graph(self._door, self._graph)
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        host, is_whole = self._door.enter(), False
+        try:
+            capture_calls.end_capture(host, self._stream)
+            is_whole = kind is None
+        except AclError:
+            if kind is None:
+                raise
+        finally:
+            if not is_whole and not self._graph.replays:
+                self._graph.release(Death(host.line))
+
+    def __aenter__(self) -> NoReturn:
+        raise TypeError("a capture waits for nothing, so write `with stream.capture() as graph:`")
+
+    def __aexit__(self, *exception: object) -> None:
+        """Python looks for this before it calls `__aenter__`."""
+
+
+def _stream_of(door: Door, handle: object) -> stream.Stream:
+    it = handle._it if isinstance(handle, PublicHandle) and handle._door is door else None
+    if not isinstance(it, stream.Stream):
+        usage = "graph.launch(stream)"
+        raise TypeError(f"expected a stream of this run, not {type(handle).__name__}: `{usage}`")
+    return it

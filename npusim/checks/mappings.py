@@ -1,0 +1,100 @@
+"""Reserved addresses that are used while nothing is mapped there (M9)."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right, insort
+
+import attrs
+
+from npusim.checks.failures import explain_failure
+from npusim.checks.wording import VERBS, issued, line_of, site_of, stream_to_wait_for, who
+from npusim.trace.findings import Finding, Site
+from npusim.trace.recorder import Recorder
+from npusim.trace.records import Access, Record
+
+
+@attrs.define
+class _Range:
+    mapped: dict[int, int] = attrs.field(factory=dict)
+    """The end of each mapping, by its start."""
+    starts: list[int] = attrs.field(factory=list)
+    unmapped: dict[tuple[int, int], Record] = attrs.field(factory=dict)
+    reported: set[object] = attrs.field(factory=set)
+
+
+class Mappings:
+    def __init__(self, recorder: Recorder) -> None:
+        self.ranges: dict[int, _Range] = {}
+        self._recorder = recorder
+        self._users: dict[int, dict[tuple[int, int], Access]] = {}
+
+    def reserve(self, access: Access) -> None:
+        self.ranges[access.buffer] = _Range()
+
+    def forget(self, buffer: int) -> None:
+        self.ranges.pop(buffer, None)
+        self._users.pop(buffer, None)
+
+    def map(self, addresses: Access, pages: Access) -> list[int]:
+        """Gives the ranges in which these pages now have more than one address."""
+        known = self.ranges[addresses.buffer]
+        known.mapped[addresses.low] = addresses.high
+        insort(known.starts, addresses.low)
+        users = self._users.setdefault(pages.buffer, {})
+        aliases = [
+            buffer
+            for (buffer, _), other in users.items()
+            if other.low < pages.high and pages.low < other.high
+        ]
+        users[addresses.buffer, addresses.low] = pages
+        return aliases and [*aliases, addresses.buffer]
+
+    def unmap(self, record: Record, addresses: Access, pages: Access) -> None:
+        known, span = self.ranges[addresses.buffer], (addresses.low, addresses.high)
+        del known.mapped[addresses.low], self._users[pages.buffer][addresses.buffer, addresses.low]
+        del known.starts[bisect_left(known.starts, addresses.low)]
+        known.unmapped.pop(span, None)
+        known.unmapped[span] = record
+
+    def is_unmapped(self, record: Record, access: Access) -> bool:
+        known = self.ranges[access.buffer]
+        index = bisect_right(known.starts, access.low)
+        gap = max(access.low, known.mapped[known.starts[index - 1]]) if index else access.low
+        while gap < access.high and gap in known.mapped:
+            gap = known.mapped[gap]
+        if gap >= access.high:
+            return False
+        ends = (end for (low, high), end in reversed(known.unmapped.items()) if low <= gap < high)
+        self._report(known, record, access, next(ends, None))
+        return True
+
+    def _report(self, known: _Range, record: Record, access: Access, end: Record | None) -> None:
+        explain_failure(record, "use_after_unmap")
+        block, use = access.block, site_of(record, access)
+        if end is None:
+            when, fix = "where nothing is mapped", "map physical memory there first"
+            sites = [Site(*block.made, "reserves the addresses"), use]
+        elif issued(record) < end.seq:
+            when = "after it is unmapped"
+            fix = (
+                f"synchronize {stream_to_wait_for(record)} before {line_of(end, record)}: "
+                "an unmap waits for nothing (M9)"
+            )
+            sites = [use, Site(end.file, end.line, "unmaps it, with that task unfinished", end.seq)]
+        else:
+            when, fix = "after it is unmapped", "map the memory again before this use"
+            sites = [Site(end.file, end.line, "unmaps it", end.seq), use]
+        message = f"{who(record)} {VERBS[access.mode]}s {block.label} {when}"
+        finding = Finding("use_after_unmap", "error", message, tuple(sites), fix)
+        # One fix serves all that a stream does there.
+        if end is not None and not self._recorder.suppresses(finding):
+            if (key := (end.file, end.line, record.clock.actor)) in known.reported:
+                return
+            known.reported.add(key)
+        self._recorder.report(finding, frozenset((site.file, site.line) for site in sites))
+
+
+def from_and_to(accesses: tuple[Access, ...]) -> tuple[Access, Access]:
+    """What is known of bytes goes with the pages: to the addresses at a map, back at an unmap."""
+    addresses, pages = accesses[:2]
+    return (pages, addresses) if addresses.mode == "map" else (addresses, pages)
