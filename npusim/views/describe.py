@@ -19,6 +19,7 @@ from npusim.trace.records import (
     Origin,
     QueryRecord,
     Record,
+    ReplayedCall,
     TaskRecord,
 )
 from npusim.views.terminal import Part, styled
@@ -64,6 +65,8 @@ def _call(record: CallRecord) -> list[Text]:
     parts: list[Part] = [(record.name, "dim" if isinstance(record, HostRecord) else style)]
     if pairs := _pairs(detail, (*_SAID_ELSEWHERE, *_LEFT_TO_THE_JSON_LOG)):
         parts.append((f" {pairs}", "dim"))
+    if (graph := getattr(record, "notes", {}).get("captured")) is not None:
+        parts.append((f" is captured into graph {graph}, not run", "blue"))
     notes: list[str] = []
     if record.code is None:
         parts.append((" never returned", "yellow"))
@@ -85,10 +88,7 @@ def _call(record: CallRecord) -> list[Text]:
 
 
 def _task(record: TaskRecord) -> list[Text]:
-    what = _words(record.kind)
-    if record.name != record.kind:
-        what += f" `{_short(record.name)}`"
-    headline = f"{what} {record.state}"
+    headline = f"{_task_name(record)} {record.state}"
     if record.code:
         headline += f": {_value(record.code)}"
     elif record.state == "done" and record.time_ns > record.start_ns:
@@ -99,6 +99,16 @@ def _task(record: TaskRecord) -> list[Text]:
     elif record.reason:
         lines.append(styled(f"  {_short(record.reason)}"))
     return lines
+
+
+def _task_name(record: TaskRecord) -> str:
+    if record.kind == "graph":
+        return f"replay of `{_short(record.name)}`"
+    what = "wait" if record.kind == "graph_wait" else _words(record.kind)
+    if record.name != record.kind:
+        what += f" `{_short(record.name)}`"
+    call = record.queued_by
+    return f"{what} of graph {call.graph}" if isinstance(call, ReplayedCall) else what
 
 
 def is_poll_answer(call: str, code: int | None) -> bool:

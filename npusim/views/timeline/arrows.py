@@ -9,12 +9,13 @@ from npusim.views.timeline.model import Arrow, ArrowKind, Bar
 
 def arrows_of(bars: list[Bar]) -> list[Arrow]:
     arrows: list[Arrow] = []
-    task_of = {bar.call: index for index, bar in enumerate(bars) if bar.call is not None}
+    # One call queues all the tasks of a replay, so it takes more to tell them apart.
+    task_of = {(b.call, b.task, b.name): i for i, b in enumerate(bars) if b.call is not None}
     # The first call in a callback repeats the callback's own edges.
     inherited = {(bar.lane, e) for bar in bars if bar.sort == "callback" for e in bar.after}
     told: set[tuple[int, int | None]] = set()
     for index, bar in enumerate(bars):
-        if bar.call is not None:
+        if bar.call is not None and not _is_replayed(bars[bar.call], bar):
             arrows.append(Arrow("queue", bar.call, index))
         blamed = None
         if bar.origin is not None and bar.state in ("failed", "skipped"):
@@ -26,7 +27,8 @@ def arrows_of(bars: list[Bar]) -> list[Arrow]:
         if bar.sort == "callback":
             # Its edges are to the call that queued it, or to the task whose failure it is told of.
             if bar.after:
-                arrows.append(Arrow("callback", task_of.get(bar.after[0], bar.after[0]), index))
+                task = task_of.get((bar.after[0], bar.task, bar.name), bar.after[0])
+                arrows.append(Arrow("callback", task, index))
         else:
             arrows += [
                 Arrow(_kind(bars[earlier], bar), earlier, index)
@@ -50,6 +52,11 @@ def stuck_arrows(bars: list[Bar], subjects: Iterable[list[int]]) -> Iterator[Arr
                 record = calls[max(earlier, default=min(calls))]
                 if bars[record].lane != wait.lane:
                     yield Arrow("stuck", index, record)
+
+
+def _is_replayed(call: Bar, task: Bar) -> bool:
+    """The replay's own arrow stands for those of all its tasks."""
+    return call.name.startswith("aclmdlRIExecute") and task.kind != "graph"
 
 
 def _kind(tail: Bar, head: Bar) -> ArrowKind:

@@ -115,6 +115,10 @@ class Builder:
         bar.note = sys.intern(wording.note(detail))
         bar.answer = wording.code_text(code) if is_answer else wording.answer(name, detail)
         self._hit((event["thread"], name))
+        if (graph := event.get("captured")) is not None:  # it has no effect until a replay
+            bar.label = sys.intern(f"capture {detail.get('kernel', bar.label)}")
+            bar.note = sys.intern(f"captured into graph {graph}, not run; {bar.note}".rstrip("; "))
+            return
         if event["task"] is not None and code == 0:
             self._queued[_key(event)] = len(self._bars) - 1, event
         if "last_error" in event:
@@ -124,8 +128,13 @@ class Builder:
 
     def _task(self, event: Event) -> None:
         call, queueing = self._queued.pop(_key(event), (self._by_seq.get(event["call"]), {}))
+        if replayed := event.get("replayed"):
+            queueing = replayed
+            label = replayed["lane"].removeprefix("stream `").replace("`", "")
+            self._names["stream", _key(event)[:2]] = label
         detail, kind, state = queueing.get("detail") or {}, event["kind"], event["state"]
-        waits = state == "waiting" or (kind.startswith("wait") and state != "queued")
+        # A replay holds its stream, and the work is on the graph's own.
+        waits = state == "waiting" or (kind.startswith(("wait", "graph")) and state != "queued")
         bar = self._bar(event, self._stream(event), "task", state, waits)
         bar.kind, bar.call = sys.intern(kind), call
         if subject := subject_of(detail):
@@ -138,7 +147,7 @@ class Builder:
             bar.note = wording.note({"waits_for" if state in _UNFINISHED else "error": reason})
         elif algorithm := detail.get("algorithm"):
             bar.note = sys.intern(wording.note({"algorithm": algorithm}))
-        if state in _UNFINISHED and call is not None:
+        if state in _UNFINISHED and call is not None and not replayed:
             self._left[call] = len(self._bars) - 1
         self._hit(_key(event))
 

@@ -10,6 +10,13 @@ from npusim.trace.codes import Code
 _LONGEST = 300
 _NOT_ARGUMENTS = ("result", "complete", "error", "address", "physical_device", "waits_for")
 _ANSWERS = ("result", "complete")
+_PREFIXES = {
+    **dict.fromkeys(("aclrt", "aclnn"), ""),
+    "aclmdlRICapture": "Capture",
+    "aclmdlRI": "Graph",
+    "aclmdl": "Model",
+    "acl": "",
+}
 _CODE_QUERIES = ("aclrtPeekAtLastError", "aclrtGetLastError")
 
 
@@ -21,11 +28,16 @@ def code_text(number: Any) -> str:
 
 
 def call_label(name: str) -> str:
-    return name.removeprefix("aclrt").removeprefix("aclnn").removeprefix("acl").replace("_", " ")
+    for prefix, short in _PREFIXES.items():
+        if name.startswith(prefix):
+            return short + name.removeprefix(prefix)
+    return name.replace("_", " ")
 
 
 def task_label(kind: str, name: str, subject: str | None) -> str:
     """`subject` is the event or notify that it acts on."""
+    if kind.startswith("graph"):
+        return f"replay {name}" if kind == "graph" else "wait"
     if name != kind:
         return name
     return f"{kind.partition('_')[0]} {subject}" if subject else kind.replace("_", " ")
