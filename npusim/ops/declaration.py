@@ -25,7 +25,7 @@ Values: TypeAlias = types.SimpleNamespace
 Layouts: TypeAlias = Mapping[str, tuple[Sequence[int], Any]]
 """Arrays by name, each as its shape and type."""
 
-Role: TypeAlias = Literal["in", "out", "scalar", "int", "bool", "ints", "dtype"]
+Role: TypeAlias = Literal["in", "out", "scalar", "int", "bool", "ints", "dtype", "text"]
 
 _ROLES: dict[object, Role] = {
     float: "scalar",
@@ -33,6 +33,7 @@ _ROLES: dict[object, Role] = {
     bool: "bool",
     tuple: "ints",
     np.dtype: "dtype",
+    str: "text",
 }
 _RESERVED = ("algorithm", "handle", "repeatable")
 
@@ -72,6 +73,8 @@ class Algorithm:
     prefer: Callable[[Values], object] | None
     core: CoreName
     kernel: Kernel
+    working_set: Callable[[Values], float] | None
+    strided: tuple[str, ...]
 
 
 class Declaration:
@@ -117,7 +120,7 @@ class Declaration:
         if role is None:
             raise TypeError(
                 f"{what} must be annotated as `npusim.In`, "
-                "`npusim.Out`, `float`, `int`, `bool`, `tuple[int, ...]` or `numpy.dtype`"
+                "`npusim.Out`, `float`, `int`, `bool`, `str`, `tuple[int, ...]` or `numpy.dtype`"
             )
         return Parameter(name, typing.cast(Role, role), type(None) in options)
 
@@ -132,19 +135,33 @@ class Declaration:
         prepare: Callable[[Values], object] | None = None,
         when: Callable[[Values], object] | None = None,
         prefer: Callable[[Values], object] | None = None,
+        working_set: Callable[[Values], float] | None = None,
+        strided: Sequence[str] = (),
     ) -> Callable[[Callable[[Values], object]], Callable[[Values], object]]:
         """Declare a way to compute the operator. Every function gets the arguments as attributes.
 
         `scratch` names the arrays that it keeps in the workspace, which `prepare` may fill first.
         `when` says whether it applies; the heuristic takes the last one declared that `prefer`s
         the problem, else the first that applies. `flops` defaults to one for each output item,
-        and `efficiency` is the share of the core's peak that it reaches.
+        and `efficiency` is the share of the core's peak that it reaches. `working_set` is the bytes
+        that a core keeps on chip, and `strided` names the tensors that it takes without a copy.
         """
 
         def add(compute: Callable[[Values], object]) -> Callable[[Values], object]:
             kernel = Kernel(compute, self.name, core, 0.0, None)
             self.algorithms[name] = Algorithm(
-                name, compute, prepare, scratch, flops, efficiency, when, prefer, core, kernel
+                name,
+                compute,
+                prepare,
+                scratch,
+                flops,
+                efficiency,
+                when,
+                prefer,
+                core,
+                kernel,
+                working_set,
+                tuple(strided),
             )
             return compute
 

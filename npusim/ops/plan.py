@@ -37,11 +37,17 @@ class Plan:
     traffic: int
     """Bytes moved to and from device memory."""
     time: int
+    working_set: int = 0
+    """Bytes that a core keeps on chip."""
 
 
 def make_plan(problem: Problem, algorithm: Algorithm, profile: Profile) -> Plan:
     values, tensors = problem.values, problem.tensors
-    arrays = {name: (r.shape, r.dtype) for name, r in tensors.items() if not r.is_contiguous}
+    arrays = {
+        name: (r.shape, r.dtype)
+        for name, r in tensors.items()
+        if not r.is_contiguous and name not in algorithm.strided
+    }
     for name, (shape, dtype) in (algorithm.scratch(values) if algorithm.scratch else {}).items():
         if hasattr(values, name):
             raise TypeError(f"scratch `{name}` of `{problem.declaration.name}` hides an argument")
@@ -55,12 +61,16 @@ def make_plan(problem: Problem, algorithm: Algorithm, profile: Profile) -> Plan:
     flops = round(algorithm.flops(values)) if algorithm.flops else items
     # What goes through the workspace is written and read again.
     traffic = sum(region.nbytes for region in tensors.values()) + 2 * size
+    working_set = round(algorithm.working_set(values)) if algorithm.working_set else 0
+    # X4: what doesn't fit on chip is done in passes, and each moves the tensors again.
+    traffic *= max(1, -(-working_set // profile.on_chip_memory))
     efficiency = algorithm.efficiency(values, profile) if algorithm.efficiency else 1.0
     if not efficiency > 0:
         raise ValueError(f"the efficiency of `{algorithm.name}` must be above 0, not {efficiency}")
     itemsize = next(iter(tensors.values())).dtype.itemsize
     seconds = roofline(profile, algorithm.core, itemsize, flops / efficiency, traffic)
-    return Plan(problem, algorithm, tuple(slots), size, flops, traffic, round(seconds * SECOND))
+    time = round(seconds * SECOND)
+    return Plan(problem, algorithm, tuple(slots), size, flops, traffic, time, working_set)
 
 
 def roofline(profile: Profile, core: str, itemsize: int, flops: float, traffic: int) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 import numpy as np
@@ -21,6 +21,21 @@ Layout: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...] | None]
 """A tensor's type, shape, and strides in bytes unless it is contiguous."""
 
 _NO_DATA = bytes(32)
+
+
+class Shaped(Protocol):
+    """A tensor as planning sees it: a region, or a graph's view that has no address yet."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def is_contiguous(self) -> bool: ...
 
 
 @attrs.frozen
@@ -44,7 +59,7 @@ class Key:
 class Problem:
     declaration: Declaration
     key: Key
-    tensors: dict[str, Region]
+    tensors: Mapping[str, Shaped]
     """For their layouts: a problem is reused for others at other addresses."""
     settings: dict[str, Any]
     """The other arguments, and None for each tensor that is left out."""
@@ -52,7 +67,7 @@ class Problem:
     outputs: tuple[str, ...]
 
 
-def layout_of(region: Region) -> Layout:
+def layout_of(region: Shaped) -> Layout:
     return name_of(region.dtype), region.shape, None if region.is_contiguous else region.strides
 
 
@@ -71,22 +86,24 @@ def read_arguments(
                 raise BadArgument(parameter.name, "must be device memory, not host memory")
             tensors[parameter.name] = value
         else:
-            settings[parameter.name] = _setting(parameter, value)
+            settings[parameter.name] = read_setting(parameter, value)
     return tensors, settings
 
 
-def key_of(declaration: Declaration, tensors: dict[str, Region], settings: dict[str, Any]) -> Key:
+def key_of(
+    declaration: Declaration, tensors: Mapping[str, Shaped], settings: dict[str, Any]
+) -> Key:
     layouts = tuple((name, layout_of(region)) for name, region in tensors.items())
     return Key(declaration.name, layouts, tuple(settings.items()))
 
 
 def check_problem(
-    declaration: Declaration, key: Key, tensors: dict[str, Region], settings: dict[str, Any]
+    declaration: Declaration, key: Key, tensors: Mapping[str, Shaped], settings: dict[str, Any]
 ) -> Problem:
     outputs = tuple(p.name for p in declaration.parameters if p.role == "out" and p.name in tensors)
     for name, region in tensors.items():
         _check_tensor(declaration, name, region, name in outputs)
-    values = Values(**settings, **{name: _shaped_like(region) for name, region in tensors.items()})
+    values = Values(**settings, **{name: shaped_like(region) for name, region in tensors.items()})
     try:
         expected = declaration.rule(**vars(values))
     except BadArgument as error:
@@ -105,7 +122,7 @@ def check_problem(
     return Problem(declaration, key, tensors, settings, values, outputs)
 
 
-def _check_tensor(declaration: Declaration, name: str, region: Region, is_output: bool) -> None:
+def _check_tensor(declaration: Declaration, name: str, region: Shaped, is_output: bool) -> None:
     if declaration.dtypes is not None and name_of(region.dtype) not in declaration.dtypes:
         raise BadArgument(
             name, f"must be one of {', '.join(declaration.dtypes)}, not {region.dtype}"
@@ -117,11 +134,11 @@ def _check_tensor(declaration: Declaration, name: str, region: Region, is_output
         raise BadArgument(name, "must not be a broadcast view, since it is written")
 
 
-def _shaped_like(region: Region) -> Array:
+def shaped_like(region: Shaped) -> Array:
     return np.ndarray(region.shape, region.dtype, _NO_DATA, 0, (0,) * len(region.shape))
 
 
-def _setting(parameter: Parameter, value: Any) -> Any:
+def read_setting(parameter: Parameter, value: Any) -> Any:
     try:
         match parameter.role:
             case "scalar" if isinstance(value, numbers.Integral):
@@ -136,6 +153,8 @@ def _setting(parameter: Parameter, value: Any) -> Any:
                 return tuple(map(operator.index, value if np.iterable(value) else [value]))
             case "dtype":
                 return as_dtype(value)
+            case "text" if isinstance(value, str):
+                return value
     except (TypeError, ValueError):
         pass
     wanted = {
@@ -143,6 +162,7 @@ def _setting(parameter: Parameter, value: Any) -> Any:
         "int": "an integer",
         "bool": "true or false",
         "ints": "integers",
+        "text": "text",
     }
     raise BadArgument(
         parameter.name, f"must be {wanted.get(parameter.role, 'a type')}, not {quoted(value)}"

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from npusim.ops.declaration import Algorithm, BadArgument, Declaration
 from npusim.ops.plan import Plan, make_plan
-from npusim.ops.problem import Key, Layout, Problem, check_problem, key_of
+from npusim.ops.problem import Key, Layout, Problem, Shaped, check_problem, key_of
 from npusim.runtime.profile import Profile
-from npusim.runtime.region import Region
 from npusim.support.bad_input import BadInput, fold, one_of, quoted, unknown, whole_number
 from npusim.support.units import show_time
 
@@ -65,7 +64,7 @@ class Selector:
     _made_plans: dict[tuple[Problem, Algorithm], Plan] = attrs.field(factory=dict)
 
     def problem(
-        self, declaration: Declaration, tensors: dict[str, Region], settings: dict[str, Any]
+        self, declaration: Declaration, tensors: Mapping[str, Shaped], settings: dict[str, Any]
     ) -> Problem:
         key = key_of(declaration, tensors, settings)
         exact = declaration, key.tensors, repr(key.settings)  # 0.0 equals -0.0, and 1 equals 1.0

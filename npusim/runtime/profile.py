@@ -50,6 +50,10 @@ class Profile:
     vector_flops_16: float = 20e12
     vector_flops_32: float = 10e12
     cpu_flops: float = 50e9
+    on_chip_memory: int = 512 << 10
+    """Of one core."""
+    compile_time: float = 200e-6
+    """For each operator of a graph."""
     recovery_time: float = 1e-3
     every_error_type: bool = False
     timeout_wedges: bool = False
@@ -115,7 +119,7 @@ def _parse(key: str, value: object) -> Any:
         return real_number(key, parse_time(key, value), 1e-9, 1e9)
     if key.endswith("bandwidth"):
         return _parse_rate(key, value)
-    if key == "memory":
+    if key.endswith("memory"):
         return parse_size(key, value)
     return whole_number(key, value, 1)
 

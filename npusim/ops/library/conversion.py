@@ -1,7 +1,8 @@
-"""The same values in another type or another order."""
+"""The same values in another type, order or shape."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,39 @@ from npusim.ops.library.numeric import INTEGERS, NUMBERS, axis_of, is_float, sin
 from npusim.runtime.kernel import In, Out
 from npusim.runtime.region import Array
 
-_TYPES = (*NUMBERS, "float64", "bool")
+TYPES = (*NUMBERS, "float64", "bool")
 
 
-@declare(dtypes=_TYPES)
+@declare(dtypes=TYPES)
 def cast(self: In, dtype: np.dtype[Any], *, out: Out) -> Layouts:
     """To an integer type, floats are truncated and saturate, and integers wrap around."""
-    expect(dtype.name in _TYPES, "dtype", f"one of {', '.join(_TYPES)}")
+    expect(dtype.name in TYPES, "dtype", f"one of {', '.join(TYPES)}")
     return {"out": (self.shape, dtype)}
 
 
-@declare(dtypes=_TYPES)
+@declare(dtypes=TYPES)
 def permute(self: In, dims: tuple[int, ...], *, out: Out) -> Layouts:
     """A copy whose axis `i` is axis `dims[i]` of `self`."""
     axes = [axis_of("dims", axis, self) for axis in dims]
     expect(sorted(axes) == list(range(self.ndim)), "dims", f"an order of all {self.ndim} axes")
     return {"out": ([self.shape[axis] for axis in axes], self.dtype)}
+
+
+@declare(c_name="ReshapeCopy", dtypes=TYPES)
+def reshape(self: In, shape: tuple[int, ...], *, out: Out) -> Layouts:
+    """A copy with the same items in the same order, and another shape."""
+    fits = min(shape, default=0) >= 0 and math.prod(shape) == self.size
+    expect(fits, "shape", f"lengths whose product is {self.size}")
+    return {"out": (shape, self.dtype)}
+
+
+@declare(c_name="PadTo", dtypes=TYPES)
+def pad(self: In, shape: tuple[int, ...], value: float = 0, *, out: Out) -> Layouts:
+    """A copy that is lengthened to `shape`, with `value` at the end of each axis."""
+    fits = len(shape) == self.ndim and all(np.greater_equal(shape, self.shape))
+    expect(fits, "shape", f"at least {self.shape} on every axis")
+    expect(isinstance(value, float) or abs(value) < 2**63, "value", "a number that fits 64 bits")
+    return {"out": (shape, self.dtype)}
 
 
 def _saturated(values: Array, dtype: np.dtype[Any]) -> Array:
@@ -47,3 +65,17 @@ def _cast(p: Values) -> None:
 @permute.algorithm(flops=lambda p: 0)
 def _permute(p: Values) -> None:
     p.out[...] = p.self.transpose(p.dims)
+
+
+@reshape.algorithm(flops=lambda p: 0)
+def _reshape(p: Values) -> None:
+    p.out[...] = p.self.reshape(p.shape)
+
+
+@pad.algorithm(flops=lambda p: 0)
+def _pad(p: Values) -> None:
+    value, dtype = np.array(p.value), p.out.dtype
+    saturates = value.dtype.kind == "f" and dtype.name in INTEGERS
+    padded = np.full(p.shape, _saturated(value, dtype) if saturates else value.astype(dtype))
+    padded[tuple(map(slice, p.self.shape))] = p.self
+    p.out[...] = padded

@@ -8,6 +8,7 @@ from npusim.ops.declaration import Layouts, Values, declare, expect
 from npusim.ops.library.numeric import FLOATS, axis_of, single
 from npusim.ops.library.unary import logistic
 from npusim.runtime.kernel import In, Out
+from npusim.runtime.region import Array
 
 
 @declare(dtypes=FLOATS)
@@ -22,5 +23,10 @@ def swi_glu(x: In, dim: int = -1, *, out: Out) -> Layouts:
 
 @swi_glu.algorithm(flops=lambda p: 12 * p.out.size)
 def _swi_glu(p: Values) -> None:
-    gate, values = np.split(single(p.x), 2, axis=p.dim)
-    p.out[...] = gate * logistic(gate) * values
+    p.out[...] = gated(single(p.x), p.dim)
+
+
+def gated(x: Array, axis: int) -> Array:
+    gate, values = np.split(x, 2, axis=axis)
+    result: Array = gate * logistic(gate) * values
+    return result

@@ -6,35 +6,44 @@ import math
 
 import numpy as np
 
-from npusim.ops.declaration import BadArgument, Declaration, Layouts, Values, declare, expect
-from npusim.ops.library.numeric import FLOATS, broadcast, busy, expect_cube_math_type, single
+from npusim.ops.declaration import Declaration, Layouts, Values, declare, expect
+from npusim.ops.library.numeric import (
+    FLOATS,
+    broadcast,
+    busy,
+    expect_cube_math_type,
+    expect_like,
+    single,
+)
 from npusim.runtime.kernel import In, Out
+from npusim.runtime.region import Array
 
-_TILE = 128
+TILE = 128
 _SPLIT_LENGTH = 256
 _MOST_SPLITS = 16
 
 
+def product_shape(left: str, a: In, right: str, b: In) -> tuple[int, ...]:
+    """Checks the tensors `a` and `b`, which have these names."""
+    for name, tensor in ((left, a), (right, b)):
+        expect(tensor.ndim, name, "of 1 or more dimensions")
+    expect_like(right, b, left, a)
+    shared = a.shape[-1]
+    expect(
+        b.shape[-min(2, b.ndim)] == shared,
+        right,
+        f"{shared} rows high, to match the columns of `{left}`",
+    )
+    batch = broadcast(a.shape[:-2], b.shape[:-2])
+    expect(batch is not None, right, f"of a batch shape that broadcasts with {a.shape[:-2]}")
+    return (*(batch or ()), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+
+
 def _product(self: In, mat2: In, cube_math_type: int, rank: int | None) -> Layouts:
     for name, tensor in (("self", self), ("mat2", mat2)):
-        expect(
-            tensor.ndim == rank if rank else tensor.ndim,
-            name,
-            f"of {rank or '1 or more'} dimensions",
-        )
-    if mat2.dtype != self.dtype:  # NumPy is slow to spell a type, so not for every plan
-        raise BadArgument("mat2", f"must be of type {self.dtype}, like `self`")
+        expect(rank in (None, tensor.ndim), name, f"of {rank} dimensions")
     expect_cube_math_type(cube_math_type)
-    shared = self.shape[-1]
-    expect(
-        mat2.shape[-min(2, mat2.ndim)] == shared,
-        "mat2",
-        f"{shared} rows high, to match the columns of `self`",
-    )
-    batch = broadcast(self.shape[:-2], mat2.shape[:-2])
-    expect(batch is not None, "mat2", f"of a batch shape that broadcasts with {self.shape[:-2]}")
-    columns = mat2.shape[-1:] if mat2.ndim > 1 else ()
-    return {"out": ((*(batch or ()), *self.shape[-2:-1], *columns), self.dtype)}
+    return {"out": (product_shape("self", self, "mat2", mat2), self.dtype)}
 
 
 @declare(dtypes=FLOATS)
@@ -59,12 +68,16 @@ def _flops(p: Values) -> int:
     return int(2 * p.out.size * p.self.shape[-1])
 
 
-def _tiles(p: Values) -> int:
+def tiles(left: Array, right: Array, out: Array) -> int:
     """A core takes a whole tile, so a small output leaves most of them idle."""
-    rows = p.self.shape[-2] if p.self.ndim > 1 else 1
-    columns = p.mat2.shape[-1] if p.mat2.ndim > 1 else 1
-    batch = p.out.size // max(1, rows * columns)
-    return max(1, int(batch * math.ceil(rows / _TILE) * math.ceil(columns / _TILE)))
+    rows = left.shape[-2] if left.ndim > 1 else 1
+    columns = right.shape[-1] if right.ndim > 1 else 1
+    batch = out.size // max(1, rows * columns)
+    return max(1, int(batch * math.ceil(rows / TILE) * math.ceil(columns / TILE)))
+
+
+def _tiles(p: Values) -> int:
+    return tiles(p.self, p.mat2, p.out)
 
 
 def _splits(p: Values) -> int:

@@ -33,20 +33,32 @@ def layer_norm(
     rstd_out: Out | None = None,
 ) -> Layouts:
     """`(input - mean) * rstd * weight + bias` over the last axes; `rstd = (var + eps) ** -0.5`."""
-    shape = _statistics_shape(input, "normalized_shape", normalized_shape, eps)
-    for name, tensor in (("weight", weight), ("bias", bias)):
-        if tensor is not None:
-            expect(tensor.shape == normalized_shape, name, f"of the shape {normalized_shape}")
-            _expect_type(name, tensor, input)
+    shape = check_layer_norm(input, normalized_shape, weight, bias, eps)
     return {"out": (input.shape, input.dtype), "mean_out": (shape, None), "rstd_out": (shape, None)}
 
 
 @declare(dtypes=FLOATS, fixed=("gamma",))
 def rms_norm(x: In, gamma: In, eps: float = 1e-6, *, y_out: Out, rstd_out: Out) -> Layouts:
     """`x * rstd * gamma` over the axes of `gamma`; `rstd = (mean(x ** 2) + eps) ** -0.5`."""
+    shape = check_rms_norm(x, gamma, eps)
+    return {"y_out": (x.shape, x.dtype), "rstd_out": (shape, np.float32)}
+
+
+def check_layer_norm(
+    x: In, row: tuple[int, ...], weight: In | None, bias: In | None, eps: float
+) -> tuple[int, ...]:
+    shape = _statistics_shape(x, "normalized_shape", row, eps)
+    for name, tensor in (("weight", weight), ("bias", bias)):
+        if tensor is not None:
+            expect(tensor.shape == row, name, f"of the shape {row}")
+            _expect_type(name, tensor, x)
+    return shape
+
+
+def check_rms_norm(x: In, gamma: In, eps: float) -> tuple[int, ...]:
     shape = _statistics_shape(x, "gamma", gamma.shape, eps)
     _expect_type("gamma", gamma, x)
-    return {"y_out": (x.shape, x.dtype), "rstd_out": (shape, np.float32)}
+    return shape
 
 
 def _statistics_shape(x: In, name: str, row: tuple[int, ...], eps: float) -> tuple[int, ...]:
@@ -80,9 +92,9 @@ def _softmax(p: Values) -> None:
     p.out[...] = shares.swapaxes(p.dim, -1).reshape(p.out.shape)
 
 
-@layer_norm.algorithm(flops=lambda p: 8 * p.input.size)
-def _layer_norm(p: Values) -> None:
-    x, rank = single(p.input), len(p.normalized_shape)
+def layer_normed(x: Array, p: Values) -> tuple[Array, Array, Array]:
+    """The result, mean and rstd, by the `normalized_shape`, `weight`, `bias` and `eps` of `p`."""
+    rank = len(p.normalized_shape)
     mean = _row_mean(x, rank)
     result = x - mean
     rstd = _reciprocal_rms(result, rank, p.eps)
@@ -91,14 +103,23 @@ def _layer_norm(p: Values) -> None:
         result *= single(p.weight)
     if p.bias is not None:
         result += single(p.bias)
-    for output, values in ((p.out, result), (p.mean_out, mean), (p.rstd_out, rstd)):
+    return result, mean, rstd
+
+
+def rms_normed(x: Array, p: Values) -> tuple[Array, Array]:
+    """The result and rstd, by the `gamma` and `eps` of `p`."""
+    rstd = _reciprocal_rms(x, p.gamma.ndim, p.eps)
+    return x * rstd * single(p.gamma), rstd
+
+
+@layer_norm.algorithm(flops=lambda p: 8 * p.input.size)
+def _layer_norm(p: Values) -> None:
+    results = layer_normed(single(p.input), p)
+    for output, values in zip((p.out, p.mean_out, p.rstd_out), results, strict=True):
         if output is not None:
             output[...] = values
 
 
 @rms_norm.algorithm(flops=lambda p: 4 * p.x.size)
 def _rms_norm(p: Values) -> None:
-    x = single(p.x)
-    rstd = _reciprocal_rms(x, p.gamma.ndim, p.eps)
-    p.y_out[...] = x * rstd * single(p.gamma)
-    p.rstd_out[...] = rstd
+    p.y_out[...], p.rstd_out[...] = rms_normed(single(p.x), p)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from npusim.ops.declaration import expect
+from npusim.ops.declaration import BadArgument, expect
 from npusim.runtime.dtypes import name_of
 from npusim.runtime.profile import Profile
 from npusim.runtime.region import Array
@@ -12,6 +12,8 @@ from npusim.runtime.region import Array
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
 NUMBERS = (*FLOATS, *INTEGERS)
+CUBE_ROWS = 16
+"""The rows that a fused operator gives a cube core at a time."""
 
 
 def is_float(array: Array) -> bool:
@@ -34,6 +36,20 @@ def broadcast(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...] |
 def busy(units: int, profile: Profile) -> float:
     """The share of the cores that have work, if each takes whole units of it."""
     return min(1.0, max(1, units) / profile.cores)
+
+
+def cube_share(units: int, cube: float, vector: float, like: Array, profile: Profile) -> float:
+    """The efficiency of a fused operator, whose `vector` flops run at that core's lower peak."""
+    if like.itemsize <= 2:
+        slowdown = profile.cube_flops_16 / profile.vector_flops_16
+    else:
+        slowdown = profile.cube_flops_32 / profile.vector_flops_32
+    return busy(units, profile) * (cube + vector + 1) / (cube + vector * slowdown + 1)
+
+
+def expect_like(name: str, array: Array, other: str, like: Array) -> None:
+    if array.dtype != like.dtype:  # NumPy is slow to spell a type, so not for every plan
+        raise BadArgument(name, f"must be of type {like.dtype}, like `{other}`")
 
 
 def expect_float(name: str, array: Array, why: str) -> None:

@@ -76,16 +76,27 @@ def _gelu(x: Array) -> Array:
     return single(x * doubled / 2)
 
 
-def _give_algorithm(operator: Declaration, flops: int, function: Callable[[Array], Array]) -> None:
+FUNCTIONS: dict[str, tuple[int, Callable[[Array], Array]]] = {
+    "relu": (1, lambda x: np.maximum(x, 0)),
+    "gelu": (16, _gelu),
+    "silu": (11, lambda x: x * logistic(x)),
+    "sigmoid": (10, logistic),
+    "tanh": (12, np.tanh),
+    "exp": (8, np.exp),
+    "abs": (1, np.abs),
+}
+"""Each with its arithmetic for one item."""
+
+ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh")
+
+
+def _give_algorithm(operator: Declaration) -> None:
+    flops, function = FUNCTIONS[operator.name]
+
     @operator.algorithm(flops=lambda p: flops * p.out.size)
     def compute(p: Values) -> None:
         p.out[...] = function(single(p.self) if is_float(p.out) else p.self)
 
 
-_give_algorithm(relu, 1, lambda x: np.maximum(x, 0))
-_give_algorithm(gelu, 16, _gelu)
-_give_algorithm(silu, 11, lambda x: x * logistic(x))
-_give_algorithm(sigmoid, 10, logistic)
-_give_algorithm(tanh, 12, np.tanh)
-_give_algorithm(exp, 8, np.exp)
-_give_algorithm(absolute, 1, np.abs)
+for _operator in (relu, gelu, silu, sigmoid, tanh, exp, absolute):
+    _give_algorithm(_operator)
