@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import os
 import sys
 import warnings
@@ -15,6 +16,7 @@ from npusim.support.reading import decode, read_bytes
 from npusim.support.source import MAX_SOURCE_BYTES
 
 if TYPE_CHECKING:
+    from npusim.acl.standins import StandIns
     from npusim.session.options import RunKeywords
     from npusim.session.run import Run
 
@@ -35,10 +37,25 @@ class Loaded(Protocol):
     async def play(self, run: Run) -> None: ...
 
 
+@dataclasses.dataclass(frozen=True)
+class UsesAcl:
+    """Marks a plain function as a pyACL program, where it would be taken for a scenario's."""
+
+    function: Callable[[], object]
+    line: tuple[str, int]
+
+    def __call__(self) -> object:
+        return self.function()
+
+
 def target_of(
     main: Main, args: tuple[Any, ...], keywords: RunKeywords, argv: bool = False
 ) -> Loaded:
     """With `argv`, a scenario's arguments are a command line's, as any other program's are."""
+    if isinstance(main, UsesAcl):
+        from npusim.acl.python.script import Function
+
+        return Function(main.function, main.line, *_setting(keywords))
     if isinstance(main, str | os.PathLike):
         path = str(locate("scenario", os.fspath(main), "scenarios", ".py"))
         if (sort := sort_of(path)) != "scenario":
@@ -53,16 +70,21 @@ def target_of(
 
 
 def _program(sort: Sort, path: str, args: tuple[Any, ...], keywords: RunKeywords) -> Loaded:
-    from npusim.acl.setting import setting_of
-
     words = tuple(os.fspath(arg) if isinstance(arg, os.PathLike) else str(arg) for arg in args)
     if sort == "executable":
         from npusim.acl.c.executable import Executable
 
-        return Executable(path, words, *setting_of(keywords))
+        return Executable(path, words, *_setting(keywords))
     from npusim.acl.python.script import Script
 
-    return Script(path, words, *setting_of(keywords))
+    return Script(path, words, *_setting(keywords))
+
+
+def _setting(keywords: RunKeywords) -> tuple[StandIns, float | None]:
+    from npusim.acl.standins import StandIns
+    from npusim.session.options import grace_of
+
+    return StandIns(keywords.get("kernels"), keywords.get("models")), grace_of(keywords)
 
 
 def sort_of(path: str | os.PathLike[str]) -> Sort:

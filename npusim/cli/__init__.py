@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from npusim.cli import exits
 from npusim.cli.app import app
-from npusim.cli.hashing import OWN_PROCESS
+from npusim.cli.shared import OWN_PROCESS
 from npusim.cli.streams import forgiving_streams
 from npusim.support.bad_input import BadInput
 from npusim.views.terminal import Terminal

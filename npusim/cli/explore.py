@@ -57,6 +57,7 @@ def explore(
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     report: options.Report = None,
+    junit: options.JUnit = None,
     timeline: TimelineFile = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -67,12 +68,14 @@ def explore(
     from npusim.search import explore as search_schedules
     from npusim.search.exploration import Exploration
     from npusim.views.exploration import show_exploration, write_exploration_report
+    from npusim.views.junit import write_junit
     from npusim.views.timeline.files import timeline_suffix, write_timeline
 
     strategy = one_of("--strategy", strategy, search_schedules.STRATEGIES)
     seconds = None if duration is None else parse_time("--for", duration)
     check_timeline_name(timeline)
-    outputs = checked_outputs({"--report": report, "--timeline": timeline}, program.inputs)
+    names = {"--report": report, "--junit": junit, "--timeline": timeline}
+    outputs = checked_outputs(names, program.inputs)
     terminal = Terminal.stderr()
     target, run_options = program.load(seed)
     result = Exploration(interrupted=True, stopped_by="interrupt")
@@ -95,6 +98,10 @@ def explore(
                 pictures = redraw(target, run_options, search, result, compare)
         if "--report" in files:
             write_exploration_report(files["--report"], result)
+        if "--junit" in files:
+            about = "explore", program.title, program.replay_command
+            facts = result.findings, (), result.interrupted, result.output
+            write_junit(files["--junit"], *about, *facts)
         if timeline is not None:
             shown, passing = pictures
             write_timeline(files["--timeline"], timeline, shown, program.title, passing)

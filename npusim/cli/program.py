@@ -12,7 +12,7 @@ from npusim.faults.plan import gather_faults
 from npusim.runtime.profile import PROFILES
 from npusim.session.options import Options, check_devices
 from npusim.session.replay import make_options
-from npusim.support.bad_input import BadInput, fold, quoted
+from npusim.support.bad_input import BadInput, fold
 from npusim.support.bundled import locate
 from npusim.targets import Loaded, target_of
 from npusim.views.shell import command_line
@@ -30,26 +30,30 @@ class Program:
     """Making one runs none of the user's code, so outputs can be checked before `load`."""
 
     def __init__(
-        self, target: str, args: Sequence[str] | None, plans: Sequence[str] | None, **keywords: Any
+        self,
+        target: str,
+        args: Sequence[str] | None,
+        plans: Sequence[str] | None,
+        is_lone_script: bool = False,
+        **keywords: Any,
     ) -> None:
         self.target = target
+        self.is_lone_script = is_lone_script
+        """It is a pyACL script, and the process is the command's to fork."""
         self.args = tuple(args or ())
         self.path = locate("scenario", target, "scenarios", ".py")
         self._plans = tuple(plans or ())
-        self._repeated = [
-            word
-            for name, flag in _REPEATED.items()
-            for text in (
-                [keywords[name]] if isinstance(keywords[name], str) else keywords[name] or ()
-            )
-            for word in (flag, text)
-        ]
-        self._keywords: Any = keywords | {"models": _models(keywords["models"] or ())}
-        self.inputs: list[str | Path] = [self.path, *self.args, *(keywords["kernels"] or ())]
+        self._repeated: list[str] = []
+        for name, flag in _REPEATED.items():
+            given = keywords.get(name) or ()
+            for text in [given] if isinstance(given, str) else given:
+                self._repeated += flag, text
+        self._keywords: Any = keywords
+        self.inputs: list[str | Path] = [self.path, *self.args, *(keywords.get("kernels") or ())]
         self.inputs += [locate("plan", plan, "faults", ".toml") for plan in self._plans]
-        self.inputs += self._keywords["models"].values()
+        self.inputs += [pair.partition("=")[2] for pair in keywords.get("models") or ()]
         # Loading may change the folder, so relative names are settled now.
-        profile = keywords["profile"]
+        profile = keywords.get("profile")
         if profile and fold(profile) not in PROFILES and os.path.exists(profile):
             self._keywords["profile"] = os.path.abspath(profile)
             self.inputs.append(os.path.abspath(profile))
@@ -79,14 +83,3 @@ class Program:
         target = f"./{self.target}" if self.target.startswith("-") else self.target
         args = ["--", *self.args] if self.args else []
         return command_line(["npusim", "run", target, "--replay", token, *self._repeated, *args])
-
-
-def _models(pairs: Sequence[str]) -> dict[str, str]:
-    models: dict[str, str] = {}
-    for pair in pairs:
-        name, _, file = (part.strip() for part in pair.partition("="))
-        if not (name and file):
-            raise BadInput(f"--model takes NAME=FILE, such as m.om=m.onnx, not {quoted(pair)}")
-        if models.setdefault(name, file) != file:
-            raise BadInput(f"--model gives {quoted(name)} two stand-ins; give it one")
-    return models

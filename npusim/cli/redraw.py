@@ -7,10 +7,12 @@ from typing import NamedTuple
 import attrs
 
 from npusim.cli.searching import Search
+from npusim.search.apart import apart
 from npusim.search.exploration import Exploration
 from npusim.session import replay
 from npusim.session.options import Options
 from npusim.session.run import Run, Target
+from npusim.support.forking import Died
 from npusim.views.timeline import Builder, Timeline, timeline_of
 
 _SEEDS_TRIED = 20
@@ -32,6 +34,12 @@ class _Drawn:
     options: Options
 
     async def run(self, target: Target) -> Timeline:
+        try:
+            return (await apart(target, self._draw))[0]
+        except Died:
+            return self.died(target)
+
+    async def _draw(self, target: Target) -> Timeline:
         builder = Builder()
         await Run(self.options, [builder.add_record], keep_log=False).play(target)
         return builder.finish()

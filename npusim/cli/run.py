@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING
+import io
+from typing import TYPE_CHECKING, TextIO, cast
 
 import typer
 
@@ -11,14 +12,18 @@ from npusim.cli.drawing import TimelineFile, check_timeline_name
 from npusim.cli.outputs import checked_outputs
 from npusim.cli.shared import takes_program
 from npusim.support.atomic import Output
+from npusim.trace.findings import Finding
 from npusim.trace.recorder import Subscriber
-from npusim.views.findings import show_findings
+from npusim.views.findings import show_findings, tally
 from npusim.views.report import write_report
-from npusim.views.summary import RunSummary
-from npusim.views.terminal import Terminal
+from npusim.views.summary import RunSummary, ending
+from npusim.views.terminal import Terminal, styled
 
 if TYPE_CHECKING:
     from npusim.cli.program import Program
+    from npusim.session.options import Options
+    from npusim.session.run import Target
+    from npusim.support.forking import Died
 
 
 @takes_program
@@ -28,20 +33,32 @@ def run(
     replay: options.Replay = None,
     log: options.Log = None,
     report: options.Report = None,
+    junit: options.JUnit = None,
     timeline: TimelineFile = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Run a program once, and show what the runtime did and what went wrong."""
+    from npusim.cli.supervising import supervised
+    from npusim.support.forking import CAN_FORK, Died
+
     check_timeline_name(timeline)
-    names = {"--log": log, "--report": report, "--timeline": timeline}
+    names = {"--log": log, "--report": report, "--junit": junit, "--timeline": timeline}
     outputs = checked_outputs(names, program.inputs)
-    raise typer.Exit(_run_once(program, seed, replay, outputs, quiet))
+    target, run_options = program.load(seed, replay)
+    once = functools.partial(_run_once, program, target, run_options, outputs, quiet)
+    if not (program.is_lone_script and CAN_FORK):
+        raise typer.Exit(once())
+    try:
+        raise typer.Exit(supervised(once))
+    except Died as death:
+        _report_death(program, run_options, outputs, death)
+        raise typer.Exit(exits.FAILED) from None
 
 
 def _run_once(
     program: "Program",
-    seed: int | None,
-    replay: str | None,
+    target: "Target",
+    run_options: "Options",
     outputs: dict[str, Output],
     quiet: bool,
 ) -> int:
@@ -52,7 +69,6 @@ def _run_once(
     from npusim.views.timeline.lanes import ShortRun
 
     terminal = Terminal.stderr()
-    target, run_options = program.load(seed, replay)
     # Not the outcome: a run that is cut off gives none, but still makes its last records.
     summary = RunSummary()
     builder, short_run = Builder(), ShortRun()
@@ -62,6 +78,8 @@ def _run_once(
         if "--log" in files:
             from npusim.trace.structured import to_json_lines
 
+            if program.is_lone_script:  # a crash would lose what is buffered
+                cast(io.TextIOWrapper, files["--log"]).reconfigure(line_buffering=True)
             subscribers.append(to_json_lines(files["--log"]))
         if "--timeline" in files:
             subscribers.append(builder.add_record)
@@ -72,8 +90,7 @@ def _run_once(
         one = Run(run_options, subscribers, keep_log=False)
         with interrupts.stopping(one.interrupt):
             run_blocking(functools.partial(one.play, target), one.interrupt)
-        if "--report" in files:
-            write_report(files["--report"], summary.ok, 1, summary.findings)
+        _write_reports(program, files, summary.findings, summary.interrupted)
         if "--timeline" in files:
             from npusim.views.timeline.files import write_timeline
 
@@ -84,3 +101,35 @@ def _run_once(
         show_findings(terminal, summary.findings, program.replay_command)
         terminal.show(summary.line())
     return exits.CLEAN if summary.ok else exits.FAILED
+
+
+def _write_reports(
+    program: "Program", files: dict[str, TextIO], findings: list[Finding], interrupted: bool
+) -> None:
+    from npusim.session.outcome import has_errors
+
+    if "--report" in files:
+        write_report(files["--report"], not (interrupted or has_errors(findings)), 1, findings)
+    if "--junit" in files:
+        from npusim.views.junit import write_junit
+
+        about = "run", program.title, program.replay_command
+        write_junit(files["--junit"], *about, findings, interrupted=interrupted)
+
+
+def _report_death(
+    program: "Program", run_options: "Options", outputs: dict[str, Output], death: "Died"
+) -> None:
+    """The log is kept as far as it got. A timeline died with the run."""
+    from npusim.search.death import death_finding
+
+    findings = [death_finding(run_options, death)]
+    for flag, output in outputs.items():
+        output.clear_up(keep=flag == "--log")
+    with contextlib.ExitStack() as stack:
+        reports = [flag for flag in ("--report", "--junit") if flag in outputs]
+        files = {flag: stack.enter_context(outputs[flag].open()) for flag in reports}
+        _write_reports(program, files, findings, interrupted=False)
+    terminal = Terminal.stderr()
+    show_findings(terminal, findings, program.replay_command)
+    terminal.show(styled(ending(ok=False, interrupted=False), f": {tally(findings)}"))

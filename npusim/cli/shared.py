@@ -2,13 +2,17 @@
 
 import functools
 import inspect
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import typer
 
 from npusim.cli import options
-from npusim.cli.hashing import OWN_PROCESS, fix_hashing_for
+from npusim.support.bundled import locate
+
+OWN_PROCESS = "the command has the process to itself"
 
 
 def _declared(
@@ -37,15 +41,28 @@ def takes_program(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_program(context: typer.Context, **given: Any) -> None:
-        if context.obj == OWN_PROCESS:
-            fix_hashing_for(given["target"])
+        is_alone = context.obj == OWN_PROCESS and _is_script(given["target"])
+        if is_alone:
+            _fix_hashing()
         from npusim.cli.program import Program
 
         described = {name: given.pop(name) for name in shared if name in given}
-        command(Program(**described), **given)
+        command(Program(**described, is_lone_script=is_alone), **given)
 
     parameters = [*shared.values()]
     parameters[4:4] = [each.replace(kind=each.KEYWORD_ONLY) for each in own]
     with_program.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_program.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_program
+
+
+def _is_script(target: str) -> bool:
+    from npusim.targets import sort_of
+
+    return sort_of(locate("scenario", target, "scenarios", ".py")) == "script"
+
+
+def _fix_hashing() -> None:
+    """So that a set of strings has the same order in a replay. Only a new Python can do it."""
+    if os.environ.get("PYTHONHASHSEED") != "0" and os.name == "posix":
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})

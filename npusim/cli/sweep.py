@@ -48,6 +48,7 @@ def sweep(
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     report: options.Report = None,
+    junit: options.JUnit = None,
     page: Page = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -55,10 +56,13 @@ def sweep(
     from npusim.cli.interrupts import Interrupts
     from npusim.cli.searching import searching
     from npusim.search import sweep as search_faults
+    from npusim.views.junit import write_junit
     from npusim.views.page import render_sweep_page
     from npusim.views.sweep import show_sweep, write_sweep_report
 
-    outputs = checked_outputs({"--report": report, "--html": page}, program.inputs)
+    outputs = checked_outputs(
+        {"--report": report, "--junit": junit, "--html": page}, program.inputs
+    )
     terminal = Terminal.stderr()
     target, run_options = program.load(seed)
     chosen = search_faults.chosen_kinds(kinds or None)  # before any worker is started
@@ -78,6 +82,10 @@ def sweep(
             )
         if "--report" in files:
             write_sweep_report(files["--report"], result)
+        if "--junit" in files:
+            about = "sweep", program.title, program.replay_command
+            facts = result.findings, result.verdicts, result.interrupted, result.output
+            write_junit(files["--junit"], *about, *facts)
         if "--html" in files:
             html = render_sweep_page(result.verdicts, program.title, program.replay_command)
             files["--html"].write(html)

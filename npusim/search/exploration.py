@@ -13,6 +13,8 @@ BOUNDS = {
     "failures": "the limit on failures",
     "interrupt": "an interrupt",
     "crash": "a crash in the first run",
+    "death": "a run that killed its process",
+    "unemulated": "a function that is not emulated",
     "share": "the exhaustive share of a mixed search",
     "steps": "the limit on one run's steps",
     "time": "the modelled order of timeouts and long sleeps",
@@ -39,6 +41,8 @@ class Exploration:
     stopped_by: str | None = None
     """The key of `BOUNDS` that ended the search, or None if it had nothing left to try."""
     interrupted: bool = False
+    output: str = ""
+    """What a script or an executable printed in the run of the first error (its last 64 KB)."""
 
     @property
     def ok(self) -> bool:

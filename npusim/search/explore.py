@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 import attrs
 
 from npusim.search.exploration import Exploration
-from npusim.search.exploring.evidence import Evidence
+from npusim.search.exploring.evidence import Evidence, Shown
 from npusim.search.exploring.trials import (
     Coverage,
     FirstOrderings,
@@ -23,6 +23,7 @@ from npusim.search.exploring.trials import (
 from npusim.search.strategies.exhaustive import MAX_STEPS
 from npusim.search.workers import Job, ThisProcess, Workers
 from npusim.session.options import Options
+from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Target
 from npusim.support.bad_input import BadInput, one_of, whole_number
 from npusim.support.units import parse_time
@@ -76,8 +77,11 @@ def explore(
                 report.failures += 1
                 report.first_failure = report.first_failure or report.runs
             progress(report.runs, schedules)
+            kinds = [finding.kind for finding in trial.findings if finding.severity == "error"]
             if trial.killed_its_process and report.runs == 1:
                 report.stopped_by = "crash"
+            elif report.runs == 1 and NOT_EMULATED in kinds:
+                report.stopped_by = "unemulated"
             elif report.failures == max_failures:
                 report.stopped_by = "failures"
             elif report.runs == schedules:
@@ -155,11 +159,14 @@ def _shrink_findings(
 ) -> None:
     """After Ctrl-C, the findings that are left keep the schedules that first showed them."""
     witnesses = evidence.witnesses()
+    shown: list[Shown] = []
     try:
         if not report.interrupted:
-            for finding in workers.map(subject, witnesses):
-                report.findings.append(finding)
+            for each in workers.map(subject, witnesses):
+                shown.append(each)
                 after_each()
     except KeyboardInterrupt:
         report.interrupted = True
-    report.findings += [witness.finding for witness in witnesses[len(report.findings) :]]
+    shown += [witness.as_found for witness in witnesses[len(shown) :]]
+    report.findings = [each.finding for each in shown]
+    report.output = next((s.output for s in shown if s.finding.severity == "error"), "")

@@ -168,5 +168,4 @@ def _own_modules() -> dict[str, types.ModuleType]:
 
 
 def _is_own(file: str) -> bool:
-    installed = "site-packages" in file or "dist-packages" in file
-    return not (installed or is_library(file) or is_ours(file))
+    return not (is_library(file) or is_ours(file))

@@ -15,7 +15,7 @@ from npusim.search.sweeping.trials import CleanRun, FaultedRun, Subject, Trial
 from npusim.search.verdict import WORST_FIRST, Check, Verdict
 from npusim.search.workers import ThisProcess, Workers
 from npusim.session.options import Options
-from npusim.session.outcome import has_errors, raise_if_errors
+from npusim.session.outcome import NOT_EMULATED, has_errors, raise_if_errors
 from npusim.session.run import Target
 from npusim.support.bad_input import BadInput, one_of, quoted, whole_number
 from npusim.trace.findings import Finding
@@ -39,7 +39,11 @@ class Sweep:
     """Those of them that sampling skipped."""
     not_reached: int = 0
     """Runs that took another path, on which the fault's place never came."""
+    not_emulated: int = 0
+    """Runs that met a function which npusim lacks, and so can't be graded."""
     interrupted: bool = False
+    output: str = ""
+    """What a script or an executable printed in the run of the first error (its last 64 KB)."""
 
     @property
     def ok(self) -> bool:
@@ -102,6 +106,7 @@ def sweep(
             subject,
             clean_alive=clean.alive,
             clean_tasks=clean.tasks,
+            gaps=tuple(f.message for f in clean.findings if f.kind == NOT_EMULATED),
             handlers=find_handlers(clean.lines),
         )
         entered: set[Handler] = set()
@@ -127,6 +132,7 @@ def sweep(
     except KeyboardInterrupt:
         report.interrupted, unreached = True, []
     report.findings += causes.findings() + unreached
+    report.output = causes.output()
     return report
 
 
@@ -141,12 +147,16 @@ def _clean_run(subject: Subject, options: Options, report: Sweep) -> Trial | Non
     (clean,) = ThisProcess().map(subject, [CleanRun(options)])
     report.runs = 1
     if has_errors(clean.findings):
+        report.output = clean.output
         report.findings = [
-            attrs.evolve(finding, message=f"before any fault was tried: {finding.message}")
+            finding
+            if finding.kind == NOT_EMULATED
+            else attrs.evolve(finding, message=f"before any fault was tried: {finding.message}")
             for finding in clean.findings
             if finding.severity == "error"
         ]
         return None
+    report.findings = [finding for finding in clean.findings if finding.kind == NOT_EMULATED]
     report.points, report.left_out = clean.points, clean.points - len(clean.candidates)
     if not clean.candidates:
         message = f"no fault was tried: {', '.join(subject.kinds)} can strike nowhere in this run"
@@ -160,7 +170,9 @@ def _count(report: Sweep, result: Trial) -> None:
     report.runs += 1
     report.points += result.points
     report.left_out += result.points - len(result.candidates)
-    if result.verdict is None:
+    if result.verdict is None and result.findings:
+        report.not_emulated += 1
+    elif result.verdict is None:
         report.not_reached += 1
     else:
         report.verdicts.append(result.verdict)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dis
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 
@@ -13,7 +12,7 @@ from npusim.engine.endings import Foreign, Halted, Stuck
 from npusim.faults.fault import Fault
 from npusim.runtime.errors import WAITS_CUT_SHORT, AclError
 from npusim.runtime.leaks import leaked
-from npusim.session.crash import is_ours
+from npusim.session.giving_up import is_deliberate, raised_on_purpose, unjoined
 from npusim.session.outcome import Outcome
 from npusim.session.run import Run
 from npusim.trace.codes import Code
@@ -64,7 +63,21 @@ class Verdict:
 
 
 def alive(run: Run) -> Alive:
-    return {key: len(handles) for key, handles in leaked(run.process).items()}
+    counts = {key: len(handles) for key, handles in leaked(run.process).items()}
+    for host in unjoined(run.process, with_daemons=run.dialect == "c"):
+        counts["thread", host.made] = counts.get(("thread", host.made), 0) + 1
+    return counts
+
+
+def left_behind(run: Run, outcome: Outcome, clean: Alive) -> list[Finding]:
+    """The findings of what is alive at this run's end, and not at the clean run's."""
+    lines = _leaks_at(alive(run), clean)
+    return [
+        finding
+        for finding in outcome.findings
+        if finding.kind in ("leak", "unjoined_thread")
+        and any((site.file, site.line) in lines for site in finding.sites)
+    ]
 
 
 def judge(
@@ -79,11 +92,16 @@ def judge(
     ending, error = run.scheduler.ending, outcome.error
     if isinstance(ending, Stuck) or found("limit"):
         return "hang", found("deadlock", "livelock", "limit")
-    if isinstance(error, AssertionError) and _raised_on_purpose(error):
-        return "wrong", found("exception")
     failed = not run.ran_to_its_end
-    if isinstance(ending, Foreign | Halted) or (failed and not _stems_from_the_fault(run, error)):
-        errors = [finding for finding in outcome.findings if finding.severity == "error"]
+    errors = [finding for finding in outcome.findings if finding.severity == "error"]
+    if failed and run.dialect != "async" and is_deliberate(error) and not found("crash"):
+        if not _passes_a_code_on(run, outcome):
+            return "wrong", found("exception") or errors[-1]
+    elif isinstance(error, AssertionError) and raised_on_purpose(error):
+        return "wrong", found("exception")
+    elif isinstance(ending, Foreign | Halted) or (failed and not _stems_from_the_fault(run, error)):
+        if crash := found("crash"):
+            return "crash", crash
         return "crash", _with_advice(found("exception") or errors[-1], error)
     if check is not None and (complaint := failed_check(check, outcome)):
         return "wrong", complaint
@@ -94,14 +112,25 @@ def judge(
         unchecked and unchecked.severity == "error" and unchecked
     ):
         return "silent", silence
-    if line := _leaks_at(alive(run), clean):
-        leaks = [finding for finding in outcome.findings if finding.kind == "leak"]
-        return "leak", max(leaks, key=lambda f: line in [(s.file, s.line) for s in f.sites])
+    if leaks := left_behind(run, outcome, clean):
+        return "leak", leaks[0]
     return "recovered", None
 
 
+def _passes_a_code_on(run: Run, outcome: Outcome) -> bool:
+    """Its `raise`, `assert` or exit is for the failure, and not for the bad result of that."""
+    errors = [finding.kind for finding in outcome.findings if finding.severity == "error"]
+    read_bad_data = any(finding.kind == "tainted_read" for finding in outcome.findings)
+    codes = [each for each in run.returned if each.is_a_fault or each.error.code in WAITS_CUT_SHORT]
+    if seen := [each for each in codes if each.seen is not False]:
+        return not (read_bad_data and all(each.ran_past for each in seen))
+    # It may have heard in another way: from a callback, a query or a timeout of its own.
+    is_silent = all(record.name == "corrupt" for record in run.injector.fired)
+    return not (codes or read_bad_data or is_silent or "unchecked_error" in errors)
+
+
 def _with_advice(crash: Finding, error: BaseException | None) -> Finding:
-    if error is None or isinstance(error, AclError) or not _raised_on_purpose(error):
+    if error is None or isinstance(error, AclError) or not raised_on_purpose(error):
         return crash
     fix = "if this is meant to pass the failure on, say so: `raise ... from error`"
     return attrs.evolve(crash, fix=fix)
@@ -122,14 +151,14 @@ def failed_check(check: Check, outcome: Outcome) -> Finding | None:
     return Finding("check", "error", f"the check failed: {how}", (), fix, outcome.replay)
 
 
-def _leaks_at(now: Alive, clean: Alive) -> Line | None:
+def _leaks_at(now: Alive, clean: Alive) -> list[Line]:
     """What was made again elsewhere, as on a second device, is not more."""
     more: collections.Counter[str] = collections.Counter()
     for counts, sign in ((now, 1), (clean, -1)):
         for (noun, _), count in counts.items():
             more[noun] += sign * count
     grown = (key for key, count in now.items() if more[key[0]] > 0 and count > clean.get(key, 0))
-    return next((line for _, line in grown), None)
+    return [line for _, line in grown]
 
 
 def _stems_from_the_fault(run: Run, error: BaseException | None) -> bool:
@@ -156,17 +185,5 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         seen.append(link)
         yield link
         pending += [link.__cause__, *getattr(link, "exceptions", ())]
-        if link.code not in _MISUSE if isinstance(link, AclError) else _raised_on_purpose(link):
+        if link.code not in _MISUSE if isinstance(link, AclError) else raised_on_purpose(link):
             pending.append(link.__context__)
-
-
-def _raised_on_purpose(error: BaseException) -> bool:
-    entry = error.__traceback__
-    while entry is not None and entry.tb_next is not None:
-        entry = entry.tb_next
-    if entry is None:
-        return True
-    code = entry.tb_frame.f_code
-    return code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"] and not is_ours(
-        code.co_filename
-    )

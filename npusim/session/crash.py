@@ -15,6 +15,7 @@ from npusim.trace.findings import Finding, Site
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _BUNDLED = _PACKAGE + "bundled" + os.sep
+_INSTALLED = tuple(f"{os.sep}{name}-packages{os.sep}" for name in ("site", "dist"))
 _INSTEAD = {
     "sleep": "write `await rt.sleep(seconds)`",
     "checkpoint": "write `await rt.checkpoint()`",
@@ -50,7 +51,7 @@ def interrupt_finding(error: BaseException) -> Finding | None:
     return Finding("interrupted", "warning", "the run was interrupted", (site,), fix)
 
 
-def crash_finding(crash: Crashed) -> Finding | None:
+def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
     error = crash.error
     if isinstance(error, SystemExit) and not error.code:
         return None
@@ -60,7 +61,13 @@ def crash_finding(crash: Crashed) -> Finding | None:
     sites = [Site(frame.filename, frame.lineno or 0, "raises it") for frame in own[-1:]]
 
     in_asyncio = [f for f in report.stack if f"{os.sep}asyncio{os.sep}" in f.filename]
-    if isinstance(error, RuntimeError) and in_asyncio and sites and "loop" in str(error):
+    if (
+        isinstance(error, RuntimeError)
+        and is_scenario
+        and in_asyncio
+        and sites
+        and "loop" in str(error)
+    ):
         return foreign_finding(
             Foreign(f"asyncio.{in_asyncio[0].name}", sites[0].file, sites[0].line)
         )
@@ -96,8 +103,12 @@ def _drop_our_frames(report: traceback.TracebackException) -> None:
     pending = [report]
     while pending:
         each = pending.pop()
-        each.stack[:] = [frame for frame in each.stack if not is_ours(frame.filename)]
+        each.stack[:] = [frame for frame in each.stack if not _is_machinery(frame.filename)]
         pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+
+
+def _is_machinery(file: str) -> bool:
+    return is_ours(file) or file.startswith("<frozen importlib")
 
 
 def is_ours(file: str) -> bool:
@@ -105,7 +116,8 @@ def is_ours(file: str) -> bool:
 
 
 def is_library(file: str) -> bool:
-    return file.startswith(_library_folders()) and not file.startswith(_BUNDLED)
+    is_installed = file.startswith(_library_folders()) or any(n in file for n in _INSTALLED)
+    return is_installed and not file.startswith(_BUNDLED)
 
 
 @functools.cache

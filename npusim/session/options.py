@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
@@ -14,7 +15,8 @@ from npusim.faults.plan import Faults, gather_faults
 from npusim.runtime.process import Limits
 from npusim.runtime.profile import PROFILES, Profile, load_profile
 from npusim.session.suppress import Suppression, parse_suppressions
-from npusim.support.bad_input import BadInput, one_of, quoted, unknown, whole_number
+from npusim.support.bad_input import BadInput, fold, one_of, quoted, unknown, whole_number
+from npusim.support.units import parse_time
 
 DEFAULT_DEVICES = 2
 MAX_DEVICES = 1_024
@@ -59,6 +61,17 @@ def refuse_program_options(keywords: RunKeywords) -> None:
     for name in ("kernels", "models", "grace"):
         if keywords.get(name) not in (None, (), [], {}):
             raise BadInput(f"`{name}` is for pyACL scripts and executables, and this is a scenario")
+
+
+def grace_of(keywords: RunKeywords) -> float | None:
+    """Real seconds."""
+    if (given := keywords.get("grace")) is None:
+        return None
+    if fold(str(given)) in ("inf", "never"):
+        return math.inf
+    if not (seconds := parse_time("grace", given)):
+        raise BadInput('grace must be more than 0, such as "200ms"; or "never"')
+    return seconds
 
 
 def check_seed(seed: object) -> int:

@@ -12,6 +12,9 @@ from npusim.trace.findings import Finding
 from npusim.trace.log import Log
 from npusim.trace.records import FaultRecord
 
+NOT_EMULATED = "not_emulated"
+"""The kind of finding that is npusim's shortcoming, and not the program's."""
+
 
 def has_errors(findings: Sequence[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)

@@ -23,9 +23,10 @@ from npusim.runtime.retries import report_endless_retry
 from npusim.runtime.stuck import record_unfinished, report_stuck
 from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
-from npusim.session.dialects import Dialect
+from npusim.session.dialects import Dialect, Naming, in_dialect
+from npusim.session.giving_up import HandedOut, chain, explained, is_deliberate, report_unjoined
 from npusim.session.options import Options
-from npusim.session.outcome import Outcome, has_errors
+from npusim.session.outcome import NOT_EMULATED, Outcome, has_errors
 from npusim.session.suppress import is_suppressed
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding
@@ -72,8 +73,11 @@ class Run:
         self.value: Any = None
         self.dialect: Dialect = "async"
         """The front end's, in which advice is given."""
+        self.function_name: Naming = str
         self.output: int | None = None
         """A file descriptor for the program's output, if that is to be kept and not shown."""
+        self.returned: Sequence[HandedOut] = ()
+        """The failing codes so far, where calls return them and don't raise."""
 
     def _explain(self, stuck: Stuck) -> None:
         if not (stuck.polling and report_endless_retry(self.process)):
@@ -115,15 +119,20 @@ class Run:
     def finish(self) -> Outcome:
         ending, recorder = self.scheduler.ending, self.recorder
         error = ending.error if isinstance(ending, Crashed) else None
-        crash = crash_finding(ending) if isinstance(ending, Crashed) else None
+        crash = (
+            crash_finding(ending, self.dialect == "async") if isinstance(ending, Crashed) else None
+        )
         failed = crash is not None or isinstance(ending, Stuck)
-        if crash is not None:
+        if crash is not None and error is not None and not self._met_a_gap(error):
             recorder.report(self._with_known_cause(crash, error))
         if isinstance(ending, Foreign):
             recorder.report(foreign_finding(ending))
         self.checks.finish(self.ran_to_its_end)
-        if self.ran_to_its_end:
+        gave_up = bool(self.returned) and (self.ran_to_its_end or is_deliberate(error))
+        if self.ran_to_its_end or gave_up:
             report_leaks(self.process)
+        if gave_up:
+            report_unjoined(self.process, with_daemons=self.dialect == "c")
         checksum = self._checksum()
         if not isinstance(ending, Interrupted):
             report_unfired(self.process, self.injector.armed)
@@ -147,10 +156,22 @@ class Run:
             self.value, error, findings, self.log, self.injector.fired, now / SECOND, token
         )
 
-    def _with_known_cause(self, crash: Finding, error: BaseException | None) -> Finding:
+    def _met_a_gap(self, error: BaseException) -> bool:
+        """It ended for want of a function that isn't emulated, which is no bug of its own."""
+        if not any(finding.kind == NOT_EMULATED for finding in self.findings()):
+            return False
+        if isinstance(error, SystemExit) and not self.returned:
+            return True
+        return any(isinstance(link, NotImplementedError) for link in chain(error))
+
+    def _with_known_cause(self, crash: Finding, error: BaseException) -> Finding:
         """Advice to catch the error is wrong when another finding says what brought it about."""
-        lines = {(site.file, site.line) for site in crash.sites}
-        findings = self.findings(failed=True) if isinstance(error, AclError) else []
+        has_a_code, sites = isinstance(error, AclError), crash.sites
+        if self.dialect != "async":
+            crash = explained(crash, error, self.returned)
+            has_a_code, sites = True, crash.sites[len(sites) :]
+        lines = {(site.file, site.line) for site in sites}
+        findings = self.findings(failed=True) if has_a_code else []
         # A race only may have spoiled data; any other finding at the line is the surer cause.
         for finding in sorted(findings, key=lambda finding: finding.kind == "race"):
             if finding.severity == "error" and lines & {(s.file, s.line) for s in finding.sites}:
@@ -160,7 +181,12 @@ class Run:
     def findings(self, failed: bool = False, token: str = "") -> list[Finding]:
         """Those made so far, less the suppressed ones."""
         found = self.recorder.findings(failed, token)
-        return [finding for finding in found if not self.recorder.suppresses(finding)]
+        kept = [finding for finding in found if not self.recorder.suppresses(finding)]
+        return [in_dialect(finding, self.dialect, self.function_name) for finding in kept]
+
+    def token_so_far(self) -> str:
+        """For a run that is still going on."""
+        return replay.encode(self.options, replay.NO_CHECKSUM)
 
     def _checksum(self) -> str:
         process, recorder = self.process, self.recorder

@@ -44,6 +44,7 @@ class Output:
             is_file = self._existing is None or stat.S_ISREG(self._existing.st_mode)
             self._replaces = is_file and self._descriptor is None
             self.path = os.path.realpath(name) if is_file else os.path.abspath(name)
+            self._temporary = self._temporary_name() if self._replaces else None
             self._check()
 
     def overwrites(self, path: str | os.PathLike[str]) -> bool:
@@ -58,7 +59,7 @@ class Output:
     @contextlib.contextmanager
     def open(self) -> Iterator[TextIO]:
         """Writes never raise. If one failed, leaving the block does, and the old file stays."""
-        temporary = self._temporary_name() if self._replaces else None
+        temporary = self._temporary
         with self._explained():
             raw = self._open_raw(temporary)
         # On a stream that others write to as well, whole lines keep the two apart.
@@ -82,6 +83,15 @@ class Output:
             if temporary is not None:
                 with contextlib.suppress(OSError):
                     os.unlink(temporary)
+
+    def clear_up(self, keep: bool) -> None:
+        """After a fork has died with it open: `keep` what that wrote, or drop it."""
+        if self._temporary is not None and os.path.exists(self._temporary):
+            with self._explained():
+                if keep:
+                    os.replace(self._temporary, self.path)
+                else:
+                    os.unlink(self._temporary)
 
     def _open_raw(self, temporary: str | None) -> ForgivingFile:
         if temporary is not None:

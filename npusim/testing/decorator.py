@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, Unpack, overload
 
 from npusim.session.options import RunKeywords
 from npusim.support.bad_input import BadInput, unknown
-from npusim.testing.wrapping import as_plain_test
+from npusim.testing.wrapping import ACL, as_plain_test
 
 AsyncTest: TypeAlias = Callable[..., Awaitable[object] | None]
 PlainTest: TypeAlias = Callable[..., None]
@@ -29,9 +29,10 @@ def test(function: AsyncTest, /) -> PlainTest: ...
 @overload
 def test(**options: Unpack[_Keywords]) -> Callable[[AsyncTest], PlainTest]: ...
 def test(function: AsyncTest | None = None, /, **options: Unpack[_Keywords]) -> Any:
-    """Explore `async def test_x(rt)`, and fail with the first failing schedule, shrunk.
+    """Explore a test, and fail with the first failing schedule, shrunk.
 
-    It takes the options of `explore`. The test's other parameters are left to pytest and `@given`.
+    The test is an `async def test_x(rt)`, or a plain `def` whose code says `import acl`.
+    This takes the options of `explore`. Other parameters are left to pytest and `@given`.
     """
     __tracebackhide__ = True
     for name in options:
@@ -59,6 +60,8 @@ def _runtime_parameter(function: Any) -> str:
         if each.name not in ("self", "cls")
         and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
     ]
+    if not inspect.iscoroutinefunction(body) and not {"rt", "npu"} & {*names}:
+        return ACL
     if not inspect.iscoroutinefunction(body) or not names:
         name = function.__name__ if inspect.isfunction(function) else "test_x"
         raise TypeError(

@@ -19,7 +19,47 @@ def is_ours(item: pytest.Item) -> bool:
     return getattr(getattr(item, "obj", None), MARK, False) is True
 
 
+def takes_acl(item: pytest.Item) -> bool:
+    """Our fixture of that name, itself or through a project's that builds on it."""
+    info = getattr(item, "_fixtureinfo", None)
+    for definition in reversed(info.name2fixturedefs.get("acl", ()) if info else ()):
+        if "acl" not in definition.argnames:
+            return bool(definition.func.__module__ == _PLUGIN)
+    return False
+
+
+def is_torn_down_by_pytest_alone(item: pytest.Function) -> bool:
+    """None of the test's own fixtures has anything left to do after it."""
+    return not any(
+        definition.scope == "function"
+        and not definition.func.__module__.startswith((_PLUGIN, "_pytest.", "pytest_"))
+        and (inspect.isgeneratorfunction(definition.func) or "request" in definition.argnames)
+        for definitions in item._fixtureinfo.name2fixturedefs.values()
+        for definition in definitions
+    ) and not any(name.startswith("_xunit_setup_") for name in item.fixturenames)
+
+
+def acl_misuse(item: pytest.Function) -> str | None:
+    """For a test that has runs of its own."""
+    for name, definitions in item._fixtureinfo.name2fixturedefs.items():
+        if "acl" in definitions[-1].argnames:
+            return (
+                f"the fixture `{name}` asks for `acl`, but `{item.originalname}` makes runs of its "
+                "own, which begin after its fixtures: make it a helper, and call it in the test"
+            )
+    return None
+
+
+def _start_with_acl(item: pytest.Function) -> None:
+    """Ahead of automatic fixtures and `setup_method`, which may use `acl` without asking."""
+    names, definitions = item.fixturenames, item._fixtureinfo.name2fixturedefs
+    wider = {name for name, each in definitions.items() if each[-1].scope != "function"}
+    names.sort(key=lambda name: (name not in wider, name != "acl"))
+
+
 def adapt(item: pytest.Function) -> None:
+    if takes_acl(item):
+        _start_with_acl(item)
     takes_npu = _takes_npu(item) and inspect.iscoroutinefunction(_body(item.function))
     if not takes_npu and not is_ours(item) and not _was_adapted(item):
         return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
@@ -17,11 +16,11 @@ from npusim.searching import explore
 from npusim.session.crash import is_ours
 from npusim.session.options import RunKeywords
 from npusim.testing.case import Case
-from npusim.trace.findings import Finding, printable
+from npusim.trace.findings import Finding
+from npusim.views.output import quoted_output
 
 _RUN_OPTIONS = (*RunKeywords.__annotations__, "logger")
 _IN_A_TOKEN = ("seed", "schedule", "replay", "faults", "devices", "profile")
-_OUTPUT_LINES = 200
 
 
 def judge(main: Callable[..., Any], search: Mapping[str, Any] | None, case: Case) -> None:
@@ -37,6 +36,10 @@ def judge(main: Callable[..., Any], search: Mapping[str, Any] | None, case: Case
         _explore(main, options, case)
 
 
+def options_of_one_run(case: Case) -> dict[str, Any]:
+    return dict(case.options) if case.replay is None else _replaying(case.options, case.replay)
+
+
 def _replaying(options: dict[str, Any], token: str) -> dict[str, Any]:
     kept = [key for key in _RUN_OPTIONS if key in options and key not in _IN_A_TOKEN]
     return {key: options[key] for key in kept} | {"replay": token}
@@ -45,9 +48,9 @@ def _replaying(options: dict[str, Any], token: str) -> dict[str, Any]:
 def _run_once(main: Callable[..., Any], options: dict[str, Any], case: Case) -> None:
     __tracebackhide__ = True
     outcome = run(main, **options)
-    errors = _set_warnings_aside(outcome.findings, case)
+    errors = set_warnings_aside(outcome.findings, case)
     if errors or outcome.error is not None:
-        _fail("npusim found errors", errors, outcome.error, "", case)
+        fail("npusim found errors", errors, outcome.error, "", case)
 
 
 def _explore(main: Callable[..., Any], options: dict[str, Any], case: Case) -> None:
@@ -56,36 +59,41 @@ def _explore(main: Callable[..., Any], options: dict[str, Any], case: Case) -> N
     found = explore(main, **keywords)
     if found.interrupted:
         raise KeyboardInterrupt
-    if not (errors := _set_warnings_aside(found.findings, case)):
+    if not (errors := set_warnings_aside(found.findings, case)):
         return
     # A search keeps neither output nor exceptions, so the failing run is made once more.
     shown = next((finding for finding in errors if finding.kind == "exception"), errors[0])
     output, error = io.StringIO(), None
-    if shown.replay:
+    if shown.kind == "crash":  # it would take pytest with it
+        output.write(found.output)
+    elif shown.replay:
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
             error = run(main, **_replaying(options, shown.replay)).error
     errors = [finding for finding in errors if finding is not shown] + [shown]
     heading = f"npusim found errors, first in schedule {found.first_failure}"
     if error is not None and len({finding.replay for finding in errors}) > 1:
         heading += "; the exception above is from the last finding's run"
-    _fail(heading, errors, error, output.getvalue(), case)
+    fail(heading, errors, error, output.getvalue(), case)
 
 
-def _set_warnings_aside(findings: Sequence[Finding], case: Case) -> list[Finding]:
+def set_warnings_aside(findings: Sequence[Finding], case: Case) -> list[Finding]:
     for finding in findings:
         if finding.severity == "warning":
             case.warnings.setdefault(cause_of(finding), _told([finding], case))
     return [finding for finding in findings if finding.severity == "error"]
 
 
-def _fail(
+def fail(
     heading: str, errors: list[Finding], error: BaseException | None, output: str, case: Case
 ) -> NoReturn:
     """The test's own exception is raised as it is, so that skips, `xfail` and `--pdb` work."""
     __tracebackhide__ = True
+    case.has_failed = True
     if error is not None:  # pytest shows its traceback
         errors = [attrs.evolve(finding, traceback="") for finding in errors]
-    report = "\n\n".join(filter(None, [heading, _told(errors, case), _quoted(output)]))
+    report = "\n\n".join(
+        filter(None, [heading, _told(errors, case), "\n".join(quoted_output(output))])
+    )
     if error is None:
         raise AssertionError(report)
     if not case.full_trace:
@@ -105,14 +113,6 @@ def _told(findings: list[Finding], case: Case) -> str:
         if finding.replay and (following is None or following.replay != finding.replay):
             parts[-1] += f"\n  replay: {case.how_to_replay(finding.replay)}"
     return "\n\n".join(parts)
-
-
-def _quoted(output: str) -> str:
-    if not (lines := output.splitlines()):
-        return ""
-    cut = f", its last {_OUTPUT_LINES} lines" if len(lines) > _OUTPUT_LINES else ""
-    text = "\n".join(printable(line.expandtabs()) for line in lines[-_OUTPUT_LINES:])
-    return f"output of the failing run{cut}:\n{textwrap.indent(text, '  ')}"
 
 
 def _drop_our_frames(error: BaseException) -> None:

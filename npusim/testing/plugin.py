@@ -5,15 +5,20 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from npusim.testing import items
 from npusim.testing.case import Case, StandIn, running
+from npusim.testing.finder import LastResort
+
+if TYPE_CHECKING:
+    from npusim.testing.open_run import OpenRun
 
 _WARNINGS = "npusim warnings"
+_OPEN_RUN: pytest.StashKey[OpenRun] = pytest.StashKey()
 _SEARCH_OPTIONS = ("schedules", "duration", "strategy", "max_failures", "jobs", "cluster")
 
 
@@ -23,6 +28,33 @@ def npu(request: pytest.FixtureRequest) -> Any:
     if (mistake := items.misuse(request.node)) is not None:
         pytest.fail(mistake, pytrace=False)
     return StandIn()
+
+
+@pytest.fixture
+def acl(request: pytest.FixtureRequest) -> Iterator[Any]:
+    """Emulated pyACL, here and wherever the code says `import acl`. Errors fail the test."""
+    __tracebackhide__ = True
+    item = request.node
+    if items.is_ours(item):
+        if (mistake := items.acl_misuse(item)) is not None:
+            pytest.fail(mistake, pytrace=False)
+        yield None
+        return
+    from npusim.testing.open_run import OpenRun
+
+    case = _case(item)
+    run = item.stash[_OPEN_RUN] = OpenRun(case, (str(item.path), (item.location[1] or 0) + 1))
+    yield run.acl
+    try:
+        run.close()
+    finally:
+        _add_warnings(item, "teardown", case)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, Any]:
+    LastResort(early_config).install()
+    return (yield)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -67,10 +99,10 @@ def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
 def pytest_collection_finish(session: pytest.Session) -> None:
     if session.config.getoption("npu_replay") is None or session.testsfailed or not session.items:
         return
-    if (count := sum(map(items.is_ours, session.items))) != 1:
+    if (count := sum(items.is_ours(i) or items.takes_acl(i) for i in session.items)) != 1:
         raise pytest.UsageError(
             f"--npu-replay repeats a run of one test, but {count} of the selected tests take `npu` "
-            "or have `@npusim.test`: copy the whole command that the failure printed"
+            "or `acl`, or have `@npusim.test`: copy the whole command that the failure printed"
         )
 
 
@@ -78,21 +110,42 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     __tracebackhide__ = True
+    if isinstance(item, pytest.Function) and (run := item.stash.get(_OPEN_RUN, None)):
+        with run.calling(is_last=items.is_torn_down_by_pytest_alone(item)):
+            yield
+        return None
     if not items.is_ours(item):
         return (yield)
-    case = Case(
+    running.append(_case(item))
+    try:
+        return (yield)
+    finally:
+        _add_warnings(item, "call", running.pop())
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, Any]:
+    __tracebackhide__ = True
+    if (run := item.stash.get(_OPEN_RUN, None)) is None:
+        return (yield)
+    del item.stash[_OPEN_RUN]
+    with run.tearing_down():
+        yield
+    return None
+
+
+def _case(item: pytest.Item) -> Case:
+    return Case(
         _marked_options(item),
         item.config.getoption("npu_replay"),
         functools.partial(_replay_command, item),
         item.config.getoption("fulltrace", False),
     )
-    running.append(case)
-    try:
-        return (yield)
-    finally:
-        running.pop()
-        # Not Python warnings, which `-W error` would turn into failures. xdist carries sections.
-        item.add_report_section("call", _WARNINGS, "\n\n".join(case.warnings.values()))
+
+
+def _add_warnings(item: pytest.Item, phase: str, case: Case) -> None:
+    """Not as Python warnings, which `-W error` would turn into failures. xdist carries sections."""
+    item.add_report_section(phase, _WARNINGS, "\n\n".join(case.warnings.values()))
 
 
 def _marked_options(item: pytest.Item) -> dict[str, Any]:
@@ -125,14 +178,14 @@ def _replay_command(item: pytest.Item, token: str) -> str:
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     """pytest itself shows the sections of failed tests only."""
     replaying = config.getoption("npu_replay") is not None
-    outcomes = ("passed", "xfailed", "xpassed")
+    outcomes = ("passed", "xfailed", "xpassed", "")  # the last has tear-downs
     reports = [report for name in outcomes for report in terminalreporter.stats.get(name, ())]
     warned = []
     for report in sorted(reports, key=lambda report: report.nodeid):
         sections = dict(report.sections)
-        if text := sections.get(f"Captured {_WARNINGS} call"):
+        if text := sections.get(f"Captured {_WARNINGS} {report.when}"):
             warned.append(f"{report.nodeid}\n{text}\n")
-        if replaying and (output := report.capstdout + report.capstderr):
+        if replaying and report.when == "call" and (output := report.capstdout + report.capstderr):
             terminalreporter.section(f"output of {report.nodeid}")
             terminalreporter.line(output.rstrip("\n"))
     if warned and not config.getoption("disable_warnings", False):

@@ -12,8 +12,13 @@ import attrs
 import trio
 
 from npusim.api.runtime import Runtime
+from npusim.api.scenario import first_line
+from npusim.targets import UsesAcl
 from npusim.testing.case import MARK, Case, StandIn, running
 from npusim.testing.judging import judge
+
+ACL = "acl"
+"""In place of the runtime's parameter: the test is a plain one, and may take the module."""
 
 Search = Mapping[str, Any] | None
 """The options of `@npusim.test`, or None for the one run of the `npu` fixture."""
@@ -56,6 +61,8 @@ def as_plain_test(function: Any, parameter: str, search: Search) -> Any:
 
 
 def _runner(function: Any, parameter: str, search: Search) -> Any:
+    if parameter == ACL and not inspect.iscoroutinefunction(function):
+        return _acl_runner(function, search)
     position = list(inspect.signature(function).parameters).index(parameter)
 
     @functools.wraps(function)
@@ -65,6 +72,23 @@ def _runner(function: Any, parameter: str, search: Search) -> Any:
             args = args[:position] + args[position + 1 :]
         main = _Main(function, parameter, args, kwargs, position, _carry_example())
         judge(main, search, running[-1] if running else Case())
+
+    setattr(run_test, MARK, True)
+    return run_test
+
+
+def _acl_runner(function: Any, search: Search) -> Any:
+    takes_it = ACL in inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def run_test(*args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        from npusim.testing.swapping import our_acl
+
+        with our_acl() as acl:
+            test = functools.partial(function, *args, **kwargs | ({ACL: acl} if takes_it else {}))
+            main = UsesAcl(test, first_line(inspect.unwrap(function)))
+            judge(main, search, running[-1] if running else Case())
 
     setattr(run_test, MARK, True)
     return run_test
@@ -91,7 +115,8 @@ def _around_given(given: Any, parameter: str, search: Search) -> Any:
         for name, value in vars(run_examples).items():
             if name.startswith(("_hypothesis", "hypothesis")):
                 setattr(given, name, value)
-        given(*args, **kwargs | {parameter: StandIn()})
+        takes_it = parameter in inspect.signature(given).parameters
+        given(*args, **kwargs | ({parameter: StandIn()} if takes_it else {}))
 
     setattr(run_examples, MARK, True)
     return run_examples

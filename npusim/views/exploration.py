@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from npusim.search.exploration import Exploration
-from npusim.views.findings import show_findings, tally
+from npusim.views.findings import show_findings, show_output, tally
 from npusim.views.report import write_report
 from npusim.views.summary import ending
 from npusim.views.terminal import Terminal, styled
@@ -16,6 +16,7 @@ def show_exploration(
     terminal: Terminal, result: Exploration, replay_command: Callable[[str], str]
 ) -> None:
     show_findings(terminal, result.findings, replay_command)
+    show_output(terminal, result.output)
     facts = f": {tally(result.findings)}; {result.summary}"
     terminal.show(styled(ending(result.ok, result.interrupted), facts))
 
@@ -33,4 +34,5 @@ def write_exploration_report(file: TextIO, result: Exploration) -> None:
         complete=result.complete,
         orderings=result.orderings,
         bounds=result.bounds,
+        output=result.output,
     )

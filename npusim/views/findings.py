@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 
 from npusim.trace.findings import Finding, SiteRow, site_rows
+from npusim.views.output import quoted_output
 from npusim.views.terminal import Terminal, counted, styled
 
 MAX_SHOWN = 50
@@ -27,6 +28,11 @@ def show_findings(
         terminal.show(Text(), styled((note, "dim")))
     if ordered:
         terminal.show(Text())
+
+
+def show_output(terminal: Terminal, output: str) -> None:
+    if lines := quoted_output(output):
+        terminal.show(styled((lines[0], "bold")), *map(styled, lines[1:]), Text())
 
 
 def finding_lines(finding: Finding, replay_command: Callable[[str], str]) -> list[Text]:

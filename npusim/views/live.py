@@ -22,6 +22,7 @@ from npusim.trace.records import (
 )
 from npusim.views.describe import describe, is_trouble
 from npusim.views.folding import Folder
+from npusim.views.summary import is_an_edge
 from npusim.views.terminal import Terminal, counted, styled
 
 MAX_ROWS = 500
@@ -53,6 +54,8 @@ class LiveLog:
         self._trouble_rows = 0
 
     def __call__(self, record: Record) -> None:
+        if is_an_edge(record):
+            return
         is_routine = isinstance(record, _BULK) and not record.code and record.name not in _NAMING
         if is_routine and self._rows > MAX_ROWS:  # the short way, for runs of a million tasks
             self._hidden += 1

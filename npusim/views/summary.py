@@ -18,6 +18,11 @@ def ending(ok: bool, interrupted: bool) -> Part:
     return ("ok", "bold green") if ok else ("failed", "bold red")
 
 
+def is_an_edge(record: Record) -> bool:
+    """A wait that a graph's replay makes for itself, and no task of the program's."""
+    return type(record) is TaskRecord and record.kind == "graph_wait" and record.state == "done"
+
+
 class RunSummary:
     """A subscriber."""
 
@@ -29,7 +34,7 @@ class RunSummary:
 
     def __call__(self, record: Record) -> None:
         if type(record) is TaskRecord:
-            self._tasks += 1
+            self._tasks += not is_an_edge(record)
         elif type(record) is FaultRecord:
             self._faults += 1
         elif type(record) is FindingRecord:

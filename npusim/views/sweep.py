@@ -13,7 +13,7 @@ from npusim.search.sweep import Sweep
 from npusim.search.sweeping.handlers import UNREACHED
 from npusim.search.verdict import WORST_FIRST, Verdict
 from npusim.trace.findings import Finding, Site
-from npusim.views.findings import show_findings, tally
+from npusim.views.findings import show_findings, show_output, tally
 from npusim.views.report import write_report
 from npusim.views.summary import ending
 from npusim.views.terminal import Part, Terminal, counted, styled
@@ -32,6 +32,7 @@ def show_sweep(
         if not findings:
             terminal.show(Text())
     show_findings(terminal, findings, replay_command)
+    show_output(terminal, sweep.output)
     if unreached:
         terminal.show(*_unreached(unreached), Text())
     for note in _notes(sweep):
@@ -64,6 +65,11 @@ def _notes(sweep: Sweep) -> list[str]:
             f"{counted(sweep.not_reached, 'run')} never met the fault, and got no verdict: "
             "its call never came, or its task never started"
         )
+    if sweep.not_emulated:
+        notes.append(
+            f"{counted(sweep.not_emulated, 'run')} met a function that is not emulated, "
+            "and got no verdict"
+        )
     return notes
 
 
@@ -87,6 +93,8 @@ def write_sweep_report(file: TextIO, sweep: Sweep) -> None:
         points=sweep.points,
         left_out=sweep.left_out,
         not_reached=sweep.not_reached,
+        not_emulated=sweep.not_emulated,
+        output=sweep.output,
     )
 
 

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
+from typing import NamedTuple
 
 import attrs
 
 from npusim.engine.choices import Schedule
+from npusim.search.apart import apart
 from npusim.search.exploring.shrink import shrink
 from npusim.search.exploring.story import Story
 from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of
 from npusim.session.replay import with_proven_race
+from npusim.session.run import Target
+from npusim.support.forking import Died
 from npusim.trace.findings import Finding
 
 # Shrinking one finding may take this many runs, or this many records if the runs are long.
 _SHRINK_RUNS = {"error": 600, "warning": 60}
 _SHRINK_RECORDS = 400_000
+
+
+class Shown(NamedTuple):
+    finding: Finding
+    output: str
+    """Of the run that its token repeats."""
 
 
 @attrs.frozen
@@ -26,10 +37,10 @@ class Witness:
     trial: Trial
     proven_race: int | None = None
 
-    async def run(self, subject: Subject) -> Finding:
+    async def run(self, subject: Subject) -> Shown:
         """The finding under the smallest schedule that shows it, with its story."""
         if self.trial.killed_its_process:
-            return self.finding
+            return self.as_found
         if self.proven_race is not None:
             options = attrs.evolve(subject.options, proven_races=(self.proven_race,))
             subject = attrs.evolve(subject, options=options)
@@ -49,20 +60,31 @@ class Witness:
                 return found
         # A seed also chooses the junk in fresh memory, which departures don't carry.
         if self.trial.seed is not None and (found := await self._repeat(subject, self.trial.seed)):
-            return attrs.evolve(found, story=())
+            return Shown(attrs.evolve(found.finding, story=()), found.output)
         fix = (
             f"{self.finding.fix}. It did not happen again under the same schedule, so the program "
             "keeps state between runs, or reads the wall clock or unseeded random numbers"
         )
-        return attrs.evolve(self.finding, fix=fix)
+        return Shown(attrs.evolve(self.finding, fix=fix), self.trial.output)
 
-    def died(self, subject: Subject) -> Finding:
-        return self.finding
+    def died(self, subject: Subject) -> Shown:
+        return self.as_found
 
-    async def _repeat(self, subject: Subject, schedule: Schedule) -> Finding | None:
+    @property
+    def as_found(self) -> Shown:
+        return Shown(self.finding, self.trial.output)
+
+    async def _repeat(self, subject: Subject, schedule: Schedule) -> Shown | None:
+        try:
+            found, output = await apart(subject.target, partial(self._find, subject, schedule))
+        except Died:
+            return None
+        return None if found is None else Shown(found, output)
+
+    async def _find(self, subject: Subject, schedule: Schedule, target: Target) -> Finding | None:
         run = subject.run(schedule if schedule != {} else None)
         story, wanted = Story(run), cause_of(self.finding)
-        for finding in (await run.play(subject.target)).findings:
+        for finding in (await run.play(target)).findings:
             if cause_of(finding) == wanted and finding.severity == self.finding.severity:
                 return attrs.evolve(finding, story=story.sites if schedule else ())
         return None

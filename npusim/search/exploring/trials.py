@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import attrs
 
 from npusim.engine.choices import ChoiceKey, Schedule
 from npusim.engine.steering import SteeredScheduler, Strategy
+from npusim.search.apart import apart
 from npusim.search.death import death_finding
 from npusim.search.strategies.exhaustive import Exhaustive
 from npusim.search.strategies.pct import Pct
 from npusim.search.workers import for_a_while
 from npusim.session.options import Options
+from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Run, Target
+from npusim.support.forking import Died
 from npusim.trace.findings import Finding, Line
 from npusim.trace.recorder import Subscriber
 
@@ -61,6 +64,9 @@ class Trial:
     time: int = 0
     coverage: Coverage | None = None
     killed_its_process: bool = False
+    output: str = ""
+    search: Exhaustive | None = None
+    """The exhaustive search as this run left it, on its way back from a fork."""
 
     @property
     def failed(self) -> bool:
@@ -72,13 +78,13 @@ def cause_of(finding: Finding) -> Hashable:
     lines = [(site.file, site.line) for site in finding.sites]
     if finding.kind in ("race", "use_after_free"):
         return finding.kind, *sorted(lines)
-    if finding.kind == "unfired_fault" or not lines:
+    if finding.kind in ("unfired_fault", NOT_EMULATED) or not lines:
         return finding.kind, finding.message.partition(" never fired")[0]
     return finding.kind, lines[0]
 
 
-async def _play(subject: Subject, run: Run) -> Trial:
-    findings = (await run.play(subject.target)).findings
+async def _play(target: Target, run: Run) -> Trial:
+    findings = (await run.play(target)).findings
     chooser = run.scheduler.chooser
     departures = chooser.departures if findings and chooser.departures else {}
     return Trial(
@@ -86,8 +92,20 @@ async def _play(subject: Subject, run: Run) -> Trial:
     )
 
 
-def _died(options: Options | None) -> Trial:
-    return Trial([death_finding(options)], killed_its_process=True)
+async def _try(
+    subject: Subject, work: Callable[[Target], Awaitable[Trial]], options: Options | None = None
+) -> Trial:
+    """`options` repeat the run, if they are known before it."""
+    try:
+        trial, output = await apart(subject.target, work)
+    except Died as death:
+        trial, output = _died(options, death), death.output
+    trial.output = output if trial.findings else ""
+    return trial
+
+
+def _died(options: Options | None, death: Died | None = None) -> Trial:
+    return Trial([death_finding(options, death)], killed_its_process=True)
 
 
 @attrs.frozen
@@ -96,7 +114,8 @@ class Seeded:
     """None for the nominal run."""
 
     async def run(self, subject: Subject) -> Trial:
-        return await _play(subject, subject.run(self.seed))
+        options = attrs.evolve(subject.options, schedule=self.seed)
+        return await _try(subject, lambda target: _play(target, subject.run(self.seed)), options)
 
     def died(self, subject: Subject) -> Trial:
         return _died(attrs.evolve(subject.options, schedule=self.seed))
@@ -108,7 +127,8 @@ class Prioritized:
     expected_steps: int
 
     async def run(self, subject: Subject) -> Trial:
-        return await _play(subject, subject.run(None, Pct(self.seed, self.expected_steps)))
+        strategy = Pct(self.seed, self.expected_steps)
+        return await _try(subject, lambda target: _play(target, subject.run(None, strategy)))
 
     def died(self, subject: Subject) -> Trial:
         return _died(None)
@@ -127,15 +147,24 @@ class NextOrdering:
             yield self
 
     async def run(self, subject: Subject) -> Trial:
+        trial = await _try(subject, lambda target: self._next(subject, target))
+        if trial.search is None:  # what the run showed of other orders died with it
+            runs, orderings, bounds, _ = self._coverage
+            trial.coverage = Coverage(runs + 1, orderings, (*bounds, "death"), False)
+        self._search, trial.search = trial.search or self._search, None
+        self._coverage = trial.coverage or self._coverage
+        return trial
+
+    async def _next(self, subject: Subject, target: Target) -> Trial:
         search = self._search
         search.begin()
         run = subject.run(None, search, search)
         assert isinstance(run.scheduler, SteeredScheduler)
         search.scheduler = run.scheduler
-        trial = await _play(subject, run)
+        trial = await _play(target, run)
         has_more, runs = search.finish(), self._coverage.runs + 1
-        self._coverage = Coverage(runs, search.orderings, tuple(search.bounds), has_more)
-        trial.coverage = self._coverage
+        trial.coverage = Coverage(runs, search.orderings, tuple(search.bounds), has_more)
+        trial.search = search
         return trial
 
 

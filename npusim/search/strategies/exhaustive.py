@@ -69,6 +69,10 @@ class Exhaustive:
         self._path: list[_Node] = []
         self._thread: Thread
 
+    def __getstate__(self) -> dict[str, object]:
+        """Between runs, which is all that a fork has to hand back."""
+        return {"orderings": self.orderings, "bounds": self.bounds, "_path": self._path}
+
     def begin(self) -> None:
         """Make ready for a run."""
         self._events: list[_Event] = []

@@ -6,7 +6,7 @@ import attrs
 
 from npusim.search.sweeping.trials import Trial
 from npusim.search.verdict import WORST_FIRST, Verdict
-from npusim.trace.findings import Finding, place
+from npusim.trace.findings import Finding, Severity, place
 
 
 @attrs.define
@@ -16,12 +16,15 @@ class _Cause:
     finding: Finding
     run: Verdict
     explains_the_verdict: bool
+    severity: Severity
+    output: str
     runs: int = 0
 
     @property
     def rank(self) -> int:
-        graded = self.explains_the_verdict
-        return WORST_FIRST.index(self.run.verdict) if graded else len(WORST_FIRST)
+        if self.explains_the_verdict:
+            return WORST_FIRST.index(self.run.verdict)
+        return len(WORST_FIRST) + (self.severity == "warning")
 
     def summed_up(self) -> Finding:
         run, finding = self.run, self.finding
@@ -34,7 +37,7 @@ class _Cause:
         sites = [site for _, site in struck if (site.file, site.line) not in shown]
         return attrs.evolve(
             finding,
-            severity="error",
+            severity=self.severity,
             message=f"{verdict}after {after}{more}: {finding.message}",
             sites=(*sites, *finding.sites),
         )
@@ -45,18 +48,29 @@ class Causes:
 
     def __init__(self) -> None:
         self._causes: dict[object, _Cause] = {}
+        self._not_emulated: dict[str, Finding] = {}
 
     def add(self, trial: Trial) -> None:
         if (run := trial.verdict) is None:
+            for finding in trial.findings:
+                self._not_emulated.setdefault(finding.message, finding)
             return
         met = {}
-        for finding in filter(None, [trial.reason, *trial.findings]):
+        for finding in filter(None, [trial.reason, *trial.findings, *trial.left_behind]):
             explains = finding is trial.reason
             last = [(site.file, site.line) for site in finding.sites[-1:]]
             key = explains and run.verdict, finding.kind, *last
-            met[key] = self._causes.setdefault(key, _Cause(finding, run, explains))
+            severity: Severity = "error" if explains else finding.severity
+            cause = _Cause(finding, run, explains, severity, trial.output)
+            met[key] = self._causes.setdefault(key, cause)
         for cause in met.values():
             cause.runs += 1
 
     def findings(self) -> list[Finding]:
-        return [cause.summed_up() for cause in sorted(self._causes.values(), key=lambda c: c.rank)]
+        return [*(cause.summed_up() for cause in self._worst_first()), *self._not_emulated.values()]
+
+    def output(self) -> str:
+        return next((cause.output for cause in self._worst_first()), "")
+
+    def _worst_first(self) -> list[_Cause]:
+        return sorted(self._causes.values(), key=lambda cause: cause.rank)

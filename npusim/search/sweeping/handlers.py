@@ -14,6 +14,7 @@ import attrs
 
 from npusim.faults.catalogue import KINDS
 from npusim.session.crash import is_library
+from npusim.session.run import Run
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.records import CallRecord, FaultRecord, Record
@@ -23,6 +24,7 @@ CALLS_WATCHED = 5
 """After a failed call, since a program may tidy up before it raises."""
 
 _ROUTINE = (Code.SUCCESS, Code.RT_REPORT_TIMEOUT)
+_NO_FAULT_RAISES = {"ImportError", "ModuleNotFoundError", "KeyboardInterrupt"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -58,21 +60,29 @@ def find_handlers(lines: Iterable[Line]) -> list[Handler]:
             tree = ast.parse(source)
         except (SyntaxError, ValueError):  # edited since it ran
             continue
-        for function in _program(tree, numbers):
-            for node in ast.walk(function):
-                if isinstance(node, ast.ExceptHandler):
+        for part in _program(tree, numbers):
+            for node in ast.walk(part):
+                if isinstance(node, ast.ExceptHandler) and not _is_for_no_fault(node):
                     body = range(node.body[0].lineno, (node.end_lineno or 0) + 1)
                     handlers.add(Handler(file, node.lineno, body))
     return sorted(handlers, key=lambda handler: (handler.file, handler.line))
 
 
-def _program(tree: ast.AST, numbers: set[int]) -> list[_Function]:
+def _is_for_no_fault(handler: ast.ExceptHandler) -> bool:
+    caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+    return all(getattr(each, "id", None) in _NO_FAULT_RAISES for each in caught)
+
+
+def _program(tree: ast.Module, numbers: set[int]) -> list[ast.stmt]:
     functions = [node for node in ast.walk(tree) if isinstance(node, _Function)]
-    chosen: list[_Function] = []
+    chosen: list[ast.stmt] = []
+    top = [node for node in tree.body if not isinstance(node, _Function | ast.ClassDef)]
     for number in sorted(numbers):
         around = [f for f in functions if _first_line(f) <= number <= (f.end_lineno or 0)]
         if around and around[-1] not in chosen:  # the innermost
             chosen.append(around[-1])
+        elif not around:  # a script
+            chosen += [node for node in top if node not in chosen]
     for function in chosen:  # grows as it is read
         names = {
             getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(function)
@@ -90,8 +100,8 @@ def _first_line(function: _Function) -> int:
     return min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])
 
 
-def _is_visible(named: _Function, user: _Function, functions: list[_Function]) -> bool:
-    def holds(outer: _Function, inner: _Function) -> bool:
+def _is_visible(named: _Function, user: ast.stmt, functions: list[_Function]) -> bool:
+    def holds(outer: _Function, inner: ast.stmt) -> bool:
         return outer.lineno <= inner.lineno <= (outer.end_lineno or 0)
 
     return all(holds(f, user) for f in functions if f is not named and holds(f, named))
@@ -100,10 +110,12 @@ def _is_visible(named: _Function, user: _Function, functions: list[_Function]) -
 class HandlerWatch:
     """Traces lines only from a failed call until some good ones have followed outside handlers.
 
-    Tracing a whole run would make it several times slower.
+    Tracing a whole run would make it several times slower. A program with real threads may pass
+    a code to any of them, and raise much later: there each is traced once a fault has struck.
     """
 
-    def __init__(self, handlers: Sequence[Handler]) -> None:
+    def __init__(self, handlers: Sequence[Handler], run: Run) -> None:
+        self._run = run
         self.entered: set[Handler] = set()
         self._at: dict[str, dict[int, list[Handler]]] = {}
         for handler in handlers:
@@ -115,6 +127,12 @@ class HandlerWatch:
         self._calls_left: float = 0
 
     def __call__(self, record: Record) -> None:
+        if self._run.dialect != "async":
+            self._is_on |= type(record) is FaultRecord
+            if self._is_on and sys.gettrace() != self._trace_call:
+                sys.settrace(self._trace_call)
+                self._start()
+            return
         if not isinstance(record, CallRecord):
             if type(record) is FaultRecord and not KINDS[record.name].swept:
                 self._calls_left = math.inf  # no call need fail: the program may notice at any time

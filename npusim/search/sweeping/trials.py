@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import attrs
 
 from npusim.faults.fault import Fault
 from npusim.runtime.process import Limits
+from npusim.search.apart import apart
 from npusim.search.death import death_finding
 from npusim.search.sweeping.handlers import Handler, HandlerWatch
 from npusim.search.sweeping.survey import Candidate, Survey, sample
-from npusim.search.verdict import Alive, Check, Verdict, VerdictName, alive, failed_check, judge
+from npusim.search.verdict import (
+    Alive,
+    Check,
+    Verdict,
+    VerdictName,
+    alive,
+    failed_check,
+    judge,
+    left_behind,
+)
 from npusim.session.options import Options
+from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Run, Target
+from npusim.support.forking import Died
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.recorder import Subscriber
@@ -23,7 +36,7 @@ _SPARE_TASKS = 5_000
 _RETRIES = 20
 
 # A verdict has already taken these into account.
-_GRADED = ("exception", "unchecked_error", "tainted_read", "leak", "unfired_fault")
+_GRADED = ("exception", "unchecked_error", "tainted_read", "leak", "unfired_fault", NOT_EMULATED)
 
 
 @attrs.frozen
@@ -36,6 +49,8 @@ class Subject:
     every_point: bool
     clean_alive: Alive = attrs.field(factory=dict)
     clean_tasks: int = 0
+    gaps: tuple[str, ...] = ()
+    """What isn't emulated, and the clean run got by without."""
     handlers: Sequence[Handler] = ()
     reached: set[Handler] = attrs.field(factory=set)
     """The handlers that this process has seen entered, and need not watch again."""
@@ -58,6 +73,9 @@ class Trial:
     alive: Alive = attrs.field(factory=dict)
     lines: dict[Line, None] = attrs.field(factory=dict)
     killed_its_process: bool = False
+    left_behind: list[Finding] = attrs.field(factory=list)
+    """Warnings of what a program that gave up did not release or join."""
+    output: str = ""
 
     def take(self, survey: Survey, every_point: bool) -> None:
         self.points = len(survey.candidates)
@@ -69,6 +87,13 @@ class CleanRun:
     options: Options
 
     async def run(self, subject: Subject) -> Trial:
+        try:
+            result, result.output = await apart(subject.target, partial(self._play, subject))
+        except Died as death:
+            return Trial("", None, [death_finding(self.options, death)], output=death.output)
+        return result
+
+    async def _play(self, subject: Subject, target: Target) -> Trial:
         survey, lines = Survey(subject.kinds), dict[Line, None]()
 
         def note_line(record: Record) -> None:
@@ -76,7 +101,7 @@ class CleanRun:
 
         run = Run(self.options, [note_line], keep_log=subject.check is not None)
         run.injector.survey(survey)
-        outcome = await run.play(subject.target)
+        outcome = await run.play(target)
         result = Trial(outcome.replay, None, outcome.findings, alive=alive(run), lines=lines)
         if outcome.ok and subject.check and (complaint := failed_check(subject.check, outcome)):
             result.findings.append(complaint)
@@ -100,26 +125,40 @@ class FaultedRun:
         return attrs.evolve(self.options, faults=self.options.faults + self.faults)
 
     async def run(self, subject: Subject) -> Trial:
+        try:
+            result, output = await apart(subject.target, partial(self._play, subject))
+        except Died as death:
+            result, output = self.died(subject, death), death.output
+        subject.reached.update(result.entered)
+        result.output = output if result.reason or result.findings else ""
+        return result
+
+    async def _play(self, subject: Subject, target: Target) -> Trial:
         run = Run(self._with_faults, keep_log=subject.check is not None)
         if self.options.limits.max_tasks == Limits().max_tasks:  # an endless retry must end soon
             run.cap_tasks(min(Limits().max_tasks, _SPARE_TASKS + _RETRIES * subject.clean_tasks))
         ours = run.injector.armed[len(self.options.faults) :]
         unreached = [handler for handler in subject.handlers if handler not in subject.reached]
-        watch, survey = HandlerWatch(unreached), Survey(subject.kinds, listing=False)
+        watch, survey = HandlerWatch(unreached, run), Survey(subject.kinds, listing=False)
         if unreached:
             run.recorder.subscribe(watch)
         if self.go_deeper:
             run.injector.survey(survey)
             run.recorder.subscribe(_list_once_told(survey, lambda: bool(ours[0].fired)))
         try:
-            outcome = await run.play(subject.target)
+            outcome = await run.play(target)
         finally:
             watch.stop()
 
-        subject.reached.update(watch.entered)
         result = Trial(outcome.replay, entered=watch.entered)
         sites = [armed.site for armed in ours if armed.site is not None]
         if len(sites) < len(ours):
+            return result
+        errors = [finding for finding in outcome.findings if finding.severity == "error"]
+        if lacking := [
+            f for f in errors if f.kind == NOT_EMULATED and f.message not in subject.gaps
+        ]:
+            result.findings = lacking
             return result
         name, reason = judge(run, outcome, subject.check, subject.clean_alive)
         if name == "wrong" and reason is not None:
@@ -128,16 +167,17 @@ class FaultedRun:
         result.verdict = self._verdict(name, sites, outcome.replay, why)
         result.reason = reason
         result.findings = [
-            finding
-            for finding in outcome.findings
-            if finding.severity == "error" and finding.kind not in _GRADED and finding is not reason
+            finding for finding in errors if finding.kind not in _GRADED and finding is not reason
         ]
+        if name in ("reported", "leak") and run.dialect != "async":
+            left = left_behind(run, outcome, subject.clean_alive)
+            result.left_behind = [finding for finding in left if finding is not reason]
         if name not in ("hang", "crash"):
             result.take(survey, subject.every_point)
         return result
 
-    def died(self, subject: Subject) -> Trial:
-        reason = death_finding(self._with_faults)
+    def died(self, subject: Subject, death: Died | None = None) -> Trial:
+        reason = death_finding(self._with_faults, death)
         sites = [Site(*c.line, f"{c.fault.kind} strikes here") for c in self.candidates]
         verdict = self._verdict("crash", sites, reason.replay, reason.message)
         return Trial(reason.replay, verdict, reason=reason, killed_its_process=True)

@@ -1,0 +1,95 @@
+"""Makes this process look newly started to a script, and puts it back afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import random
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+
+import numpy as np
+import sniffio
+
+from npusim.acl.python.imports import modules_replaced, namesakes, random_state_kept
+
+_SEED = 0
+_OF_SYS = ("argv", "path", "stdin", "stdout", "stderr", "excepthook", "unraisablehook")
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGPIPE")
+
+
+@contextlib.contextmanager
+def seeded() -> Iterator[None]:
+    with random_state_kept():
+        random.seed(_SEED)
+        np.random.seed(_SEED)
+        yield
+
+
+@contextlib.contextmanager
+def as_main(module: ModuleType, argv: Sequence[str], folder: str) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name in _OF_SYS:
+            stack.callback(setattr, sys, name, getattr(sys, name))
+        stack.callback(_flush_streams)
+        # Libraries ask this which event loop they are on, and must not hear of ours.
+        stack.callback(setattr, sniffio.thread_local, "name", sniffio.thread_local.name)
+        sniffio.thread_local.name = None
+        stack.callback(setattr, threading, "excepthook", threading.excepthook)
+        stack.callback(_restore_environment, dict(os.environ))
+        stack.enter_context(contextlib.chdir(os.getcwd()))
+        stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(_signal_handlers_kept())
+        stack.enter_context(_unconfigured_logging())
+        stack.enter_context(seeded())
+        hidden = dict.fromkeys(namesakes(folder))
+        stack.enter_context(modules_replaced({**hidden, "__main__": module}))
+        sys.argv, sys.path = list(argv), [folder, *sys.path]
+        yield
+
+
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    if (now := dict(os.environ)) != before:
+        for name in now.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _signal_handlers_kept() -> Iterator[None]:
+    numbers = [getattr(signal, name) for name in _SIGNALS if hasattr(signal, name)]
+    before = {number: signal.getsignal(number) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if handler is not None and signal.getsignal(number) != handler:
+                signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _unconfigured_logging() -> Iterator[None]:
+    """`logging.basicConfig` does nothing if the root has a handler, and others pile up."""
+    root, known = logging.root, logging.root.manager.loggerDict
+    loggers = [root, *(each for each in known.values() if isinstance(each, logging.Logger))]
+    before = {logger: (logger.handlers[:], logger.level) for logger in loggers}
+    root.handlers = []
+    root.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for logger in [root, *known.values()]:
+            if isinstance(logger, logging.Logger):
+                logger.handlers, logger.level = before.get(logger, ([], logging.NOTSET))
+        root.setLevel(root.level)  # which clears every logger's cache

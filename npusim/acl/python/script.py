@@ -1,0 +1,160 @@
+"""Python programs that say `import acl`, as targets: a script, or a plain function."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import os
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from npusim.acl.python import exiting
+from npusim.acl.python.binding import modules
+from npusim.acl.python.bound import bound_to
+from npusim.acl.python.fresh import as_main, seeded
+from npusim.acl.python.imports import Imports, import_ahead, modules_replaced
+from npusim.acl.python.names import python_name
+from npusim.acl.python.turns import Turns, prepare
+from npusim.acl.standins import StandIns, opened_networks, preload
+from npusim.acl.table import functions
+from npusim.engine.endings import Crashed, Interrupted, RunOver
+from npusim.session.crash import crash_finding
+from npusim.session.run import Run
+from npusim.support.source import compile_source, read_source
+from npusim.trace.findings import Line
+
+
+@contextlib.contextmanager
+def emulating(run: Run, turns: Turns, stand_ins: StandIns) -> Iterator[None]:
+    """In the block, the calling thread is the run's main thread, and `acl` leads to the run."""
+    run.dialect, run.function_name = "pyacl", python_name
+    with modules_replaced(modules()), bound_to(run, turns, stand_ins), turns:
+        yield
+
+
+class _Python:
+    """What lets a search fork for each run, and import only once."""
+
+    devices = None
+
+    def __init__(self, stand_ins: StandIns, grace: float | None) -> None:
+        self._stand_ins = stand_ins
+        self._grace = grace
+        self._libraries: list[str] = []
+
+    def loaded(self) -> tuple[list[str], tuple[str, ...]]:
+        return self._libraries, opened_networks()
+
+    def warm_up(self, loaded: tuple[list[str], tuple[str, ...]]) -> None:
+        functions()
+        modules()
+        preload(loaded[1])  # first, since it knows how ONNX Runtime must be imported
+        import_ahead(loaded[0])
+        prepare()
+
+    def _prepare(self, run: Run, line: Line) -> tuple[Turns, Imports]:
+        turns = Turns(run, line, self._grace)
+        imports = Imports()
+        self._libraries = imports.libraries
+        return turns, imports
+
+
+class Script(_Python):
+    def __init__(
+        self, path: str, args: tuple[str, ...], stand_ins: StandIns, grace: float | None
+    ) -> None:
+        super().__init__(stand_ins, grace)
+        self.path = path
+        self._args = args
+        self._location = os.path.abspath(path)
+        self._folder = os.path.dirname(os.path.realpath(path))
+        self._source = read_source(path)
+        self._code = compile_source(path, self._source)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_code"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _code=compile_source(state["path"], state["_source"]))
+
+    async def play(self, run: Run) -> None:
+        main = types.ModuleType("__main__")
+        vars(main).update(__file__=self._location, __builtins__=builtins, __cached__=None)
+        turns, imports = self._prepare(run, (self.path, 1))
+        is_torn_down, error = False, None
+        with as_main(main, [self.path, *self._args], self._folder), imports.watching():
+            try:
+                with emulating(run, turns, self._stand_ins):
+                    exit = exiting.Exit(lambda: imports.in_library, _exit_at_once(turns))
+                    with exit.intercepting():
+                        error = self._execute(main)
+                        # After an exception, threads that nobody stops would hide it for ever.
+                        if error is None or isinstance(error, SystemExit):
+                            turns.join_threads()
+                        exit.run_handlers()
+                        traceback.clear_frames(error and error.__traceback__)
+                        exiting.tear_down([main, *imports.own.values()])
+                    is_torn_down = True
+                    if error is not None:
+                        raise error
+            finally:
+                if not is_torn_down:
+                    exiting.discard([main, *imports.own.values()])
+                imports.forget_own()
+        if error is not None and not is_torn_down:
+            _report_too(run, error)
+
+    def _execute(self, main: types.ModuleType) -> BaseException | None:
+        try:
+            exec(self._code, vars(main))
+        except (RunOver, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            return error
+        return None
+
+
+def _exit_at_once(turns: Turns) -> Callable[[int], NoReturn]:
+    def exit_at_once(status: int) -> NoReturn:
+        host = turns.enter()
+        try:
+            host.scheduler.halt(Crashed(SystemExit(status), host.thread))
+        finally:
+            turns.driver.leave()
+
+    return exit_at_once
+
+
+def _report_too(run: Run, error: BaseException) -> None:
+    """The run ended in another way while the script was on its way out."""
+    finding = crash_finding(Crashed(error, None), is_scenario=False)
+    if finding is not None and not isinstance(run.scheduler.ending, Interrupted):
+        run.recorder.report(finding)
+
+
+class Function(_Python):
+    """The modules that it uses stay as they are, except in the forks of a search."""
+
+    def __init__(
+        self, function: Callable[[], object], line: Line, stand_ins: StandIns, grace: float | None
+    ) -> None:
+        super().__init__(stand_ins, grace)
+        self._function = function
+        self._line = line
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker needs `acl` before it can load a function whose module has imported that."""
+        return _in_a_worker, (), vars(self)
+
+    async def play(self, run: Run) -> None:
+        turns, imports = self._prepare(run, self._line)
+        with seeded(), imports.watching(), emulating(run, turns, self._stand_ins):
+            run.value = self._function()
+
+
+def _in_a_worker() -> Function:
+    sys.modules.update(modules())
+    return Function.__new__(Function)

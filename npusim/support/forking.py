@@ -1,0 +1,107 @@
+"""A copy of this process that does one piece of work, and what can be said if it dies of it."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import functools
+import os
+import pickle
+import re
+import signal
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from typing import IO, Any, Self
+
+CAN_FORK = hasattr(os, "fork")
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
+
+
+class Died(Exception):
+    """The child ended without an answer."""
+
+    def __init__(self, how: str, stack: list[tuple[str, int]]) -> None:
+        super().__init__(how, stack)
+        self.how = how
+        self.stack = stack
+        """The Python lines of the thread that crashed, innermost first, if they are known."""
+        self.output = ""
+        """What it printed, if the caller has kept that."""
+
+
+def scratch_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("npusim"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
+
+
+class Child:
+    """Answers go by file: a pipe would stay open as long as any process that the work starts."""
+
+    def __init__(self) -> None:
+        self.pid = 0
+        self._answer, self._stack = scratch_file(), scratch_file()
+        self._is_running = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_running:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(self.pid, signal.SIGKILL)
+                os.waitpid(self.pid, 0)
+        self._answer.close()
+        self._stack.close()
+
+    def start(self) -> bool:
+        """Returns twice: True in the child."""
+        prctl = _prctl()
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # our other threads hold nothing that it needs
+            self.pid = os.fork()
+        if self.pid:
+            self._is_running = True
+            return False
+        self.pid = os.getpid()
+        if prctl is not None:
+            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        faulthandler.enable(os.dup(self._stack.fileno()), all_threads=False)
+        return True
+
+    def answer(self, value: object) -> None:
+        """In the child."""
+        if os.getpid() == self.pid:  # and not in a copy that the work made
+            with open(self._answer.fileno(), "wb", closefd=False) as file:
+                file.write(pickle.dumps(value))
+
+    def wait(self) -> tuple[Any, int]:
+        """The child's answer and its exit status."""
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        self._is_running = False
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            return pickle.loads(_contents(self._answer)), status
+        frames = _FRAME.findall(_contents(self._stack).decode(errors="replace"))
+        stack = [(file.encode().decode("unicode_escape"), int(line)) for file, line in frames]
+        if status >= 0:
+            raise Died(f"exit status {status}", stack)
+        raise Died(signal.strsignal(-status) or f"signal {-status}", stack)
+
+
+def _contents(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    return file.read()
+
+
+@functools.cache
+def _prctl() -> Callable[[int, int], int] | None:
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    return ctypes.CDLL(None).prctl

@@ -1,0 +1,88 @@
+"""The run behind the `acl` fixture, which stays open for a test's set-up, call and tear-down."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, cast
+
+from npusim.acl.python.script import emulating
+from npusim.acl.python.turns import Turns
+from npusim.acl.standins import StandIns
+from npusim.api.running import new_run
+from npusim.engine.endings import Interrupted, RunOver
+from npusim.session.options import RunKeywords, grace_of
+from npusim.session.outcome import has_errors
+from npusim.testing.case import Case
+from npusim.testing.judging import fail, options_of_one_run, set_warnings_aside
+from npusim.testing.swapping import our_acl
+from npusim.trace.findings import Line
+
+
+class OpenRun:
+    def __init__(self, case: Case, line: Line) -> None:
+        self._case = case
+        options = options_of_one_run(case)
+        logger, keywords = options.pop("logger", None), cast(RunKeywords, options)
+        stand_ins = StandIns(keywords.get("kernels"), keywords.get("models"))
+        self._run = new_run(keywords, None, logger)
+        self._error: BaseException | None = None
+        self._is_open, self._was_cut_short = True, False
+        with contextlib.ExitStack() as stack:
+            self.acl = stack.enter_context(our_acl())
+            self._turns = Turns(self._run, line, grace_of(keywords))
+            stack.enter_context(emulating(self._run, self._turns, stand_ins))
+            self._stack = stack.pop_all()
+
+    @contextlib.contextmanager
+    def calling(self, is_last: bool) -> Iterator[None]:
+        """Goes round the test itself. `is_last`: no tear-down is going to need the run."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._run.scheduler.end(Interrupted())
+            raise
+        except RunOver:
+            pass
+        except BaseException as error:
+            self._error = error
+        has_failed = self._error is not None or has_errors(self._run.findings())
+        if is_last or self._run.scheduler.ending is not None:
+            self.close()
+        elif has_failed:
+            self._fail_so_far()
+
+    @contextlib.contextmanager
+    def tearing_down(self) -> Iterator[None]:
+        """Fixtures can't tidy up after a run that was cut short, and that is no news."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except RunOver:
+            pass
+        except Exception as error:
+            if not (self._was_cut_short and "no run is going on" in repr(error)):
+                raise
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Raises what has gone wrong, unless the test has already failed."""
+        __tracebackhide__ = True
+        if not self._is_open:
+            return
+        self._is_open, self._was_cut_short = False, self._run.scheduler.ending is not None
+        error: Any = self._error
+        self._stack.__exit__(error and type(error), error, error and error.__traceback__)
+        self._run.drain()
+        outcome = self._run.finish()
+        errors = set_warnings_aside(outcome.findings, self._case)
+        if not self._case.has_failed and (errors or error or outcome.error):
+            fail("npusim found errors", errors, error or outcome.error, "", self._case)
+
+    def _fail_so_far(self) -> None:
+        __tracebackhide__ = True
+        findings = self._run.findings(self._error is not None, self._run.token_so_far())
+        errors = [finding for finding in findings if finding.severity == "error"]
+        fail("npusim found errors", errors, self._error, "", self._case)

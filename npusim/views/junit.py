@@ -1,0 +1,101 @@
+"""A result as JUnit XML, which CI servers show as tests: a case for each finding and verdict."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TextIO
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from npusim.session.outcome import NOT_EMULATED, has_errors
+from npusim.trace.findings import Finding, Site, place, printable
+
+if TYPE_CHECKING:
+    from npusim.search.verdict import Verdict
+
+
+def write_junit(
+    file: TextIO,
+    command: str,
+    title: str,
+    replay_command: Callable[[str], str],
+    findings: Sequence[Finding],
+    verdicts: Sequence[Verdict] = (),
+    interrupted: bool = False,
+    output: str = "",
+) -> None:
+    """It has a failure or an error exactly when the command doesn't exit with 0."""
+    suite = _Suite(title, replay_command)
+    if interrupted:
+        _add(suite.case(command), "error", message="npusim was interrupted", type="interrupted")
+    elif not has_errors(findings):
+        suite.case(command)
+    for finding in findings:
+        suite.add_finding(finding)
+    for verdict in verdicts:
+        suite.add_verdict(verdict)
+    counts = {
+        name: str(len(suite.element.findall(path)))
+        for name, path in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error"))
+    }
+    suite.element.attrib |= {"name": _valid(f"npusim {command} {title}"), **counts}
+    if output:
+        _add(suite.element, "system-out", output)
+    root = Element("testsuites", counts)
+    root.append(suite.element)
+    indent(root)
+    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n')
+
+
+class _Suite:
+    def __init__(self, title: str, replay_command: Callable[[str], str]) -> None:
+        self.element = Element("testsuite")
+        self._title = title
+        self._replay_command = replay_command
+        self._names: Counter[str] = Counter()
+
+    def case(self, name: str, site: Site | None = None) -> Element:
+        """Servers follow a case from build to build by its name, and merge those that share one."""
+        self._names[name] += 1
+        name += f" ({self._names[name]})" * (self._names[name] > 1)
+        where = {} if site is None else {"file": site.file, "line": str(site.line)}
+        return _add(self.element, "testcase", classname=self._title, name=name, **where)
+
+    def add_finding(self, finding: Finding) -> None:
+        site = finding.sites[0] if finding.sites else None
+        case = self.case(finding.kind + (_at(site) if site else ""), site)
+        text = str(finding) + self._replay(finding.replay)
+        if finding.severity == "warning":
+            _add(case, "system-out", text)
+        else:
+            tag = "error" if finding.kind == NOT_EMULATED else "failure"
+            _add(case, tag, text, message=finding.message, type=finding.kind)
+
+    def add_verdict(self, verdict: Verdict) -> None:
+        name = verdict.fault.kind + _at(verdict.site)
+        if verdict.second_fault is not None and verdict.second_site is not None:
+            name += f", then {verdict.second_fault.kind}{_at(verdict.second_site)}"
+        case, message = self.case(name, verdict.site), f"{verdict.verdict}: {verdict.why}"
+        text = message + self._replay(verdict.replay)
+        if verdict.ok:
+            _add(case, "system-out", text)
+        else:
+            _add(case, "failure", text, message=message, type=verdict.verdict)
+
+    def _replay(self, token: str) -> str:
+        return f"\n  replay: {self._replay_command(token)}" if token else ""
+
+
+def _at(site: Site) -> str:
+    return f" at {place((site.file, site.line))}"
+
+
+def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
+    element = SubElement(parent, tag, {key: _valid(value) for key, value in attributes.items()})
+    element.text = _valid(text) or None
+    return element
+
+
+def _valid(text: str) -> str:
+    """XML has no way to hold most control characters, or half of a surrogate pair."""
+    return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
