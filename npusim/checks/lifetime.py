@@ -26,7 +26,7 @@ class Lifetimes:
         # Weak, so that a block is forgotten once the program can no longer name it.
         self._ends: WeakKeyDictionary[Block, Record] = WeakKeyDictionary()
         self._overtaken: WeakKeyDictionary[Block, set[object]] = WeakKeyDictionary()
-        """The streams whose unfinished tasks a block's end has been reported for."""
+        """The graphs, and streams of unfinished tasks, that a block's end was reported for."""
         self.any_ended = False
 
     def end(self, record: Record, block: Block) -> None:
@@ -45,7 +45,7 @@ class Lifetimes:
         return False
 
     def _used(self, record: Record, access: Access, end: Record) -> None:
-        block, kind = access.block, "use_after_free"
+        block, kind, replay = access.block, "use_after_free", replay_of(record)
         if end.name.startswith("aclrtResetDevice"):
             kind, when, what = "use_after_reset", "after its device's reset", "resets the device"
             fix = "memory dies with its device: allocate it again after the reset"
@@ -60,7 +60,7 @@ class Lifetimes:
             )
         else:
             when, what, fix = "after it is freed", frees_it(end), "free it only after its last use"
-        if replay_of(record) and issued(record) > end.seq and kind == "use_after_free":
+        if replay and issued(record) > end.seq and kind == "use_after_free":
             fix = (
                 "a graph keeps the addresses that it captured, not the buffers: hold on to each "
                 "until the graph's last replay has finished, and copy new data into it (G1)"
@@ -71,12 +71,12 @@ class Lifetimes:
         ordered = sites if issued(record) < end.seq else sites[::-1]
         cause = frozenset((site.file, site.line) for site in sites)
         finding = Finding(kind, "error", message, tuple(ordered), fix)
-        # One synchronize is the fix for all that stream's tasks.
-        if issued(record) < end.seq and not self._recorder.suppresses(finding):
-            streams = self._overtaken.setdefault(block, set())
-            if record.clock.actor in streams:
+        # One fix serves all of that stream's unfinished tasks, and all of a graph's.
+        if (replay or issued(record) < end.seq) and not self._recorder.suppresses(finding):
+            users = self._overtaken.setdefault(block, set())
+            if (user := replay.graph if replay else record.clock.actor) in users:
                 return
-            streams.add(record.clock.actor)
+            users.add(user)
         self._recorder.report(finding, cause)
 
 

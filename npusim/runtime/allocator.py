@@ -70,6 +70,8 @@ class Allocation(Handle):
         self.size = size
         self.end = address + _round_up(charged(size), ALIGNMENT)
         """Where its neighbour may begin."""
+        self.backed_to = self.end
+        """Where the bytes that it has of its own end."""
         self.block = Block(
             self.label, address, size, made, space.device is None, space.arena is not None
         )
@@ -110,6 +112,10 @@ class Allocation(Handle):
         """Replace what these addresses hold with junk."""
         part = self.bytes(low, high)[low - self.address : high - self.address]
         part[:] = np.resize(_pattern(self.space.pattern_seed + 1), len(part))
+
+    def room_from(self, address: int) -> int:
+        """The bytes that a bare pointer to this address is good for."""
+        return max(0, self.address + self.size - address)
 
     def why_unreachable(self, low: int, high: int) -> str:
         if self.death is not None:
@@ -195,10 +201,6 @@ class AddressSpace:
     def last_below(self, address: int) -> Allocation | None:
         index = bisect.bisect_left(self._starts, address)
         return self.live[self._starts[index - 1]] if index else None
-
-    def reservation_at(self, address: int) -> Reservation | None:
-        ranges = self.reservations.values() if address in self.reservable else ()
-        return next((each for each in ranges if each.address <= address < each.limit), None)
 
     def release_all(self, death: Death) -> list[Allocation]:
         """L12. These addresses are never used again, so that stale ones can be told apart."""

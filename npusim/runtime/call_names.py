@@ -73,6 +73,7 @@ CALL_NAMES = (
     "aclrtGetErrorVerbose",
     "aclrtGetEventAvailNum",
     "aclrtGetEventId",
+    "aclrtGetFunctionName",
     "aclrtGetLastError",
     "aclrtGetLogicDevIdByPhyDevId",
     "aclrtGetLogicDevIdByUserDevId",

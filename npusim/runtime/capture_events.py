@@ -23,7 +23,7 @@ def record(host: HostThread, stream: Stream, event: Event) -> Task:
 def wait(call: Call, stream: Stream, event: Event) -> Task:
     """Either the stream or the event's record is in a capture."""
     mark = event.mark
-    capture = stream.capture or (mark and mark.capture)
+    capture = stream.capture or (mark.capture if mark else None)
     assert capture is not None
     if mark is not None and mark.capture is capture:
         capture.wait(call, stream, mark)

@@ -21,17 +21,24 @@ class Reservation(Allocation):
         self, space: AddressSpace, id: int, name: str | None, made: Line, address: int, size: int
     ) -> None:
         super().__init__(space, id, name, made, address, size)
-        self.end = address
-        self.limit = address + in_granules(size)
+        self.end, self.backed_to = address + in_granules(size), address
         self.mappings: dict[int, Mapping] = {}
         self.unmapped: dict[tuple[int, int], Line] = {}
         """Where each stretch was last unmapped, oldest first."""
 
+    def _first_gap(self, address: int) -> int:
+        while address < self.end and (holders := self.space.covering(address, address + 1)):
+            address = holders[0].end
+        return address
+
+    def room_from(self, address: int) -> int:
+        rest = super().room_from(address)
+        return min(rest, self._first_gap(address) - address) or rest
+
     def why_unreachable(self, low: int, high: int) -> str:
-        if self.death is not None or low < self.address or self.limit < high:
+        if self.death is not None or low < self.address or self.end < high:
             return super().why_unreachable(low, high)
-        while holders := self.space.covering(low, low + 1):
-            low = holders[0].end
+        low = self._first_gap(low)
         what = f"byte {low - self.address} of {self.label}"
         for (start, end), line in reversed(self.unmapped.items()):
             if start <= low < end:

@@ -211,7 +211,7 @@ class Region:
         for broken in own.space.broken:
             if self.touches(broken.low, broken.high):
                 raise BadAddress(broken.error.reason, attrs.evolve(broken.error))
-        if own.death is None and own.address <= self.low and self.high <= own.end:
+        if own.death is None and own.address <= self.low and self.high <= own.backed_to:
             return [own]
         if holders := own.space.covering(self.low, self.high):
             return holders

@@ -137,7 +137,11 @@ class Replay(Task):
             self.graph.last_replay = self
         self.parts = {}
 
-    dropped = run
+    def dropped(self) -> None:
+        if not self.has_begun:
+            for task in self.tasks():
+                task.state = self.state
+        self.run()
 
 
 def _as_if_called(launch: CallRecord, lane: Lane, name: str, file: str, line: int) -> ReplayedCall:

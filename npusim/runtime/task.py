@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import attrs
 
@@ -139,7 +139,7 @@ class Task:
     def copy(self) -> Self:
         """A captured task's twin, for one replay."""
         twin = object.__new__(type(self))
-        for name in _slots_of(type(self)):
+        for name in _slots_of(cast(Any, type(self))):
             setattr(twin, name, getattr(self, name))
         if (state := getattr(self, "__dict__", None)) is not None:
             twin.__dict__.update(state)

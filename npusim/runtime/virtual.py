@@ -47,7 +47,7 @@ def _unused_addresses(space: AddressSpace, size: int) -> int | None:
     taken, room = space.reservations.values(), space.reservable
     for end in (space.reserved_down_to, room.stop, *space.reservations):
         start = end - size
-        if start in room and all(end <= each.address or each.limit <= start for each in taken):
+        if start in room and all(end <= each.address or each.end <= start for each in taken):
             return start
     return None
 
@@ -119,7 +119,7 @@ def _check_fit(call: Call, home: Reservation, span: range, physical: Physical, o
     if physical.space is not home.space:
         why = f"{physical.label} is on another device than {home.label}, which is not emulated"
         raise call.error(Code.RT_FEATURE_NOT_SUPPORT, why)
-    if start < 0 or span.stop > home.limit:
+    if start < 0 or span.stop > home.end:
         why = f"bytes {start}..{start + len(span)} reach past {home.label} ({home.size:,} bytes)"
         raise call.error(Code.RT_PARAM_INVALID, why)
     if offset + len(span) > physical.size:

@@ -12,14 +12,17 @@ once = program(seeds=NOMINAL)
 
 @program(forbid=["leak", "uninitialized_read"])
 async def test_M9_pages_keep_their_contents_wherever_they_are_mapped(rt):
-    with rt.reserve(3, "int32") as one, rt.reserve(3, "int32") as other:
-        with rt.malloc_physical(12) as pages:
-            rt.map(one, pages)
-            await rt.memcpy(one, np.array([1, 2, 3], "int32"))
-            for old, new in ((one, one), (one, other)):
-                rt.unmap(old)
-                rt.map(new, pages)
-                assert (await rt.read_now(new)).tolist() == [1, 2, 3]
+    with (
+        rt.reserve(3, "int32") as one,
+        rt.reserve(3, "int32") as other,
+        rt.malloc_physical(12) as pages,
+    ):
+        rt.map(one, pages)
+        await rt.memcpy(one, np.array([1, 2, 3], "int32"))
+        for old, new in ((one, one), (one, other)):
+            rt.unmap(old)
+            rt.map(new, pages)
+            assert (await rt.read_now(new)).tolist() == [1, 2, 3]
 
 
 @once

@@ -12,6 +12,10 @@ FIXED = {
     "shared-copy-stream-fixed": [[0, 1, 2, 3], [0, 2, 4, 6], [0, 3, 6, 9]],
     "ignored-allocation-fixed": [1, 3, 6, 10],
     "unwritten-flag-fixed": 10,
+    "graph-per-batch-size-fixed": [32, 32, 32],
+    "sync-in-capture-fixed": [4, 8, 12],
+    "freed-graph-buffer-fixed": [1, 4, 9],
+    "unmap-under-graph-fixed": [2, 4, 6, 8],
 }
 
 
@@ -68,6 +72,65 @@ def test_I3_leads_from_the_ignored_failure_to_the_timeout(seed):
         ("download.wait(ready)", "event `ready`"),
         ("download.synchronize(timeout=60)", "times out"),
     )
+
+
+def test_I4_counts_the_streams_by_the_line_that_holds_them():
+    _, failed, finding = broken("graph-per-batch-size", None, "stream_limit")
+    assert failed == [("aclmdlRICaptureBegin", 207008)]
+    assert "1,984 streams" in finding.message
+    assert_sites(
+        finding.sites[1:],
+        ("compute.capture()", "1,982 streams in graphs"),
+        ("rt.create_stream(", "1 stream"),
+        ("rt.set_device(0)", "1 stream"),
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_I5_names_each_offending_call_and_where_its_capture_began(seed):
+    outcome, failed, finding = broken("sync-in-capture", seed, "illegal_in_capture")
+    assert failed == [
+        ("aclrtSynchronizeStream", 107027),
+        ("aclmdlRICaptureEnd", 507903),
+        ("aclrtMemcpy", 107030),
+        ("aclmdlRICaptureEnd", 507903),
+    ]
+    begins = "compute.capture()", "begins the capture"
+    assert_sites(finding.sites, ("stream.synchronize()", "aclrtSynchronizeStream"), begins)
+    assert_sites(outcome.findings[1].sites, ("rt.memcpy(", "aclrtMemcpy"), begins)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_I7_names_where_the_address_was_captured_freed_and_replayed(seed):
+    outcome, failed, finding = broken("freed-graph-buffer", seed, "use_after_free")
+    assert failed == [("aclrtSynchronizeStream", 507011)]
+    assert [each.kind for each in outcome.findings] == ["use_after_free", "exception"]
+    assert_sites(
+        finding.sites,
+        ("rt.free(squares)", "frees it"),
+        ("compute.launch(square", "writes"),
+        ("graph.launch(compute)", "replays"),
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_I13_names_the_unmap_and_the_unfinished_task(seed):
+    outcome, failed, finding = broken("unmap-under-graph", seed, "use_after_unmap")
+    assert failed == [("aclrtSynchronizeStream", 507011)]
+    assert outcome.error.code == 507011
+    assert_sites(
+        finding.sites,
+        ("compute.launch(decode", "reads"),
+        ("graph.launch(compute)", "replays"),
+        ("rt.unmap(weights)", "with that task unfinished"),
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_H13_each_launch_gives_the_same_vector(seed):
+    outcome = npusim.run("graph-replay", seed=seed, logger=False)
+    assert outcome.findings == []
+    assert outcome.value == {"results": [[2.5, 5.0, 7.5, 10.0]] * 4}
 
 
 @pytest.mark.parametrize("seed", SEEDS)

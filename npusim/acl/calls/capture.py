@@ -1,0 +1,90 @@
+"""Capturing a graph, which C calls a model's runtime instance, and launching it."""
+
+from __future__ import annotations
+
+from typing import get_args
+
+from npusim.acl.caller import Caller
+from npusim.acl.table import HANDLE_KINDS, emulates
+from npusim.acl.timeouts import milliseconds
+from npusim.engine.thread import Blocking
+from npusim.runtime import capture_calls, device_calls, replay, synchronize
+from npusim.runtime.capture import CaptureMode, CaptureStatus
+from npusim.runtime.capture_calls import MODES
+from npusim.runtime.graph import Graph
+from npusim.runtime.handle import living
+from npusim.runtime.stream import Stream
+from npusim.trace.codes import Code
+
+HANDLE_KINDS.update(aclmdlRI=Graph)
+
+_STATUSES = get_args(CaptureStatus)
+
+
+def _mode(c: Caller, number: int) -> CaptureMode:
+    return MODES[c.choice("mode", number, range(len(MODES)))]
+
+
+@emulates("aclmdlRICaptureBegin", nullable=["stream"])
+def begin(c: Caller, stream: Stream | None, mode: int) -> None:
+    if stream is None:  # G2
+        c.null("stream")
+    capture_calls.begin_capture(c.host, stream, _mode(c, mode))
+
+
+@emulates("aclmdlRICaptureEnd")
+def end(c: Caller, stream: Stream) -> Graph:
+    return capture_calls.end_capture(c.host, stream)
+
+
+@emulates("aclmdlRICaptureGetInfo")
+def info(c: Caller, stream: Stream) -> tuple[int, Graph | int]:
+    status, graph = capture_calls.capture_info(c.host, stream)
+    return _STATUSES.index(status), graph or 0
+
+
+@emulates("aclmdlRICaptureThreadExchangeMode")
+def exchange_mode(c: Caller, mode: int) -> int:
+    return MODES.index(capture_calls.exchange_mode(c.host, _mode(c, mode)))
+
+
+@emulates("aclmdlRIExecuteAsync")
+def launch(c: Caller, graph: Graph, stream: Stream) -> None:
+    replay.launch_graph(c.host, graph, stream)
+
+
+@emulates("aclmdlRIExecute", note="It is a launch on the default stream, and a synchronize of it.")
+def execute(c: Caller, graph: Graph, timeout: int) -> Blocking[None]:
+    if timeout == 0 or timeout < -1:
+        c.refuse(Code.RT_PARAM_INVALID, "the timeout must be above 0, or -1 for none")
+    stream = device_calls.default_stream(c.host)
+    replay.launch_graph(c.host, graph, stream)
+    return synchronize.synchronize_stream(c.host, stream, milliseconds(timeout))
+
+
+@emulates("aclmdlRIDestroy")
+def destroy(c: Caller, graph: Graph) -> Blocking[None]:
+    return replay.destroy_graph(c.host, graph)
+
+
+@emulates("aclmdlRIGetId")
+def id_of(c: Caller, graph: Graph) -> int:
+    with c.query() as call:
+        return living(call, graph, Graph).id
+
+
+@emulates("aclmdlRISetName", note="Findings then call the graph by that name.")
+def set_name(c: Caller, graph: Graph, name: str | None) -> None:
+    if name is None:
+        c.null("name")
+    with c.query() as call:
+        living(call, graph, Graph).name = name or None
+
+
+@emulates("aclmdlRIGetName")
+def name_of(c: Caller, graph: Graph, room: int) -> str:
+    with c.query() as call:
+        name = living(call, graph, Graph).name or ""
+        if len(name.encode(errors="replace")) >= room:
+            raise call.error(Code.RT_PARAM_INVALID, f"the name doesn't fit in {room} bytes")
+        return name
