@@ -163,6 +163,38 @@ class Scheduler:
             due += polling.stretch(thread, self.now, self.poll_budget)
         self._make_due(thread, max(due, self.now))
 
+    def keeps_turn(self, thread: Thread) -> bool:
+        """Offer the turn the quick way. False if the answer takes `block` and `next_thread`."""
+        if thread.polls > self._patience or self.ending is not None:
+            return False
+        ready, machines = self._ready.heap, self._machine_heap
+        if self.chooser.varies:
+            # Not the heaps' own lengths: cancelled entries differ between a search and its replay.
+            if len(self.threads) > 1 or self._machines.first_due() is not None:
+                return False
+        elif (ready and ready[0][0] <= self.now) or (machines and machines[0][0] <= self.now):
+            return False
+        thread.polls_at_last_wait = thread.polls
+        return True
+
+    def first_due(self) -> tuple[int | None, int | None]:
+        """When the next thread is due, and the next machine."""
+        return self._ready.first_due(), self._machines.first_due()
+
+    def only_polls_remain(self) -> bool:
+        """Nothing is due but threads that have long polled in vain."""
+        return self._machines.first_due() is None and all(
+            thread.polls >= self._patience and thread.seen_changes == self.changes
+            for thread in self._ready.actors()
+        )
+
+    def forgive_polls(self, thread: Thread) -> bool:
+        """Keep its polls from being stretched or running out. True if they were about to be."""
+        if thread.polls <= self._patience:
+            return False
+        thread.polls = thread.polls_at_last_wait = self._patience
+        return True
+
     def _wake(self, thread: Thread) -> None:
         wait = thread.wait
         if wait is None or thread.woken:

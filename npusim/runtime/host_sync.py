@@ -5,50 +5,141 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
+import attrs
+
 from npusim.engine.thread import Blocking, Wait, Waiters
 from npusim.runtime.call import Call
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.threads import told_apart
-from npusim.trace.findings import place
+from npusim.trace.findings import Line, place
 from npusim.trace.records import CallRecord, HostRecord
 
 
+@attrs.frozen
+class Wording:
+    """A wait in the program's own terms, where a lock or a condition is only its means."""
+
+    name: str
+    awaited: Awaited | None = None
+
+
 class Primitive:
-    def __init__(self, host: HostThread, noun: str) -> None:
-        self.label = f"the {noun} made at {place(host.line)}"
+    def __init__(self, host: HostThread, noun: str, made: Line | None = None) -> None:
+        self.label = f"the {noun} made at {place(made or host.line)}"
         self._noun = noun
         self._id = host.process.number(noun)
 
-    def call(self, host: HostThread, verb: str, changes: bool = False) -> Call:
-        call = Call(host, f"{self._noun}.{verb}", changes=changes, form=HostRecord)
+    def call(
+        self, host: HostThread, verb: str, changes: bool = False, wording: Wording | None = None
+    ) -> Call:
+        name = f"{self._noun}.{verb}" if wording is None else wording.name
+        call = Call(host, name, changes=changes, form=HostRecord)
         call.record.detail = {self._noun: self._id}
         return call
 
 
 class Lock:
-    def __init__(self, host: HostThread) -> None:
-        self._it = Primitive(host, "lock")
-        self._holder: HostThread | None = None
-        self._released: CallRecord | None = None
-        self._waiters = Waiters()
+    """Not re-entrant. Any thread may release it."""
+
+    def __init__(self, host: HostThread, made: Line | None = None) -> None:
+        self._it = Primitive(host, "lock", made)
+        self.holder: HostThread | None = None
+        self.released: CallRecord | None = None
+        self.waiters = Waiters()
 
     def acquire(self, host: HostThread) -> Blocking[None]:
+        yield from self.acquire_within(host, None)
+
+    def acquire_within(
+        self, host: HostThread, timeout: int | None, wording: Wording | None = None
+    ) -> Blocking[bool]:
+        """A timeout of 0 only tries."""
         yield host.turn()
-        with self._it.call(host, "acquire") as call:
-            while (holder := self._holder) is not None:
-                fix = "take locks in one order, and don't wait for anything while holding one"
-                if holder is host:
-                    fix = "a lock is not re-entrant: don't take it again while holding it"
-                host.awaits(Awaited(f"{self._it.label}, which {told_apart(holder)} took", fix=fix))
-                yield Wait(None, self._waiters)
-            self._holder = host
-            if self._released is not None:
-                call.record.links = (self._released,)
+        with self._it.call(host, "acquire", wording=wording) as call:
+            deadline = host.deadline(timeout)
+            while not self._take():
+                host.awaits((wording and wording.awaited) or self._awaited(host))
+                if timeout == 0 or not (yield Wait(deadline, self.waiters)):
+                    call.detail(timed_out=True)
+                    return False
+            self.holder = host
+            self._taken(call.record)
+            return True
 
     def release(self, host: HostThread) -> None:
         with self._it.call(host, "release") as call:
-            self._holder, self._released = None, call.record
-            self._waiters.wake_first()
+            self.holder, self.released = None, call.record
+            self.waiters.wake_first()
+
+    def _take(self) -> bool:
+        return self.holder is None
+
+    def _taken(self, record: CallRecord) -> None:
+        if self.released is not None:
+            record.links = (self.released,)
+
+    def _awaited(self, host: HostThread) -> Awaited:
+        holder = self.holder
+        fix = "take locks in one order, and don't wait for anything while holding one"
+        if holder is None:
+            return Awaited(self._it.label, fix=fix)
+        if holder is host:
+            fix = "a lock is not re-entrant: don't take it again while holding it"
+        elif holder.exit is not None:
+            fix = f"{holder.label} ended while it held the lock: release it on every path"
+        return Awaited(f"{self._it.label}, which {told_apart(holder)} took", fix=fix)
+
+
+class Condition:
+    """Wakes those who wait now, and remembers nothing: a condition variable, or a futex."""
+
+    def __init__(self, host: HostThread, noun: str = "condition") -> None:
+        self._it = Primitive(host, noun)
+        self._asleep: dict[HostThread, tuple[Waiters, CallRecord]] = {}
+        self._awaited = Awaited(
+            f"{self._it.label} to be notified",
+            fix="notify it on every path, errors included; and wait in a loop that first looks "
+            "for the news, since a notification that comes before the wait is lost",
+        )
+
+    def wait(
+        self,
+        host: HostThread,
+        timeout: int | None,
+        lock: Lock | None = None,
+        wording: Wording | None = None,
+    ) -> Blocking[bool]:
+        """No other thread runs before the wait begins. `lock` is released meanwhile."""
+        if lock is not None:
+            lock.release(host)
+        with self._it.call(host, "wait", wording=wording) as call:
+            host.awaits((wording and wording.awaited) or self._awaited)
+            alone = Waiters()
+            self._asleep[host] = alone, call.record
+            woken: bool = yield Wait(host.deadline(timeout), alone)
+            self._asleep.pop(host, None)
+            if not woken:
+                call.detail(timed_out=True)
+        if lock is not None:
+            yield from lock.acquire(host)
+        return woken
+
+    def wake(self, host: HostThread, count: int | None = None) -> int:
+        """Wake up to `count` threads, or all, and say how many there were."""
+        with self._it.call(host, "notify", changes=True) as call:
+            return self.rouse(count, call.record)
+
+    def rouse(self, count: int | None = None, cause: CallRecord | None = None) -> int:
+        """`wake`, for news that comes from no thread of the run."""
+        woken = 0
+        while self._asleep and woken != count:
+            sleeper = next(iter(self._asleep))
+            alone, record = self._asleep.pop(sleeper)
+            alone.wake_all()
+            if sleeper.thread.woken:  # else its time ran out first
+                record.links = () if cause is None else (cause,)
+                woken += 1
+        return woken
 
 
 class Queue:

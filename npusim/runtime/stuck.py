@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import attrs
+
 from npusim.engine.endings import Stuck
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.process import Process
@@ -16,6 +20,13 @@ _RELEASE_FIRST = (
     "queue the record or write that ends the stream's wait before filling the stream: "
     "a submission to a full stream blocks, so the calls after it are never reached (S12)"
 )
+
+
+@attrs.frozen
+class AwaitedByTasks(Awaited):
+    """The wait of an event loop, which stands for those of its tasks."""
+
+    tasks: Callable[[], list[tuple[Line, str]]] = list
 
 
 def report_stuck(process: Process, stuck: Stuck) -> None:
@@ -35,6 +46,8 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
         line, awaited = _wait_of(host, polls=host in polling)
         verb = "polls" if host in polling else "waits"
         sites.append((line, f"{told_apart(host)} {verb} for {awaited.what}"))
+        if isinstance(awaited, AwaitedByTasks):
+            sites += awaited.tasks()
         waits.append(awaited)
     of_threads = len(waits)
 

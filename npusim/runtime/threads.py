@@ -9,11 +9,18 @@ from npusim.engine.thread import Blocking, Invoke, Wait
 from npusim.runtime.call import Call
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.mailbox import deliver
+from npusim.support.units import SECOND
 from npusim.trace.findings import Line
 from npusim.trace.records import HostRecord
 
 if TYPE_CHECKING:
     from npusim.runtime.process import Process
+
+# What a program's clocks show when a run begins, in nanoseconds.
+EPOCH = 1_767_225_600 * SECOND  # 2026-01-01, UTC
+UPTIME = 1_000 * SECOND
+
+_CLOCK_READ = 1_000
 
 
 def start(host: HostThread, body: Blocking[Any], parent: Call | None = None) -> None:
@@ -68,10 +75,10 @@ def start_server(process: Process, name: str, line: Line) -> HostThread:
     return host
 
 
-def join(host: HostThread, other: HostThread, timeout: int | None) -> Blocking[bool]:
+def join(host: HostThread, other: HostThread, timeout: int | None, why: str = "") -> Blocking[bool]:
     yield host.turn()
     with Call(host, "join", changes=False, form=HostRecord) as call:
-        awaited = Awaited(f"{told_apart(other)} to end")
+        awaited = Awaited(f"{told_apart(other)} to end {why}".rstrip())
         ended = yield from host.until(
             lambda: other.exit, other.joiners, awaited, host.deadline(timeout)
         )
@@ -81,9 +88,25 @@ def join(host: HostThread, other: HostThread, timeout: int | None) -> Blocking[b
         return ended
 
 
+def has_ended(host: HostThread, other: HostThread) -> bool:
+    with Call(host, "is_alive", changes=False, form=HostRecord) as call:
+        call.detail(child=other.id, result=other.exit is None)
+        if other.exit is None:
+            host.awaits(Awaited(f"{told_apart(other)} to end"))
+        else:
+            call.record.links = (other.exit,)
+        return other.exit is not None
+
+
 def sleep(host: HostThread, duration: int) -> Blocking[None]:
     """A duration of 0 is a checkpoint: it costs a call, and lets other threads run."""
     name, cost = ("sleep", 0) if duration else ("checkpoint", None)
     detail = {"duration_ns": duration} if duration else None
     with Call(host, name, changes=False, form=HostRecord, cost=cost, detail=detail):
         yield Wait(host.deadline(duration))
+
+
+def read_clock(host: HostThread) -> int:
+    """It takes time, so that no interval is zero and a loop that watches the clock ends."""
+    host.scheduler.spend(_CLOCK_READ)
+    return host.scheduler.now

@@ -2,7 +2,6 @@
 
 import ast
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -35,18 +34,20 @@ def run_plain(main, **keywords):
     driver = ThreadDriver(run.scheduler)
 
     def call(function, *args):
-        host, frame = run.scheduler.current.owner, sys._getframe(1)
-        host.line = frame.f_code.co_filename, frame.f_lineno
-        return driver.call(function, host, *args)
+        host, frame = driver.enter().owner, sys._getframe(1)
+        try:
+            host.line = frame.f_code.co_filename, frame.f_lineno
+            return driver.call(function, host, *args)
+        finally:
+            driver.leave()
 
     def body():
         run.value = yield from threads.invoke(main, (call,))
 
-    before = set(threading.enumerate())
     threads.start(HostThread(run.process, "main", False, (__file__, 1)), body())
     driver.run()
     run.scheduler.drain()
-    assert set(threading.enumerate()) <= before
+    assert not driver.seated
     return run.finish()
 
 
@@ -67,7 +68,7 @@ def with_report_thread(call):
     seen, done = [], []
 
     def note(what):
-        seen.append((what, threading.current_thread().name))
+        seen.append((what, call(lambda host: host.thread.name)))
 
     stream = open_stream(call)
     call(stream_calls.set_failure_mode, stream, True)

@@ -1,0 +1,120 @@
+"""Brings what was imported before a run into it: names taken with `from`, and locks already made.
+
+A run is then the same whether it imports a module itself or finds it imported.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+import attrs
+
+from npusim.acl.python.turns.frames import KINDS, Kind
+from npusim.acl.python.turns.locks import REAL_LOCK, REAL_RLOCK, wrapped
+from npusim.acl.python.turns.patches import Patch, replace
+
+_LOCKS = (REAL_LOCK, REAL_RLOCK)
+_SEARCHED = (Kind.USER, Kind.LIBRARY, Kind.STANDARD, Kind.CONCURRENCY)
+_DEPTH = 4
+_MOST_ITEMS = 64
+_namespace = ModuleType.__dict__["__dict__"].__get__  # which wakes no lazy module
+
+
+@attrs.frozen
+class _Survey:
+    """Of one module. It stands for as long as the module has as many names."""
+
+    size: int
+    is_users: bool
+    names: list[str]
+    """Those that hold a patched function, or its patch."""
+    locks: list[tuple[Any, str]]
+    """Each real lock's owner and attribute."""
+
+
+class Earlier:
+    def __init__(self, patches: Sequence[Patch]) -> None:
+        shared = [patch for patch in patches if patch.everywhere]
+        self._patched = {id(patch.original): patch.replacement for patch in shared}
+        self._originals = {id(patch.replacement): patch.original for patch in shared}
+        self._surveys: dict[str, tuple[ModuleType, _Survey]] = {}
+
+    def bring_in(self, undo: ExitStack) -> None:
+        undo.callback(self._rebind, self._originals)
+        wrappers: dict[int, Any] = {}
+        for survey in self._rebind(self._patched):
+            for owner, name in survey.locks:
+                if type(real := vars(owner).get(name)) in _LOCKS:
+                    lock = wrappers.setdefault(id(real), wrapped(real, not survey.is_users))
+                    replace(undo, owner, name, lock)
+                    if isinstance(owner, threading.Condition):
+                        for method in vars(owner).keys() & dir(lock):  # it has bound them
+                            replace(undo, owner, method, getattr(lock, method))
+
+    def _rebind(self, values: dict[int, Any]) -> list[_Survey]:
+        """Gives the surveys that have locks, libraries' first."""
+        with_locks = []
+        for module, survey in self.survey():
+            namespace = _namespace(module)
+            for name in survey.names:
+                if (value := values.get(id(namespace.get(name)))) is not None:
+                    namespace[name] = value
+            if survey.locks:
+                with_locks.append(survey)
+        return sorted(with_locks, key=lambda survey: survey.is_users)
+
+    def survey(self) -> list[tuple[ModuleType, _Survey]]:
+        """The modules that hold something of interest."""
+        found = []
+        for name, module in list(sys.modules.items()):
+            known = self._surveys.get(name)
+            if known is None or known[0] is not module or known[1].size != len(_namespace(module)):
+                if not issubclass(type(module), ModuleType):
+                    continue
+                known = self._surveys[name] = module, self._look_through(module)
+            if known[1].names or known[1].locks:
+                found.append(known)
+        return found
+
+    def _look_through(self, module: ModuleType) -> _Survey:
+        namespace = _namespace(module)
+        file = namespace.get("__file__")
+        kind = KINDS[file] if isinstance(file, str) else None
+        if kind not in _SEARCHED or module is threading or not str(file).endswith(".py"):
+            return _Survey(len(namespace), False, [], [])
+        items = list(namespace.items())
+        names = [n for n, v in items if id(v) in self._patched or id(v) in self._originals]
+        if kind is Kind.USER:
+            return _Survey(len(namespace), True, names, list(_locks_in(module, _DEPTH, set())))
+        locks = [(module, name) for name, value in items if type(value) in _LOCKS]
+        return _Survey(len(namespace), False, names, locks)
+
+
+def _locks_in(owner: Any, depth: int, seen: set[int]) -> Iterator[tuple[Any, str]]:
+    for name, value in list(vars(owner).items()):
+        if type(value) in _LOCKS:
+            yield owner, name
+        elif depth and not str(name).startswith("__"):
+            items = value.values() if type(value) is dict else value
+            is_few = type(value) in (list, tuple, dict) and len(value) <= _MOST_ITEMS
+            for each in list(items) if is_few else [value]:
+                if id(each) not in seen and _may_hold_the_programs_locks(each):
+                    seen.add(id(each))
+                    yield from _locks_in(each, depth - 1, seen)
+
+
+def _may_hold_the_programs_locks(value: Any) -> bool:
+    is_class = issubclass(type(value), type)
+    kind = value if is_class else type(value)
+    module = sys.modules.get(kind.__module__)
+    file = _namespace(module).get("__file__") if issubclass(type(module), ModuleType) else None
+    if not isinstance(file, str) or not (is_class or kind.__dictoffset__):
+        return False
+    if issubclass(kind, threading.Thread):
+        return False
+    return KINDS[file] is Kind.USER or (KINDS[file] is Kind.CONCURRENCY and not is_class)

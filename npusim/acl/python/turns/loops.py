@@ -1,0 +1,93 @@
+"""Tells a loop that will end by itself from one that waits for another thread, by its source.
+
+It is a guess. It decides only how patient a run is, never what a program's calls do.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+from collections.abc import Iterable, Iterator
+from types import FrameType
+
+import attrs
+
+from npusim.acl.python.turns.frames import KINDS, Kind
+from npusim.trace.findings import Line
+
+_ENDLESS_ITERATORS = ("count", "cycle", "repeat", "iter")
+
+
+@attrs.frozen
+class Loop:
+    file: str
+    lines: range
+    is_bounded: bool
+    """It goes through a collection, or counts towards its end."""
+
+    def holds(self, line: Line) -> bool:
+        return line[0] == self.file and line[1] in self.lines
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frames of one thread of the program, or of one callback."""
+    while frame is not None and KINDS[frame.f_code.co_filename] is not Kind.DRIVER:
+        yield frame
+        frame = frame.f_back
+
+
+def innermost_loop(frames: Iterable[FrameType]) -> Loop | None:
+    has_begun = False
+    for frame in frames:
+        code = frame.f_code
+        kind = KINDS[code.co_filename]
+        if kind in (Kind.USER, Kind.LIBRARY):
+            has_begun = True
+            source = "".join(linecache.getlines(code.co_filename))
+            if not source and kind is Kind.USER:
+                return Loop(code.co_filename, range(0), is_bounded=False)
+            for loop in _loops(code.co_filename, source):
+                if frame.f_lineno in loop.lines and loop.lines.start >= code.co_firstlineno:
+                    return loop
+        elif has_begun and kind in (Kind.OURS, Kind.REAL):
+            break
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _loops(file: str, source: str) -> list[Loop]:
+    """Inner ones first."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    return [
+        Loop(file, range(node.lineno, (node.end_lineno or node.lineno) + 1), _is_bounded(node))
+        for node in reversed(nodes)
+        if isinstance(node, ast.For | ast.AsyncFor | ast.While)
+    ]
+
+
+def _is_bounded(loop: ast.For | ast.AsyncFor | ast.While) -> bool:
+    inside = list(ast.walk(loop))
+    exits = [
+        node.test
+        for node in inside
+        if isinstance(node, ast.If)
+        and any(isinstance(each, ast.Break | ast.Return | ast.Raise) for each in node.body)
+    ]
+    if isinstance(loop, ast.While):
+        exits.append(loop.test)
+    elif not (
+        isinstance(loop.iter, ast.Call)
+        and ast.unparse(loop.iter.func).rpartition(".")[2] in _ENDLESS_ITERATORS
+    ):
+        return True
+    counters = {ast.unparse(node.target) for node in inside if isinstance(node, ast.AugAssign)}
+    return any(
+        ast.unparse(node) in counters
+        for test in exits
+        for node in ast.walk(test)
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
+    )

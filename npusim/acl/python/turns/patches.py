@@ -1,0 +1,74 @@
+"""Replaces attributes for the length of a run, and puts every one back."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import attrs
+
+_ABSENT = object()
+_IMMUTABLE_TYPE = 1 << 8
+
+
+@attrs.define(eq=False)
+class Patch:
+    owner: Any
+    name: str
+    replacement: Any
+    everywhere: bool = False
+    """Also in modules that have taken it with `from ... import`."""
+    original: Any = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.original = vars(self.owner).get(self.name)
+
+
+def replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
+    undo.callback(_put, owner, name, vars(owner).get(name, _ABSENT))
+    _put(owner, name, value)
+
+
+def _put(owner: Any, name: str, value: Any) -> None:
+    if not isinstance(owner, type):
+        vars(owner).pop(name, None) if value is _ABSENT else vars(owner).update({name: value})
+    elif owner.__flags__ & _IMMUTABLE_TYPE:
+        # A subclass in its place would not do: compiled libraries check for the very type.
+        gc.get_referents(vars(owner))[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    elif value is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)
+
+
+class SameAs(type):
+    """For a class that stands in for `same_as`: it counts that one's instances as its own."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return super().__instancecheck__(instance) or isinstance(
+            instance, vars(cls).get("same_as", ())
+        )
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return super().__subclasscheck__(subclass) or issubclass(
+            subclass, vars(cls).get("same_as", ())
+        )
+
+
+class Builtin:
+    """Like the built-in function that it stands in for, it makes no method of a class."""
+
+    def __init__(self, original: Any, function: Callable[..., Any]) -> None:
+        self.__name__ = self.__qualname__ = original.__name__
+        self.__module__, self.__doc__ = original.__module__, original.__doc__
+        self._function = function
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._function(*args, **keywords)
+
+    def __reduce__(self) -> str:
+        return str(self.__name__)

@@ -1,0 +1,30 @@
+"""Gets a thread out of a loop that swallows the end of its run, as a bare `except:` does."""
+
+import sys
+from types import FrameType
+from typing import Any, NoReturn
+
+from npusim.engine.endings import RunOver
+
+
+def raise_in_the_handler(frame: FrameType) -> NoReturn:
+    """Raise now, and again at the next line: the handler's, which its `try` doesn't cover."""
+
+    def raise_again(frame: FrameType, event: str, arg: Any) -> Any:
+        if event == "line":
+            raise RunOver  # which also ends the tracing
+        return raise_again
+
+    if sys.gettrace() is None:
+        sys.settrace(lambda *event: None)
+    caller: FrameType | None = frame
+    while caller is not None and _is_ours(caller):
+        caller = caller.f_back
+    while caller is not None and not _is_ours(caller):
+        caller.f_trace = raise_again
+        caller = caller.f_back
+    raise RunOver
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith("npusim."))

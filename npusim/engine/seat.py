@@ -1,0 +1,71 @@
+"""A real thread's place in a run: where it sleeps until its turn, and how it is made to leave."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import ctypes
+import signal
+from collections.abc import Callable, Iterator
+
+from npusim.engine.endings import RunOver
+from npusim.engine.thread import Thread
+
+
+def held_lock() -> _thread.LockType:
+    """From `_thread`, since a front end may have replaced what `threading` offers."""
+    lock = _thread.allocate_lock()
+    lock.acquire()
+    return lock
+
+
+def ring(bell: _thread.LockType) -> None:
+    """Wake whoever sleeps on a held lock. Twice is the same as once."""
+    with contextlib.suppress(RuntimeError):
+        bell.release()
+
+
+class Seat:
+    def __init__(self, thread: Thread) -> None:
+        self.thread = thread
+        self.ident = 0
+        """The real thread's, once that has begun."""
+        self.turn = held_lock()
+        self.gone = held_lock()
+        """Rung when the real thread has ended, or is parked for ever."""
+        self.outside = False
+        """It runs the program's own code, and so neither waits for the turn nor uses the engine."""
+        self.left_after_the_end = False
+        self.calls_after_the_end = 0
+        self.hears_signals = False
+
+    def evict(self) -> None:
+        """Raise `RunOver` in the program's own code."""
+        if self.hears_signals:
+            signal.pthread_kill(self.ident, signal.SIGURG)  # which ends a system call too
+        else:
+            self.evict_at_next_instruction()
+
+    def evict_at_next_instruction(self) -> None:
+        ident, error = ctypes.c_ulong(self.ident), ctypes.py_object(RunOver)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
+
+    @contextlib.contextmanager
+    def hearing_signals(self, is_over: Callable[[], bool]) -> Iterator[None]:
+        """Only the process's main thread can. SIGURG, as nothing is harmed by a stray one."""
+
+        def leave(number: int, frame: object) -> None:
+            if self.outside and is_over():
+                raise RunOver
+
+        try:
+            before = signal.signal(signal.SIGURG, leave)
+        except (ValueError, AttributeError):
+            yield
+            return
+        self.hears_signals = True
+        try:
+            yield
+        finally:
+            self.hears_signals = False
+            signal.signal(signal.SIGURG, signal.SIG_DFL if before is None else before)
