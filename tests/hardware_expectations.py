@@ -4,6 +4,7 @@ A program gives its observations as nested dicts and lists. It may observe more 
 here. A value that hardware did not show, but that follows from a rule, is marked with that rule.
 """
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -30,6 +31,16 @@ class HardwareRun(NamedTuple):
     """Observations that must be made in this order."""
     rising: tuple = ()
     """Series of dotted paths, each to a number larger than the one before."""
+
+    def check(self, seen):
+        found = {key: seen.get(key) for key in self.values}
+        assert found == self.values, f"expected {self.values}, saw {found}"
+        assert not set(self.absent) & set(seen), f"expected none of {self.absent}, saw {seen}"
+        order = tuple(key for key in seen if key in self.order)
+        assert order == self.order, f"expected {self.order}, saw {order}"
+        for series in self.rising:
+            numbers = [functools.reduce(dict.get, path.split("."), seen) for path in series]
+            assert numbers == sorted(set(numbers)), f"expected {series} to rise, saw {numbers}"
 
 
 def _callback(counter):
@@ -98,3 +109,11 @@ HARDWARE_RUNS = {
     ),
     "H11": HardwareRun("peer-copy", {"value": 103}),
 }
+
+EVERY_RUN = HARDWARE_RUNS | {
+    "H12": HardwareRun("add-operator", {"sum": [1.5 * n for n in range(1, 9)]}),
+    # Hardware showed that the four are the same. Each is x + y + x, of the programs' own operands.
+    "H13": HardwareRun("graph-replay", {"results": [[2.5, 5, 7.5, 10]] * 4}),
+    "H14": HardwareRun("data-types", {"half": 0x3E80, "back": 1.625, "sizes": [4, 2, 8]}),
+}
+"""With those that not every front end has the calls for."""

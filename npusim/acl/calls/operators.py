@@ -1,4 +1,4 @@
-"""Both phases of every built-in operator, derived from its declaration; and executors (O1 to O3)."""
+"""Both phases of every built-in operator, derived from its declaration; and executors (O1-O3)."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from npusim.ops.declaration import BadArgument, Declaration, Parameter
 from npusim.ops.executor import Executor
 from npusim.ops.library.catalogue import BUILT_IN
 from npusim.ops.selection import Selector
+from npusim.runtime import device_calls
+from npusim.runtime.errors import AclError
 from npusim.runtime.stream import Stream
 from npusim.trace.codes import Code
 
@@ -77,7 +79,7 @@ def launch(
     pointer: int,
     size: int,
     executor: Executor | None,
-    stream: Stream,
+    stream: Stream | None,
 ) -> None:
     executor = _given(c, executor)
     if executor.declaration is not declaration:
@@ -94,7 +96,16 @@ def launch(
     tensors = executor.tensors
     c.outputs = tuple(tensors[name] for name in executor.plan.problem.outputs)
     shown = (*(region.address for region in tensors.values()), pointer)
-    phases.launch_operator(c.host, executor, workspace, stream, shown)
+    phases.launch_operator(c.host, executor, workspace, stream or _default_stream(c), shown)
+
+
+def _default_stream(c: Caller) -> Stream:
+    if (context := c.host.context) is not None and context.death is None:
+        return context.default_stream
+    try:
+        return device_calls.default_stream(c.host)
+    except AclError as error:  # O2: the runtime below has failed
+        c.refuse(Code.ACLNN_ERR_RUNTIME_ERROR, f"{error.code}: {error.reason}")
 
 
 @emulates("aclSetAclOpExecutorRepeatable", nullable=("executor",))
@@ -160,7 +171,7 @@ def _add_to_the_table(declaration: Declaration) -> None:
     declare(second, "aclnnStatus", [_entry(*each) for each in launched])
     # Phase one itself knows which arguments may be null.
     emulates(first, nullable=[each["name"] for each in given])(functools.partial(plan, declaration))
-    emulates(second, nullable=("executor",))(functools.partial(launch, declaration))
+    emulates(second, nullable=("executor", "stream"))(functools.partial(launch, declaration))
 
 
 for _declaration in BUILT_IN.values():

@@ -37,8 +37,7 @@ def build_sdk(name: str) -> Path:
 def _build_library(compiler: Compiler, stage: Path, forwarders: str) -> None:
     def compile_one(source: Path, level: str) -> str:
         made = f"{_OBJECTS}/{source.name}.o"
-        compiler.run(stage, level, *flags, "-Iinclude", "-fPIC", "-c", source, "-o", made)
-        return made
+        return compiler.make(stage, made, level, *flags, "-Iinclude", "-fPIC", "-c", source)
 
     flags, generated = library.compile_flags(), Path(_OBJECTS, "forwarders.c")
     _write(stage / generated, forwarders)
@@ -48,8 +47,8 @@ def _build_library(compiler: Compiler, stage: Path, forwarders: str) -> None:
         jobs += [pool.submit(compile_one, source, "-O2") for source in library.sources()]
         objects = [job.result() for job in jobs]
     (stage / "lib64").mkdir()
-    output = "-shared", f"-Wl,-soname,{layout.LIBRARY}", "-o", f"lib64/{layout.LIBRARY}"
-    compiler.run(stage, *output, *objects, *library.LINK_FLAGS)
+    shared = "-shared", f"-Wl,-soname,{layout.LIBRARY}"
+    compiler.make(stage, f"lib64/{layout.LIBRARY}", *shared, *objects, *library.LINK_FLAGS)
     shutil.rmtree(stage / _OBJECTS)
 
 

@@ -19,11 +19,11 @@ class Compiler:
     def __init__(self) -> None:
         self.command = _command(os.environ.get("CC", "").strip())
 
-    def run(self, folder: Path, *arguments: str | Path) -> None:
+    def make(self, folder: Path, output: str, *arguments: str | Path) -> str:
         """It works in `folder`, so that the place of the SDK never passes through its options."""
         try:
             done = subprocess.run(
-                [*self.command, *arguments],
+                [*self.command, *arguments, "-o", output],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -33,12 +33,14 @@ class Compiler:
             )
         except OSError as error:
             raise BadInput(f"can't run {self.command[0]}: {error.strerror}; {_ADVICE}") from None
-        if done.returncode:
-            said = "".join(f"\n  {line}" for line in done.stdout.splitlines()[:_LINES_SHOWN])
-            raise BadInput(
-                f"the C compiler, {shlex.join(self.command)}, failed with status "
-                f"{done.returncode}; CC names another{said}"
+        if done.returncode or not (folder / output).is_file():
+            how = (
+                f"failed with status {done.returncode}" if done.returncode else f"made no {output}"
             )
+            said = "".join(f"\n  {line}" for line in done.stdout.splitlines()[:_LINES_SHOWN])
+            name = shlex.join(self.command)
+            raise BadInput(f"the C compiler, {name}, {how}; set CC to use another{said}")
+        return output
 
 
 def _command(named: str) -> list[str]:

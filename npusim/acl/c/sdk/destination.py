@@ -57,7 +57,7 @@ def _written_before(name: str, folder: Path) -> list[str]:
             case {"format": "npusim-sdk", "version": 1, "files": list(files)}:
                 return [str(each) for each in files]
     raise BadInput(
-        f"{name} is not empty, and is no SDK that this npusim can update; name a new or empty folder"
+        f"{name} is not empty, and is no SDK that this npusim can update; name a new folder"
     )
 
 

@@ -1,4 +1,4 @@
-"""The library's generated C: each function hands its arguments to the emulator, and does no more."""
+"""The library's generated C: each function hands its arguments to the emulator, and no more."""
 
 from __future__ import annotations
 

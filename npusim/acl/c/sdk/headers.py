@@ -47,6 +47,7 @@ _OPENINGS = {
 #endif
 
 #define ACL_APP_LOG(level, ...) aclAppLog(level, __func__, __FILE__, __LINE__, __VA_ARGS__)""",
+    MODELS: '#define ACL_DYNAMIC_TENSOR_NAME "ascend_mbatch_shape_data"',
     META: "#define ACLNN_SUCCESS 0",
 }
 _HOMES = {
@@ -71,8 +72,8 @@ def generate_headers() -> dict[str, str]:
         parts[BASE if home == RUNTIME else home].append(definition)
     operators = {each.c_name: _header_of(each) for each in BUILT_IN.values()}
     includes = _INCLUDES | {path: [OPERATOR_BASE] for path in operators.values()}
-    for c_name, path in operators.items():
-        if scalar_form := operators.get(f"{c_name}s"):  # `aclnn_add.h` has `aclnnAdds` too
+    for name, path in operators.items():
+        if scalar_form := operators.get(f"{name}s"):  # `aclnn_add.h` has `aclnnAdds` too
             includes[path].append(scalar_form)
     for name, function in functions().items():
         home = operators.get(name.removesuffix("GetWorkspaceSize")) or _home_of(name)

@@ -12,6 +12,7 @@ from pathlib import Path
 _TEMPLATES = Path(__file__).with_name("templates")
 _FILES = {
     "npusim-config.cmake": "share/cmake/npusim",
+    "npusim-config-version.cmake": "share/cmake/npusim",
     "npusim.pc": "lib64/pkgconfig",
     "set_env.sh": ".",
 }

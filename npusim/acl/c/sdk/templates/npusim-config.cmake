@@ -1,6 +1,5 @@
 # find_package(npusim) gives npusim::ascendcl, npusim::acl_rt, npusim::nnopbase and npusim::opapi,
 # and npusim::npusim, which links all that a program needs.
-set(npusim_VERSION "@version")
 get_filename_component(npusim_HOME "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
 if(NOT TARGET npusim::npusim)
