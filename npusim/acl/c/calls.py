@@ -1,0 +1,177 @@
+"""Turns a forwarded call's raw words into the call table's values, and its results into a reply."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npusim.acl.c import values
+from npusim.acl.c.memory import RemoteMemory
+from npusim.acl.c.wire import MAX_PACKET, WORD_MASK, Damaged, Op
+from npusim.acl.caller import NotEmulated
+from npusim.acl.library import Library
+from npusim.acl.signature import STATUS_TYPES, Parameter
+from npusim.acl.table import Function, functions
+from npusim.runtime.host import HostThread
+from npusim.runtime.ordinary import BadPointer
+from npusim.trace.codes import Code
+
+MAX_ITEMS = 1 << 16
+
+_RETURN = struct.Struct("=IIQ")
+_POKE = struct.Struct("=QQ")
+_IN_A_WORD = ("number", "pointer", "handle", "user_data")
+_ACLNN_NULL = Code(161001)  # O2
+
+
+def reply(result: int) -> bytes:
+    return _RETURN.pack(Op.RETURN, 1, result & WORD_MASK)
+
+
+_SUCCESS = reply(0)
+
+
+class Plan:
+    """How one function's packet is read: the caller's address, then a word for each parameter."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        parameters = function.parameters
+        codes = [values.code_of(each.base) if _is_its_word(each) else "Q" for each in parameters]
+        padded = (f"{code}{8 - struct.calcsize(code)}x" for code in codes)
+        self.words = struct.Struct("=8xQ" + "".join(padded))
+        self.index = {each.name: index for index, each in enumerate(parameters, 1)}
+        self.given = [self.index[each.name] for each in function.given]
+        self.fetched = [
+            (n, each) for n, each in enumerate(function.given) if not _is_its_word(each)
+        ]
+        self.returned = [(self.index[each.name], each) for each in function.returned]
+        self.is_plain = not self.fetched and not self.returned
+
+
+def _is_its_word(parameter: Parameter) -> bool:
+    return parameter.form in _IN_A_WORD and not parameter.is_returned
+
+
+@functools.cache
+def _plan(name: bytes) -> Plan:
+    if (function := functions().get(name.decode(errors="replace"))) is None:
+        raise Damaged("it calls a function that this npusim lacks; run `npusim sdk` again")
+    return Plan(function)
+
+
+def read_call(data: bytes) -> tuple[Plan, tuple[Any, ...]]:
+    """Every forwarded call comes this way, so it skips `wire.decode`."""
+    end = 8 + 8 * int.from_bytes(data[4:8], "little")
+    plan = _plan(data[end:])
+    if plan.words.size != end:
+        raise Damaged(f"{plan.function.name} has the wrong number of arguments")
+    return plan, plan.words.unpack_from(data)
+
+
+class _Refused(Exception):
+    def __init__(self, code: Code, why: str) -> None:
+        self.code, self.why = code, why
+
+
+class Calls:
+    def __init__(
+        self, library: Library, memory: RemoteMemory, callback: Callable[[int], object]
+    ) -> None:
+        self.library = library
+        self.counts: collections.Counter[str] = collections.Counter()
+        self._memory = memory
+        self._callback = callback
+
+    def answer(self, host: HostThread, plan: Plan, words: tuple[Any, ...]) -> bytes:
+        function = plan.function
+        self.counts[function.name] += 1
+        try:
+            given = words[1:] if plan.is_plain else self._arguments(host, plan, words)
+            results = self.library.call(host, function, given)
+        except NotEmulated:
+            return reply(Code.RT_FEATURE_NOT_SUPPORT * (function.returns in STATUS_TYPES))
+        except _Refused as refusal:
+            results = self.library.refuse(host, function, refusal.code, refusal.why)
+        if function.result_form is not None:
+            return reply(self._result(function, results[0]))
+        if results[0]:
+            return reply(results[0])
+        return _SUCCESS + self._pokes(host, plan, words, results[1:]) if plan.returned else _SUCCESS
+
+    def _arguments(self, host: HostThread, plan: Plan, words: tuple[Any, ...]) -> list[Any]:
+        if (emulation := plan.function.emulation) is None:
+            return []
+        for index, parameter in plan.returned:
+            if not words[index] and parameter.name not in emulation.nullable:
+                is_aclnn = plan.function.returns == "aclnnStatus"
+                code = _ACLNN_NULL if is_aclnn else Code.INVALID_PARAM
+                raise _Refused(code, f"`{parameter.name}` is null")
+        given = [words[index] for index in plan.given]
+        for place, parameter in plan.fetched:
+            try:
+                given[place] = self._fetch(plan, words, parameter) if given[place] else None
+            except BadPointer as error:
+                raise self._blame(host, plan, parameter, error) from None
+        return given
+
+    def _fetch(self, plan: Plan, words: tuple[Any, ...], parameter: Parameter) -> Any:
+        address, base = words[plan.index[parameter.name]], parameter.base
+        if parameter.form == "callback":
+            return self._callback(address)
+        if parameter.form == "text":
+            return self._memory.read_text(address)
+        if parameter.length is None:
+            return values.unpack(base, self._memory.read_bytes(address, values.size_of(base)))
+        if not 0 <= (count := words[plan.index[parameter.length]]) <= MAX_ITEMS:
+            why = f"`{parameter.length}` is {count:,}, and the limit is {MAX_ITEMS:,}"
+            raise _Refused(Code.INVALID_PARAM, why)
+        data = self._memory.read_bytes(address, count * values.size_of(base))
+        return values.unpack_items(base, count, data)
+
+    def _blame(
+        self, host: HostThread, plan: Plan, parameter: Parameter, error: BadPointer
+    ) -> _Refused:
+        name, why = plan.function.name, f"`{parameter.name}` is a bad pointer: {error}"
+        site = host.line, f"calls {name}"
+        host.process.report("bad_pointer", "error", f"{name}: {why}", error.fix, site)
+        return _Refused(Code.RT_PARAM_INVALID, why)
+
+    def _result(self, function: Function, value: Any) -> int:
+        if value is None:
+            return 0
+        if function.result_form == "text":
+            return self._memory.keep_text(value)
+        return int.from_bytes(values.pack(function.returns, value), "little")
+
+    def _pokes(
+        self, host: HostThread, plan: Plan, words: tuple[Any, ...], returned: Sequence[Any]
+    ) -> bytes:
+        """The library stores these itself, which saves a system call for each."""
+        pokes = b""
+        for (index, parameter), value in zip(plan.returned, returned, strict=True):
+            if value is None or not (address := words[index]):
+                continue
+            room = None if parameter.length is None else words[plan.index[parameter.length]]
+            data = _returned_bytes(parameter, value, room)
+            if _RETURN.size + len(pokes) + _POKE.size + len(data) <= MAX_PACKET:
+                pokes += _POKE.pack(address, len(data)) + data
+                continue
+            try:
+                self._memory.write_bytes(address, data)
+            except BadPointer as error:
+                self._blame(host, plan, parameter, error)
+        return pokes
+
+
+def _returned_bytes(parameter: Parameter, value: Any, room: int | None) -> bytes:
+    if parameter.form == "text":
+        text = os.fsencode(value)
+        return text + b"\0" if room is None else (text[: room - 1] + b"\0") * (room > 0)
+    if parameter.form == "array":
+        return b"".join(values.pack(parameter.base, each) for each in value[:room])
+    return values.pack(parameter.base, value)

@@ -1,0 +1,93 @@
+"""Which line of the user's an address in the running program stands for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from npusim.acl.c.errands import Errands
+from npusim.acl.c.symbols import UNKNOWN, Frame, Symbols, short_name
+from npusim.acl.c.wire import Op
+from npusim.acl.pointers import Spans
+from npusim.trace.findings import Line
+
+_SYSTEM_MODULE = re.compile(
+    r"(ld|libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libc\+\+(abi)?|lib[atl]san"
+    r"|linux-vdso)[-.]"
+)
+_SYSTEM_FILE = re.compile(r"^/usr/include/|/include/c\+\+/|/lib/gcc/|/libstdc\+\+-v3/")
+_SYSTEM_FUNCTION = re.compile(r"std::|__gnu_cxx::|__gthread|__glibcxx|__cxa_|_start$")
+
+
+@attrs.frozen
+class _Module:
+    name: str
+    bias: int
+    symbols: Symbols | None
+    """None for the system's and our own, where no line is the user's."""
+
+
+class Lines:
+    """An address is a return address: one past the instruction that it stands for."""
+
+    def __init__(self, errands: Errands) -> None:
+        self._errands = errands
+        self._modules: Spans[_Module] = Spans()
+        self._symbols: dict[str, Symbols] = {}
+        self.known: dict[int, Line | None] = {}
+
+    def at(self, address: int) -> Line | None:
+        """None inside a library, or one of its headers."""
+        if address not in self.known:
+            self.known[address] = next((line for _, line in self.users_frames([address])), None)
+        return self.known[address]
+
+    def innermost(self, stack: Sequence[int]) -> Line | None:
+        return next(filter(None, map(self.at, stack)), None)
+
+    def users_frames(self, stack: Sequence[int]) -> Iterator[tuple[str, Line]]:
+        """Without debug information a line is a function and an offset, numbered 0."""
+        for module, offset, frame in self._frames(stack):
+            name = short_name(frame.function)
+            if frame.file and not _SYSTEM_FILE.search(frame.file):
+                yield name, (frame.file, frame.line)
+            elif not frame.file and not _SYSTEM_FUNCTION.match(name):
+                where = f"{module.name}+{offset:#x}"
+                yield name, (f"{name} ({where})" if name else where, 0)
+
+    def functions(self, stack: Sequence[int]) -> list[str]:
+        """Those of the library's headers too."""
+        return [short_name(frame.function) for _, _, frame in self._frames(stack)]
+
+    def name_of(self, function: int) -> str | None:
+        """Of the user's function that begins at the address."""
+        names = [name or line[0] for name, line in self.users_frames([function + 1])]
+        return names[-1] if names else None
+
+    def _frames(self, stack: Sequence[int]) -> Iterator[tuple[_Module, int, Frame]]:
+        for address in stack:
+            module = self._module(address - 1)
+            if module is not None and module.symbols is not None:
+                offset = address - 1 - module.bias
+                for frame in module.symbols.frames(offset) if offset >= 0 else (UNKNOWN,):
+                    yield module, offset, frame
+
+    def _module(self, address: int) -> _Module | None:
+        if (span := self._modules.at(address)) is not None:
+            return span.owner
+        answer = self._errands.ask(Op.MODULE, address)
+        if len(answer.words) != 4 or not answer.words[0] <= address < answer.words[1]:
+            return None
+        (low, high, bias, is_ours), path = answer.words, os.fsdecode(answer.tail)
+        name, symbols = os.path.basename(path), None
+        if not is_ours and not _SYSTEM_MODULE.match(name):
+            symbols = self._symbols.setdefault(path, Symbols(path))
+        self._modules.add(low, high, module := _Module(name, bias, symbols))
+        return module
+
+    def close(self) -> None:
+        for symbols in self._symbols.values():
+            symbols.close()

@@ -1,0 +1,146 @@
+"""The memory of a program in another process: pinned memory is shared, and the rest is fetched."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import mmap
+import os
+import weakref
+from typing import Any
+
+import numpy as np
+
+from npusim.acl.c.errands import Errands, whole_pages
+from npusim.acl.c.greeting import Greeting
+from npusim.acl.c.wire import Damaged, Op
+from npusim.acl.pointers import ARENA_BYTES
+from npusim.runtime.allocator import Bytes
+from npusim.runtime.ordinary import BadPointer
+from npusim.runtime.region import Array
+
+MAX_TEXT_BYTES = 1 << 20
+
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+_DIRECT_BYTES = 1 << 30  # Linux moves under 2 GiB at a time
+_STAGED_BYTES = 1 << 20  # so that it stays in the cache
+_TEXT_PAGES = 1 << 16
+
+_Span = ctypes.c_size_t * 2
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = (ctypes.c_size_t,) * 2 + (ctypes.c_int,) * 3 + (ctypes.c_long,)
+_libc.munmap.argtypes = (ctypes.c_size_t,) * 2
+for _move in (_libc.process_vm_readv, _libc.process_vm_writev):
+    _move.restype = ctypes.c_ssize_t
+    _move.argtypes = (ctypes.c_int, *(_Span, ctypes.c_ulong) * 2, ctypes.c_ulong)
+
+
+class SharedFile:
+    """A file that the program holds too, as an array."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        try:
+            os.ftruncate(descriptor, size)
+            self._address = _libc.mmap(0, size, _READ_WRITE, mmap.MAP_SHARED, descriptor, 0)
+        except OSError:
+            self._address = -1
+        finally:
+            os.close(descriptor)
+        if self._address == -1:
+            raise Damaged(f"its file of {size:,} bytes can't be mapped")
+        pages = (ctypes.c_uint8 * size).from_address(self._address)
+        weakref.finalize(pages, _libc.munmap, self._address, size).atexit = False
+        self.array: Bytes = np.frombuffer(pages, np.uint8)
+
+    def release(self) -> None:
+        """Give the memory back now. Views of it may outlive the run, so they get blank pages."""
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED | _MAP_NORESERVE
+        _libc.mmap(self._address, len(self.array), _READ_WRITE, flags, -1, 0)
+
+
+class RemoteMemory:
+    def __init__(self, greeting: Greeting, errands: Errands) -> None:
+        self._pid = greeting.pid
+        self._errands = errands
+        self._staging = SharedFile(greeting.staging_file, _STAGED_BYTES)
+        self._pinned = SharedFile(greeting.pinned_file, min(greeting.pinned_bytes, ARENA_BYTES))
+        self.arena = self._pinned.array
+        self.arena_address = greeting.pinned_address
+        self._is_direct = True
+        """Until the system refuses us a debugger's rights."""
+        self._texts: dict[str, int] = {}
+        self._text_room = range(0)
+
+    def read_into(self, address: int, array: Array) -> None:
+        self._move(address, array, Op.READ)
+
+    def write(self, address: int, array: Array) -> None:
+        self._move(address, array, Op.WRITE)
+
+    def read_bytes(self, address: int, size: int) -> bytes:
+        array = np.empty(size, np.uint8)
+        self.read_into(address, array)
+        return array.tobytes()
+
+    def write_bytes(self, address: int, data: bytes) -> None:
+        self.write(address, np.frombuffer(data, np.uint8))
+
+    def read_text(self, address: int) -> str:
+        """A page at a time, since the next may not exist."""
+        data = bytearray()
+        while len(data) <= MAX_TEXT_BYTES:
+            start = address + len(data)
+            part, end, _ = self.read_bytes(start, -start % 4096 or 4096).partition(b"\0")
+            data += part
+            if end:
+                return os.fsdecode(bytes(data))
+        raise BadPointer(f"the text has no end within {MAX_TEXT_BYTES:,} bytes")
+
+    def keep_text(self, text: str) -> int:
+        """The address of a copy in the program, which lasts as long as that does."""
+        if (address := self._texts.get(text)) is None:
+            data = os.fsencode(text) + b"\0"
+            if len(data) > len(self._text_room):
+                size = max(_TEXT_PAGES, whole_pages(len(data)))
+                self._text_room = range(start := self._errands.map(size), start + size)
+            address = self._texts[text] = self._text_room.start
+            self._text_room = self._text_room[len(data) :]
+            self.write_bytes(address, data)
+        return address
+
+    def release(self) -> None:
+        self._staging.release()
+        self._pinned.release()
+
+    def _move(self, address: int, array: Array, op: Op) -> None:
+        data, done = array.reshape(-1).view(np.uint8), 0
+        while done < len(data):
+            moved = self._directly(address + done, data[done:], op) if self._is_direct else None
+            if moved is None:
+                self._is_direct = False
+                moved = self._by_staging(address + done, data[done:], op)
+            if moved <= 0:
+                verb = "read" if op == Op.READ else "write"
+                if done:
+                    raise BadPointer(f"the program can't {verb} all {len(data):,} bytes there")
+                raise BadPointer(f"it points at no memory that the program can {verb}")
+            done += moved
+
+    def _directly(self, address: int, data: Any, op: Op) -> int | None:
+        """The bytes moved. None if this way is closed."""
+        size = min(len(data), _DIRECT_BYTES)
+        move = _libc.process_vm_readv if op == Op.READ else _libc.process_vm_writev
+        moved: int = move(self._pid, _Span(data.ctypes.data, size), 1, _Span(address, size), 1, 0)
+        return None if moved < 0 and ctypes.get_errno() != errno.EFAULT else moved
+
+    def _by_staging(self, address: int, data: Any, op: Op) -> int:
+        size, staging = min(len(data), _STAGED_BYTES), self._staging.array
+        if op == Op.WRITE:
+            staging[:size] = data[:size]
+        if (moved := self._errands.ask(op, address, size).words[0]) > size:  # as -1 is
+            return 0
+        if op == Op.READ:
+            data[:moved] = staging[:moved]
+        return moved

@@ -1,0 +1,229 @@
+"""Serves one running program: a thread here for each of its own, which answers what that asks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+import select
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from types import GeneratorType
+from typing import Any, NoReturn
+
+from npusim.acl.c import crashes
+from npusim.acl.c.calls import Calls, read_call, reply
+from npusim.acl.c.cases import Cases
+from npusim.acl.c.debugger import is_debugged, is_stopped
+from npusim.acl.c.door import Door
+from npusim.acl.c.errands import Errands
+from npusim.acl.c.functions import ProgramFunction, Reach
+from npusim.acl.c.greeting import Greeting
+from npusim.acl.c.lines import Lines
+from npusim.acl.c.locks import Locks
+from npusim.acl.c.memory import RemoteMemory
+from npusim.acl.c.threads import Threads
+from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode, words_in
+from npusim.acl.library import Library
+from npusim.acl.standins import StandIns
+from npusim.engine.endings import Crashed, Finished, Halted, Interrupted
+from npusim.runtime.host import HostThread
+from npusim.runtime.real_time import make_driver
+from npusim.runtime.threads import read_clock
+from npusim.session.run import Run
+from npusim.trace.findings import Finding
+
+_CALL = Op.CALL.to_bytes(4, "little")
+_CALLBACK_WORDS = 6
+_QUIT_SECONDS = 2.0
+
+
+class Server:
+    def __init__(
+        self,
+        run: Run,
+        greeting: Greeting,
+        program: str,
+        stand_ins: StandIns,
+        grace: float | None,
+        status_of_dead: Callable[[], int | None] = lambda: None,
+    ) -> None:
+        self._run = run
+        self._greeting = greeting
+        self._status_of_dead = status_of_dead
+        self._links = {greeting.first_thread: None, greeting.service: None}
+        self._own = threading.local()
+        self._last_words: Link | None = None
+        """Of the thread that has exited or crashed, and waits for leave to go."""
+        self.status: int | None = None
+        """What the program gave to `exit`."""
+        run.dialect = "c"
+        if grace is None and not os.getenv("NPUSIM_GRACE") and is_debugged(greeting.pid):
+            grace = math.inf
+        self._driver = driver = make_driver(run.process, grace)
+        driver.watch.activity = lambda _: "works" if is_stopped(greeting.pid) else "unknown"
+        errands = self._errands = Errands(greeting.service, self._break_off, self._hear_last_words)
+        memory = self._memory = RemoteMemory(greeting, errands)
+        lines = self._lines = Lines(errands)
+        threads = self._threads = Threads(
+            run.process, lines, self._serve, bool(greeting.sees_threads)
+        )
+        new_library = functools.partial(Library, run, driver, memory, stand_ins, threads)
+        reach = Reach(errands, memory, lines, self._invoke)
+        function_at = functools.cache(functools.partial(ProgramFunction, reach))
+        self._calls = Calls(new_library(), memory, function_at)
+        self._cases = Cases(self._calls, new_library)
+        self._main = threads.start_first(greeting.thread_ident, greeting.first_thread, program)
+        locks = Locks(memory, greeting.held_locks_address, self._main)
+        self._operations: dict[Op, tuple[int, Callable[..., Any]]] = {
+            Op.JOIN: (2, threads.join),
+            Op.DETACH: (1, threads.detach),
+            Op.SLEEP: (1, threads.sleep),
+            Op.CLOCK: (0, functools.partial(driver.call, read_clock)),
+            Op.LOCK: (3, locks.lock),
+            Op.UNLOCK: (2, locks.unlock),
+            Op.AWAIT: (3, locks.await_notice),
+            Op.NOTIFY: (2, locks.notify),
+            Op.WAIT: (4, locks.wait),
+            Op.WAKE: (4, locks.wake),
+            Op.TAKEN: (1, locks.taken),
+            Op.BARRIER_INIT: (2, locks.make_barrier),
+            Op.BARRIER: (1, locks.meet),
+        }
+        self.door = Door(greeting.door, self._adopt)
+
+    def play(self) -> None:
+        """Until the run has ended and the device has drained. The program is still there."""
+        self.door.open()
+        self._driver.run()
+        self._run.drain()
+        self._calls.library.finish()
+        self._cases.finish()
+        self._lines.close()
+
+    def dismiss(self, status: int) -> None:
+        """Let the program go. One that crashed dies of its signal; any other exits with this."""
+        with contextlib.suppress(Broken):
+            if self._last_words is not None:
+                self._last_words.send(reply(status))
+            else:
+                self._greeting.service.send(encode(Op.QUIT, status, 0))
+
+    def wait_until_gone(self) -> bool:
+        watch = select.poll()
+        watch.register(self._greeting.service, select.POLLRDHUP)
+        return bool(watch.poll(_QUIT_SECONDS * 1000))
+
+    def close(self) -> None:
+        for link in list(self._links):
+            link.close()
+        self._threads.close()
+        self._lines.close()
+        self._memory.release()
+
+    # Threads
+
+    def _adopt(self, ident: int, link: Link) -> None:
+        self._links[link] = None
+        self._driver.post(functools.partial(self._threads.adopt, ident, link))
+
+    def _serve(self, link: Link) -> None:
+        """A thread's whole life. It has been waiting for this, its first turn."""
+        self._own.link = link
+        self._converse(link, reply(0), Op.END)
+        with contextlib.suppress(Broken):
+            link.send(reply(0))
+        self._links.pop(link, None)
+        link.close()
+
+    def _invoke(self, function: int, arguments: Sequence[int]) -> int:
+        if (link := getattr(self._own, "link", None)) is None:  # one of the runtime's threads
+            self._driver.enter()
+            try:
+                link = self._own.link = self._errands.new_thread()
+                self._links[link] = None
+            finally:
+                self._driver.leave()
+        words = [*arguments, *[0] * _CALLBACK_WORDS][:_CALLBACK_WORDS]
+        return sum(self._converse(link, encode(Op.INVOKE, function, *words), Op.ANSWER).words)
+
+    def _converse(self, link: Link, opening: bytes, closing: Op) -> Packet:
+        """Answer the thread until it says `closing`. While we wait for it, its own code runs."""
+        enter, leave, receive = self._driver.enter, self._driver.leave, link.receive
+        with contextlib.suppress(Broken):  # the next read tells
+            link.send(opening)
+        while True:
+            data = receive()
+            host = enter().owner
+            try:
+                if data[:4] == _CALL:
+                    link.send(self._call(host, link, data))
+                elif (packet := decode(data)).op == closing:
+                    return packet
+                else:
+                    link.send(reply(self._operate(host, link, packet) or 0))
+            except Broken as error:
+                self._break_off(error)
+            finally:
+                leave()
+
+    def _call(self, host: HostThread, link: Link, data: bytes) -> bytes:
+        plan, words = read_call(data)
+        if (line := self._lines.known.get(words[0]) or self._lines.at(words[0])) is None:
+            link.send(encode(Op.STACK))  # as from the deleter of a std::unique_ptr
+            stack = decode(link.receive()).expect(Op.ANSWER, 0, or_more=True).words
+            line = self._lines.innermost(stack) or host.line
+        host.line = line
+        return self._calls.answer(host, plan, words)
+
+    def _operate(self, host: HostThread, link: Link, packet: Packet) -> Any:
+        if packet.op in (Op.EXIT, Op.CRASH):
+            self._last_words = link
+            self._hear_last_words(packet)
+        if packet.op == Op.SPAWN:
+            packet, child = link.receive_link(Op.SPAWN, 3)
+            self._links[child] = None
+            self._locate(host, packet)
+            return self._driver.call(self._threads.spawn, host, child, *packet.words)
+        if packet.op not in self._operations:
+            raise Damaged(f"{packet.op.name} came out of turn")
+        count, operation = self._operations[packet.op]
+        self._locate(host, packet.expect(packet.op, count))
+        result = operation(host, *packet.words)
+        return self._driver.drive(result) if type(result) is GeneratorType else result
+
+    def _locate(self, host: HostThread, packet: Packet) -> None:
+        host.line = self._lines.innermost(words_in(packet.tail)) or host.line
+
+    # Endings
+
+    @property
+    def _current(self) -> HostThread:
+        thread = self._run.scheduler.current
+        return self._main if thread is None else thread.owner
+
+    def _hear_last_words(self, packet: Packet) -> NoReturn:
+        host, scheduler = self._current, self._run.scheduler
+        if packet.op == Op.CRASH:
+            autopsy = crashes.Autopsy(self._calls.library, self._lines, self._threads)
+            self._crash(autopsy.finding(host, packet))
+        (self.status,) = packet.expect(Op.EXIT, 1).words
+        self._locate(host, packet)
+        self._threads.drop_unowned(host)
+        del self._run.process.hosts[host.id]
+        scheduler.halt(Crashed(SystemExit(self.status), host.thread) if self.status else Finished())
+
+    def _break_off(self, error: Broken) -> NoReturn:
+        line = self._current.line
+        if isinstance(error, Damaged):
+            self._crash(crashes.damage(str(error), line))
+        if (status := self._status_of_dead()) == -signal.SIGINT:
+            self._run.scheduler.halt(Interrupted())
+        self._crash(crashes.silent_death(status, line))
+
+    def _crash(self, finding: Finding) -> NoReturn:
+        if self._run.scheduler.ending in (None, Finished()):
+            self._run.recorder.report(finding)
+        self._run.scheduler.halt(Halted())

@@ -1,0 +1,187 @@
+/* Sends a thread's request, and does what the emulator asks until the request has its result. */
+#include "channel.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "forward.h"
+
+enum { MAX_SOCKETS = 1 << 16, MAX_DESCRIPTORS = 4, MAX_NAME = 256, INVOKE_WORDS = 7 };
+
+_Atomic enum state state;
+THREAD_LOCAL struct thread self;
+
+/* A forked child closes these, so that the emulator sees the program itself end. */
+static _Atomic uint64_t is_ours[MAX_SOCKETS / 64];
+
+void *find_real(const char *name) {
+    /* Older loaders would give the condition variables of glibc 2.2. */
+    void *found = strncmp(name, "pthread_cond_", 13) ? NULL : dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
+    return found ? found : dlsym(RTLD_NEXT, name);
+}
+
+void complain(const char *text) { REAL(syscall)(SYS_write, STDERR_FILENO, text, strlen(text)); }
+
+void close_socket(int socket) {
+    if (socket < MAX_SOCKETS) is_ours[socket / 64] &= ~(UINT64_C(1) << socket % 64);
+    REAL(syscall)(SYS_close, socket);
+}
+
+bool open_sockets(int ends[2]) {
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends)) return false;
+    for (int i = 0; i < 2; i++) {
+        if (ends[i] <= STDERR_FILENO) { /* the program has closed one of its standard streams */
+            int low = ends[i];
+            ends[i] = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+            close_socket(low);
+        }
+        if (ends[i] < 0) return false;
+        if (ends[i] < MAX_SOCKETS) is_ours[ends[i] / 64] |= UINT64_C(1) << ends[i] % 64;
+    }
+    return true;
+}
+
+void close_all_sockets(void) {
+    for (int socket = 0; socket < MAX_SOCKETS; socket++)
+        if (is_ours[socket / 64] >> socket % 64 & 1) close_socket(socket);
+}
+
+/* Both directions use bare system calls, since the C library's are cancellation points. */
+bool send_message(int socket, const struct message *message) {
+    uint32_t head[] = {message->op, (uint32_t)message->count};
+    struct iovec parts[] = {
+        {head, sizeof head},
+        {(void *)message->words, message->count * sizeof(uint64_t)},
+        {(void *)message->bytes, message->size},
+    };
+    struct msghdr header = {.msg_iov = parts, .msg_iovlen = 3};
+    union {
+        struct cmsghdr head;
+        char bytes[CMSG_SPACE(MAX_DESCRIPTORS * sizeof(int))];
+    } control = {.bytes = {0}};
+    if (message->descriptor_count) {
+        size_t size = message->descriptor_count * sizeof(int);
+        control.head = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&control.head), message->descriptors, size);
+        header.msg_control = &control;
+        header.msg_controllen = CMSG_SPACE(size);
+    }
+    long sent;
+    do sent = REAL(syscall)(SYS_sendmsg, socket, &header, MSG_NOSIGNAL);
+    while (sent < 0 && errno == EINTR);
+    return sent > 0;
+}
+
+/* Gives the packet's size, or 0 if the emulator is gone or the packet is damaged. */
+size_t receive_packet(int socket, struct packet *packet) {
+    long size;
+    do size = REAL(syscall)(SYS_recvfrom, socket, packet, sizeof *packet, MSG_TRUNC, NULL, NULL);
+    while (size < 0 && errno == EINTR);
+    long least = offsetof(struct packet, words);
+    if (size < least || size > (long)sizeof *packet) return 0;
+    return packet->count <= (size - least) / sizeof(uint64_t) ? (size_t)size : 0;
+}
+
+void park(void) {
+    for (;;) REAL(syscall)(SYS_ppoll, NULL, 0, NULL, NULL, 0);
+}
+
+void lose_emulator(void) {
+    enum state was = CONNECTED;
+    if (atomic_compare_exchange_strong(&state, &was, LOST))
+        complain("npusim: the emulator is gone, so every call from now on fails with 507010\n");
+}
+
+/* Out-parameters: an address, a size and that many bytes, again and again. */
+static bool poke(const char *next, const char *end) {
+    while (next < end) {
+        uint64_t where[2];
+        if ((size_t)(end - next) < sizeof where) return false;
+        memcpy(where, next, sizeof where);
+        next += sizeof where;
+        if (where[1] > (size_t)(end - next)) return false;
+        memcpy(POINTER(where[0]), next, where[1]);
+        next += where[1];
+    }
+    return true;
+}
+
+/* An exception, or pthread_exit, is leaving a callback: see the call out, to stay in step. */
+static void finish_abandoned_call(const bool *returned) {
+    uint64_t result;
+    if (!*returned) converse(MESSAGE(OP_ANSWER, WORDS(0)), &result);
+}
+
+static uint64_t invoke(const uint64_t *words) {
+    typedef uint64_t callback(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+    bool returned __attribute__((cleanup(finish_abandoned_call))) = false;
+    self.inside = false;
+    uint64_t result = ((callback *)(uintptr_t)words[0])(words[1], words[2], words[3], words[4],
+                                                        words[5], words[6]);
+    self.inside = true;
+    returned = true;
+    return result;
+}
+
+bool await_return(uint64_t *result) {
+    struct packet packet;
+    for (size_t size; (size = receive_packet(self.socket, &packet));) {
+        uint64_t answer[MAX_FRAMES];
+        size_t count = 1;
+        if (packet.op == OP_RETURN && packet.count == 1) {
+            *result = packet.words[0];
+            return poke((char *)&packet.words[1], (char *)&packet + size);
+        } else if (packet.op == OP_INVOKE && packet.count == INVOKE_WORDS) {
+            answer[0] = invoke(packet.words);
+        } else if (packet.op == OP_STACK) {
+            count = walk_stack(answer);
+        } else {
+            break;
+        }
+        if (!send_message(self.socket, MESSAGE(OP_ANSWER, .count = count, .words = answer))) break;
+    }
+    return false;
+}
+
+/* False if the emulator is gone. A thread that finds the process ending goes no further. */
+bool converse(const struct message *message, uint64_t *result) {
+    int error = errno;
+    self.inside = true;
+    bool answered = (!message || send_message(self.socket, message)) && await_return(result);
+    if (!answered) {
+        if (state == ENDING) park();
+        lose_emulator();
+    }
+    self.inside = false;
+    errno = error;
+    return answered;
+}
+
+/* With the stack, since the user's line may lie far above the C++ library's frames. */
+bool ask(const struct message *message, uint64_t *result) {
+    uint64_t frames[MAX_FRAMES], unwanted;
+    struct message whole = *message;
+    self.inside = true;
+    whole.size = walk_stack(frames) * sizeof(uint64_t);
+    whole.bytes = frames;
+    return converse(&whole, result ? result : &unwanted);
+}
+
+uint64_t npusim_forward(const char *name, const void *caller, uint64_t if_dead, size_t count,
+                        const uint64_t *words) {
+    if (state == UNSTARTED) start();
+    if (count > MAX_ARGUMENTS || !takes_turns()) {
+        if (state == FORKED) complain("npusim: a forked child can't use its parent's runtime\n");
+        if (state == CONNECTED) complain("npusim: a kernel or a signal handler can't make calls\n");
+        return if_dead;
+    }
+    uint64_t all[1 + MAX_ARGUMENTS] = {WORD(caller)}, result;
+    if (count) memcpy(all + 1, words, count * sizeof *words);
+    struct message call = {
+        .op = OP_CALL, .count = 1 + count, .words = all, .size = strnlen(name, MAX_NAME), .bytes = name};
+    return converse(&call, &result) ? result : if_dead;
+}

@@ -1,0 +1,130 @@
+/* The messages between a program and the emulator (wire.py has the other end), and what the
+ * library's files share. Each thread has its own socket, on which it asks and then waits. */
+#ifndef NPUSIM_CHANNEL_H
+#define NPUSIM_CHANNEL_H
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+enum op {
+    /* From the program. HELLO keeps its number and its text in every version. */
+    OP_HELLO = 1, OP_ADOPT, OP_CALL, OP_ANSWER, OP_EXIT, OP_CRASH,
+    OP_SPAWN, OP_END, OP_JOIN, OP_DETACH, OP_SLEEP, OP_CLOCK,
+    OP_LOCK, OP_UNLOCK, OP_AWAIT, OP_NOTIFY, OP_WAIT, OP_WAKE, OP_TAKEN,
+    OP_BARRIER_INIT, OP_BARRIER,
+    /* From the emulator, to a thread that has asked something. */
+    OP_RETURN = 64, OP_INVOKE, OP_STACK,
+    /* From the emulator, to the service thread. */
+    OP_READ = 96, OP_WRITE, OP_MODULE, OP_MAP, OP_UNMAP, OP_THREAD, OP_KERNEL, OP_QUIT,
+};
+
+enum { PACKET_WORDS = 512, MAX_ARGUMENTS = 32, MAX_FRAMES = 48, MAX_HELD = 64 };
+
+/* `count` words, then bytes. */
+struct packet {
+    uint32_t op, count;
+    uint64_t words[PACKET_WORDS - 1];
+};
+
+struct message {
+    enum op op;
+    size_t count;
+    const uint64_t *words;
+    size_t size;
+    const void *bytes;
+    size_t descriptor_count;
+    const int *descriptors;
+};
+
+#define WORDS(...)                                                       \
+    .count = sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t), \
+    .words = (const uint64_t[]){__VA_ARGS__}
+#define MESSAGE(...) (&(struct message){.op = __VA_ARGS__})
+#define WORD(pointer) ((uint64_t)(uintptr_t)(pointer))
+#define POINTER(word) ((void *)(uintptr_t)(word))
+
+#define EXPORTED __attribute__((visibility("default")))
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+/* The C library's function of the name that we have taken over. */
+#define REAL(name)                                                            \
+    __extension__({                                                           \
+        static void *_Atomic found;                                           \
+        void *address = atomic_load_explicit(&found, memory_order_relaxed);   \
+        if (!address) found = address = find_real(#name);                     \
+        (__typeof__(name) *)address;                                          \
+    })
+
+enum state { UNSTARTED, CONNECTED, ENDING, LOST, FORKED };
+
+struct thread {
+    int socket;   /* 0 until the emulator knows the thread */
+    bool inside;  /* in this library, or on its service thread: nothing more is forwarded */
+    void *signal_stack;
+};
+
+extern _Atomic enum state state;
+extern THREAD_LOCAL struct thread self;
+
+/* channel.c */
+void *find_real(const char *name);
+void complain(const char *text);
+bool open_sockets(int ends[2]);
+void close_socket(int socket);
+void close_all_sockets(void);
+bool send_message(int socket, const struct message *message);
+size_t receive_packet(int socket, struct packet *packet);
+bool await_return(uint64_t *result);
+bool converse(const struct message *message, uint64_t *result);
+bool ask(const struct message *message, uint64_t *result);
+void lose_emulator(void);
+_Noreturn void park(void);
+
+/* start.c */
+extern int door;
+extern bool is_launched;
+void start(void);
+void flush_output(void);
+void outlive_emulator(void);
+_Noreturn void quit(int status);
+
+/* service.c */
+bool start_service(int socket, int staging);
+bool is_service_thread(void);
+void serve(void);
+void abandon_kernel(int signal, const uint64_t *frames, size_t count);
+
+/* crash.c */
+void catch_crashes(void);
+void make_signal_stack(void);
+void drop_signal_stack(void);
+size_t walk_stack(uint64_t frames[MAX_FRAMES]);
+
+/* threads.c */
+void watch_for_end(void);
+bool takes_turns(void);
+int start_callback_thread(void);
+
+/* locks.c */
+enum lock_mode { MUTEX, WRITER, READER };
+extern uint64_t held_alone[MAX_HELD];
+bool is_alone(void);
+void expect_company(void);
+bool is_shared_mutex(const pthread_mutex_t *mutex);
+
+/* clocks.c. A deadline counts nanoseconds from the run's start; a negative one, -1 - n, is n
+ * nanoseconds from now. */
+#define NEVER INT64_MAX
+#define AT_ONCE ((int64_t)-1)
+bool is_valid_time(const struct timespec *time);
+int64_t deadline_at(const struct timespec *time);
+int64_t deadline_after(const struct timespec *time);
+bool nap_until(int64_t *deadline);
+
+#endif

@@ -1,0 +1,119 @@
+/* Clocks and sleeps, in modelled time. Every clock shows the same time, so that a deadline means
+ * the same whichever clock it was read from. */
+#include <sched.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "channel.h"
+
+#define SECOND INT64_C(1000000000)
+#define LONGEST_SECONDS (INT64_C(1) << 32)
+#define NAP (SECOND / 1000)
+
+/* Modelled time less real time, as last seen. Without the emulator, time goes on from there. */
+static _Atomic int64_t lead;
+
+static int64_t real_now(void) {
+    struct timespec time;
+    REAL(clock_gettime)(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+static int64_t local_now(void) {
+    int64_t real = real_now(), unset = 0;
+    atomic_compare_exchange_strong(&lead, &unset, -real);
+    return real + lead;
+}
+
+static struct timespec read_clock(void) {
+    uint64_t now;
+    if (takes_turns() && converse(MESSAGE(OP_CLOCK), &now)) lead = (int64_t)now - real_now();
+    else now = (uint64_t)local_now();
+    return (struct timespec){NPUSIM_EPOCH + (int64_t)now / SECOND, (int64_t)now % SECOND};
+}
+
+bool is_valid_time(const struct timespec *time) {
+    return time->tv_nsec >= 0 && time->tv_nsec < SECOND;
+}
+
+int64_t deadline_at(const struct timespec *time) {
+    if (!time || time->tv_sec >= NPUSIM_EPOCH + LONGEST_SECONDS) return NEVER;
+    if (time->tv_sec < NPUSIM_EPOCH || !is_valid_time(time)) return 0;
+    return (time->tv_sec - NPUSIM_EPOCH) * SECOND + time->tv_nsec;
+}
+
+int64_t deadline_after(const struct timespec *time) {
+    if (time->tv_sec >= LONGEST_SECONDS) return NEVER;
+    if (time->tv_sec < 0 || !is_valid_time(time)) return AT_ONCE;
+    return -1 - (time->tv_sec * SECOND + time->tv_nsec);
+}
+
+/* A step of a wait that the emulator has no part in. False when the time is up. */
+bool nap_until(int64_t *deadline) {
+    int64_t now = local_now();
+    if (*deadline < 0) *deadline = now - 1 - *deadline;
+    if (now >= *deadline) return false;
+    REAL(nanosleep)(&(struct timespec){0, *deadline - now < NAP ? *deadline - now : NAP}, NULL);
+    return true;
+}
+
+static int sleep_until(int64_t deadline) {
+    pthread_testcancel();
+    if (!takes_turns() || !ask(MESSAGE(OP_SLEEP, WORDS(deadline)), NULL))
+        while (nap_until(&deadline)) continue;
+    pthread_testcancel();
+    return 0;
+}
+
+static bool is_modelled(clockid_t clock) {
+    return clock >= 0 && clock <= CLOCK_BOOTTIME && clock != CLOCK_PROCESS_CPUTIME_ID &&
+           clock != CLOCK_THREAD_CPUTIME_ID;
+}
+
+EXPORTED int clock_gettime(clockid_t clock, struct timespec *time) {
+    if (!is_modelled(clock)) return REAL(clock_gettime)(clock, time);
+    *time = read_clock();
+    return 0;
+}
+
+/* Under another name, since the C library's declaration has changed with its versions. */
+EXPORTED int time_of_day(struct timeval *time, struct timezone *zone) __asm__("gettimeofday");
+int time_of_day(struct timeval *time, struct timezone *zone) {
+    struct timespec now = read_clock();
+    if (time) *time = (struct timeval){now.tv_sec, now.tv_nsec / 1000};
+    if (zone) *zone = (struct timezone){0, 0};
+    return 0;
+}
+
+EXPORTED time_t time(time_t *result) {
+    time_t now = read_clock().tv_sec;
+    if (result) *result = now;
+    return now;
+}
+
+EXPORTED int timespec_get(struct timespec *time, int base) {
+    if (base != TIME_UTC) return 0;
+    *time = read_clock();
+    return base;
+}
+
+EXPORTED int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time,
+                             struct timespec *left) {
+    if (!is_modelled(clock) || !time || time->tv_sec < 0 || !is_valid_time(time))
+        return REAL(clock_nanosleep)(clock, flags, time, left);
+    return sleep_until(flags & TIMER_ABSTIME ? deadline_at(time) : deadline_after(time));
+}
+
+EXPORTED int nanosleep(const struct timespec *time, struct timespec *left) {
+    if (!time || time->tv_sec < 0 || !is_valid_time(time)) return REAL(nanosleep)(time, left);
+    return sleep_until(deadline_after(time));
+}
+
+EXPORTED int usleep(useconds_t microseconds) { return sleep_until(-1 - (int64_t)microseconds * 1000); }
+
+EXPORTED unsigned sleep(unsigned seconds) { return (unsigned)sleep_until(-1 - seconds * SECOND); }
+
+EXPORTED int sched_yield(void) {
+    if (takes_turns() && ask(MESSAGE(OP_SLEEP, WORDS(AT_ONCE)), NULL)) return 0;
+    return REAL(sched_yield)();
+}

@@ -1,0 +1,48 @@
+/* What a generated function of the toolkit needs: each hands its arguments over as raw words. */
+#ifndef NPUSIM_FORWARD_H
+#define NPUSIM_FORWARD_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* ACL_ERROR_RT_LOST_HEARTBEAT: what a call gives once the emulator is gone. */
+#define NPUSIM_NO_EMULATOR 507010
+
+__attribute__((visibility("default"))) uint64_t npusim_forward(
+    const char *name, const void *caller, uint64_t if_dead, size_t count, const uint64_t *words);
+
+#define NPUSIM_FORWARD(if_dead, ...)                                           \
+    npusim_forward(__func__, __builtin_return_address(0), (if_dead),           \
+                   sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t), \
+                   (const uint64_t[]){__VA_ARGS__})
+
+#define NPUSIM_FORWARD_NOTHING(if_dead) \
+    npusim_forward(__func__, __builtin_return_address(0), (if_dead), 0, NULL)
+
+static inline uint64_t npusim_float_word(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline uint64_t npusim_double_word(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float npusim_word_float(uint64_t word) {
+    uint32_t bits = (uint32_t)word;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline double npusim_word_double(uint64_t word) {
+    double value;
+    memcpy(&value, &word, sizeof value);
+    return value;
+}
+
+#endif

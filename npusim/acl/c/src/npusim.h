@@ -1,0 +1,54 @@
+/* What npusim offers a C or C++ program beyond the runtime's own functions. */
+#ifndef NPUSIM_NPUSIM_H
+#define NPUSIM_NPUSIM_H
+
+#include <stddef.h>
+
+#include "acl/acl.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* Kernels */
+
+/* Queues the stand-in of that name, in place of a `<<<...>>>` launch. `args` is a struct of the
+ * kernel's parameters, and is copied at once. */
+aclError npusimLaunchKernel(const char *name, aclrtStream stream, const void *args, size_t size);
+
+/* Gets a copy of the launch's struct, whose device pointers it may follow until it returns. */
+typedef void (*npusimKernel)(void *args);
+
+/* Makes a function the stand-in of a kernel that takes `seconds` of modelled time. `parameters`
+ * describes the struct, as in "const float x[n], float y[n], inout float sum[1], uint32_t n". */
+aclError npusimRegisterKernel(const char *name, npusimKernel function, const char *parameters,
+                              double seconds);
+
+/* Unit tests */
+
+/* Makes the runtime as it is in a new process: before aclInit, with no injected fault, and with
+ * every count at 0. Registered kernels stay. */
+void npusimReset(void);
+
+/* Takes the keys of a fault, as in "kind = 'trap', kernel = 'add', nth = 2", or a plan's name or
+ * path. */
+aclError npusimInjectFault(const char *fault);
+
+/* How often the program has called a function, such as "aclrtMalloc", since the last reset. */
+size_t npusimCallCount(const char *function);
+
+/* The text of the findings not yet handed over, or "". They are the test's to judge from then on,
+ * and no longer decide the exit status. */
+const char *npusimFindings(void);
+
+/* Ends a test case as if the program had ended: gives what npusimFindings would, with leaks and
+ * unchecked errors, and then resets. */
+const char *npusimFinalFindings(void);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

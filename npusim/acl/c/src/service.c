@@ -1,0 +1,129 @@
+/* A thread that runs the emulator's errands in the program, whichever thread has the turn. */
+#include <link.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "channel.h"
+
+/* How long a program that `npusim run` started may outlive it, to handle its errors. */
+enum { LAST_SECONDS = 3 };
+
+static int service_socket, staging_file;
+static THREAD_LOCAL bool is_service;
+
+static struct {
+    sigjmp_buf escape;
+    volatile bool is_running;
+    size_t count;
+    uint64_t answer[1 + MAX_FRAMES]; /* a signal, or 0; then where it struck */
+} kernel;
+
+bool is_service_thread(void) { return is_service; }
+
+static void answer(uint64_t word) { send_message(self.socket, MESSAGE(OP_ANSWER, WORDS(word))); }
+
+static int describe_module(struct dl_phdr_info *module, size_t size, void *wanted) {
+    (void)size;
+    for (int i = 0; i < module->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
+        uint64_t low = module->dlpi_addr + segment->p_vaddr, high = low + segment->p_memsz;
+        if (segment->p_type != PT_LOAD || WORD(wanted) < low || WORD(wanted) >= high) continue;
+        char own[2048];
+        const char *path = module->dlpi_name;
+        size_t length = strnlen(path, sizeof own);
+        if (!length) {
+            ssize_t found = readlink("/proc/thread-self/exe", own, sizeof own);
+            path = own;
+            length = found > 0 ? (size_t)found : 0;
+        }
+        bool is_this = low <= WORD(describe_module) && WORD(describe_module) < high;
+        send_message(self.socket, MESSAGE(OP_ANSWER, WORDS(low, high, module->dlpi_addr, is_this),
+                                          .size = length, .bytes = path));
+        return 1;
+    }
+    return 0;
+}
+
+/* Followed by `guard` bytes that fault. */
+static void *map(size_t size, size_t guard) {
+    char *base = mmap(NULL, size + guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return base == MAP_FAILED || mprotect(base, size, PROT_READ | PROT_WRITE) ? NULL : base;
+}
+
+static void run_kernel(void (*function)(void *), void *args) {
+    kernel.answer[0] = 0;
+    kernel.count = 1;
+    if (!sigsetjmp(kernel.escape, true)) {
+        kernel.is_running = true;
+        function(args);
+    }
+    kernel.is_running = false;
+    send_message(self.socket, MESSAGE(OP_ANSWER, .count = kernel.count, .words = kernel.answer));
+}
+
+/* A signal in a kernel fails its task, not the program. Returns if no kernel is running. */
+void abandon_kernel(int signal, const uint64_t *frames, size_t count) {
+    if (!is_service || !kernel.is_running) return;
+    kernel.answer[0] = (uint64_t)signal;
+    memcpy(kernel.answer + 1, frames, count * sizeof *frames);
+    kernel.count = 1 + count;
+    siglongjmp(kernel.escape, 1);
+}
+
+static void add_thread(void) {
+    int socket = start_callback_thread();
+    send_message(self.socket, MESSAGE(OP_ANSWER, .descriptor_count = socket >= 0, .descriptors = &socket));
+    if (socket >= 0) close_socket(socket);
+}
+
+/* Until the emulator is gone. Every errand has two words. */
+void serve(void) {
+    struct packet packet;
+    while (receive_packet(self.socket, &packet) && packet.count == 2) {
+        void *address = POINTER(packet.words[0]);
+        uint64_t first = packet.words[0], second = packet.words[1];
+        switch (packet.op) {
+        /* Through a file, so that a wild pointer gives an error and not a signal. */
+        case OP_READ: answer((uint64_t)pwrite(staging_file, address, second, 0)); break;
+        case OP_WRITE: answer((uint64_t)pread(staging_file, address, second, 0)); break;
+        case OP_MODULE: if (!dl_iterate_phdr(describe_module, address)) answer(0); break;
+        case OP_MAP: answer(WORD(map(first, second))); break;
+        case OP_UNMAP: answer((uint64_t)munmap(address, second)); break;
+        case OP_THREAD: add_thread(); break;
+        case OP_KERNEL: run_kernel((void (*)(void *))(uintptr_t)first, POINTER(second)); break;
+        case OP_QUIT: state = ENDING; flush_output(); outlive_emulator(); quit((int)first);
+        default: return;
+        }
+    }
+}
+
+static void *live(void *unused) {
+    self = (struct thread){.socket = service_socket, .inside = true};
+    is_service = true;
+    make_signal_stack();
+    serve();
+    lose_emulator();
+    if (!is_launched || state != LOST) return unused;
+    REAL(sleep)(LAST_SECONDS); /* nobody else is left to end this process */
+    flush_output();
+    quit(1);
+}
+
+bool start_service(int socket, int staging) {
+    service_socket = socket;
+    staging_file = staging;
+    /* The program's signals are for its own threads. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread;
+    int error = REAL(pthread_create)(&thread, NULL, live, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error) REAL(pthread_detach)(thread);
+    return !error;
+}

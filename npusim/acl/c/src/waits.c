@@ -1,0 +1,171 @@
+/* Condition variables, semaphores, barriers, and the futexes under std::future and local statics. */
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "channel.h"
+
+/* Condition variables */
+
+static int await(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline) {
+    pthread_testcancel();
+    bool is_ours = !is_shared_mutex(mutex) && takes_turns();
+    if (!is_ours && deadline == NEVER) return REAL(pthread_cond_wait)(condition, mutex);
+    if (is_ours) expect_company();
+    int error = REAL(pthread_mutex_unlock)(mutex);
+    if (error) return error;
+    /* Without the emulator it wakes for no reason, which is allowed, until the time is up. */
+    uint64_t is_woken;
+    if (!is_ours || !ask(MESSAGE(OP_AWAIT, WORDS(WORD(condition), WORD(mutex), deadline)), &is_woken))
+        is_woken = nap_until(&deadline);
+    REAL(pthread_mutex_lock)(mutex);
+    pthread_testcancel();
+    return is_woken ? 0 : ETIMEDOUT;
+}
+
+EXPORTED int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex) {
+    return await(condition, mutex, NEVER);
+}
+
+EXPORTED int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
+                                    const struct timespec *time) {
+    return is_valid_time(time) ? await(condition, mutex, deadline_at(time)) : EINVAL;
+}
+
+EXPORTED int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
+                                    clockid_t clock, const struct timespec *time) {
+    (void)clock;
+    return is_valid_time(time) ? await(condition, mutex, deadline_at(time)) : EINVAL;
+}
+
+/* The real function comes first in each, as a thread that is woken may destroy the object. */
+static int notified(pthread_cond_t *condition, int count, int error) {
+    if (takes_turns() && !is_alone()) ask(MESSAGE(OP_NOTIFY, WORDS(WORD(condition), count)), NULL);
+    return error;
+}
+
+EXPORTED int pthread_cond_signal(pthread_cond_t *condition) {
+    return notified(condition, 1, REAL(pthread_cond_signal)(condition));
+}
+
+EXPORTED int pthread_cond_broadcast(pthread_cond_t *condition) {
+    return notified(condition, INT_MAX, REAL(pthread_cond_broadcast)(condition));
+}
+
+/* Waiting on an address. A thread reads `wakes` before it looks at the memory, so the emulator can
+ * tell if a wake has come in between, from a thread that ran without the turn. */
+
+enum waited { FUTEX, SEMAPHORE };
+
+static _Atomic uint64_t wakes;
+
+static uint64_t wake(const void *address, enum waited what, int count) {
+    uint64_t woken = 0;
+    if (takes_turns() && !is_alone())
+        ask(MESSAGE(OP_WAKE, WORDS(WORD(address), what, count, ++wakes)), &woken);
+    return woken;
+}
+
+/* False when the time is up. */
+static bool wait_on(const void *address, enum waited what, uint64_t seen, int64_t *deadline) {
+    uint64_t is_woken;
+    if (takes_turns() && ask(MESSAGE(OP_WAIT, WORDS(WORD(address), what, seen, *deadline)), &is_woken))
+        return is_woken;
+    return nap_until(deadline);
+}
+
+static int fail(int error) {
+    errno = error;
+    return -1;
+}
+
+/* Semaphores */
+
+/* One that another process may post to is waited for in real time. This is glibc's layout. */
+static bool is_shared_semaphore(const sem_t *semaphore) {
+    return ((const int *)(const void *)semaphore)[2] != 0;
+}
+
+static int take(sem_t *semaphore, int64_t deadline) {
+    bool is_ours = !is_shared_semaphore(semaphore) && takes_turns();
+    if (!is_ours && deadline == NEVER) return REAL(sem_wait)(semaphore);
+    if (is_ours && (!is_alone() || deadline == AT_ONCE)) sched_yield();
+    for (uint64_t seen = wakes; REAL(sem_trywait)(semaphore); seen = wakes) {
+        if (deadline == AT_ONCE) return fail(EAGAIN);
+        if (!(is_ours ? wait_on(semaphore, SEMAPHORE, seen, &deadline) : nap_until(&deadline)))
+            return fail(ETIMEDOUT);
+    }
+    if (is_ours && takes_turns() && !is_alone()) ask(MESSAGE(OP_TAKEN, WORDS(WORD(semaphore))), NULL);
+    return 0;
+}
+
+EXPORTED int sem_wait(sem_t *semaphore) { return take(semaphore, NEVER); }
+
+EXPORTED int sem_trywait(sem_t *semaphore) { return take(semaphore, AT_ONCE); }
+
+EXPORTED int sem_timedwait(sem_t *semaphore, const struct timespec *time) {
+    return is_valid_time(time) ? take(semaphore, deadline_at(time)) : fail(EINVAL);
+}
+
+EXPORTED int sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *time) {
+    (void)clock;
+    return is_valid_time(time) ? take(semaphore, deadline_at(time)) : fail(EINVAL);
+}
+
+EXPORTED int sem_post(sem_t *semaphore) {
+    if (REAL(sem_post)(semaphore)) return -1;
+    wake(semaphore, SEMAPHORE, 1);
+    return 0;
+}
+
+/* Barriers */
+
+EXPORTED int pthread_barrier_init(pthread_barrier_t *barrier, const pthread_barrierattr_t *attributes,
+                                  unsigned count) {
+    int sharing = PTHREAD_PROCESS_PRIVATE;
+    if (attributes) pthread_barrierattr_getpshared(attributes, &sharing);
+    int error = REAL(pthread_barrier_init)(barrier, attributes, count);
+    if (!error && takes_turns())
+        ask(MESSAGE(OP_BARRIER_INIT, WORDS(WORD(barrier), sharing == PTHREAD_PROCESS_PRIVATE ? count : 0)), NULL);
+    return error;
+}
+
+EXPORTED int pthread_barrier_wait(pthread_barrier_t *barrier) {
+    enum { UNKNOWN, PASSED, PASSED_LAST };
+    uint64_t how;
+    if (!takes_turns() || !ask(MESSAGE(OP_BARRIER, WORDS(WORD(barrier))), &how) || how == UNKNOWN)
+        return REAL(pthread_barrier_wait)(barrier);
+    return how == PASSED_LAST ? PTHREAD_BARRIER_SERIAL_THREAD : 0;
+}
+
+/* Futexes */
+
+static long wait_on_futex(const uint32_t *address, uint32_t expected, int64_t deadline) {
+    uint64_t seen = wakes;
+    if (__atomic_load_n(address, __ATOMIC_SEQ_CST) != expected) return fail(EAGAIN);
+    return wait_on(address, FUTEX, seen, &deadline) ? 0 : fail(ETIMEDOUT);
+}
+
+EXPORTED long syscall(long number, ...) {
+    long word[6];
+    va_list list;
+    va_start(list, number);
+    for (int i = 0; i < 6; i++) word[i] = va_arg(list, long);
+    va_end(list);
+
+    int operation = number == SYS_futex ? (int)word[1] & FUTEX_CMD_MASK : -1;
+    const uint32_t *address = POINTER(word[0]);
+    const struct timespec *time = POINTER(word[3]);
+    if (operation == FUTEX_WAIT && address && takes_turns())
+        return wait_on_futex(address, (uint32_t)word[2], time ? deadline_after(time) : NEVER);
+    if (operation == FUTEX_WAIT_BITSET && address && (time || takes_turns()))
+        return wait_on_futex(address, (uint32_t)word[2], deadline_at(time));
+    long result = REAL(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);
+    if (result >= 0 && (operation == FUTEX_WAKE || operation == FUTEX_WAKE_BITSET))
+        result += (long)wake(address, FUTEX, operation == FUTEX_WAKE ? (int)word[2] : INT_MAX);
+    return result;
+}

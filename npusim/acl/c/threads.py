@@ -1,0 +1,106 @@
+"""A program's threads (src/threads.c), known to it by their `pthread_t`."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Callable
+
+import attrs
+
+from npusim.acl.c.lines import Lines
+from npusim.acl.c.locks import timeout_of
+from npusim.acl.c.wire import Link
+from npusim.engine.thread import Blocking
+from npusim.runtime import threads
+from npusim.runtime.host import HostThread
+from npusim.runtime.process import Process
+from npusim.trace.findings import place
+
+_FOR_EVER = 1 << 62
+
+
+@attrs.frozen
+class Joinable:
+    host: HostThread
+    parent: HostThread
+
+
+class Threads:
+    def __init__(
+        self, process: Process, lines: Lines, serve: Callable[[Link], None], sees_all: bool
+    ) -> None:
+        self._process = process
+        self._lines = lines
+        self._serve = serve
+        self._sees_all = sees_all
+        self._hosts: dict[int, HostThread] = {}
+        """Ended ones too, until the C library gives their `pthread_t` to another."""
+        self._expected: dict[int, queue.SimpleQueue[Link | None]] = {}
+        self.joinable: dict[int, Joinable] = {}
+        self._unowned: list[HostThread] = []
+        """Those that nobody is to join."""
+
+    def start_first(self, ident: int, link: Link, program: str) -> HostThread:
+        host = self._hosts[ident] = HostThread(self._process, "main", False, (program, 0))
+        threads.start(host, threads.invoke(self._serve, (link,)))
+        return host
+
+    def spawn(
+        self, parent: HostThread, link: Link, ident: int, function: int, is_detached: int
+    ) -> None:
+        name = self._lines.name_of(function) or f"std::thread at {place(parent.line)}"
+        child = self._hosts[ident] = threads.spawn(parent, self._serve, (link,), name, False)
+        self.joinable[ident] = Joinable(child, parent)
+        if is_detached:
+            self.detach(parent, ident)
+
+    def adopt(self, ident: int, link: Link) -> None:
+        """A thread that we didn't see start has made its first call."""
+        if ident not in self._expected:
+            self._expect(ident)
+        self._expected.pop(ident).put(link)
+
+    def _expect(self, ident: int) -> None:
+        self._expected[ident] = arrival = queue.SimpleQueue()
+
+        def serve() -> None:
+            if (link := arrival.get()) is not None:
+                self._serve(link)
+
+        host = self._hosts[ident] = HostThread(self._process, "unseen", False, ("", 0))
+        self._unowned.append(host)
+        threads.start(host, threads.invoke(serve, ()))
+
+    def join(self, host: HostThread, ident: int, deadline: int) -> Blocking[bool]:
+        if (other := self._hosts.get(ident)) is None:
+            return True  # the real join will tell
+        if has_ended := (yield from threads.join(host, other, timeout_of(host, deadline))):
+            self.joinable.pop(ident, None)
+        return has_ended
+
+    def detach(self, host: HostThread, ident: int) -> None:
+        if (joinable := self.joinable.pop(ident, None)) is not None:
+            self._unowned.append(joinable.host)
+
+    def sleep(self, host: HostThread, deadline: int) -> Blocking[None]:
+        duration = timeout_of(host, deadline)
+        return threads.sleep(host, _FOR_EVER if duration is None else duration)
+
+    def drop_unowned(self, exiting: HostThread) -> None:
+        """The program has ended, and is not to be told that it should have joined these."""
+        for host in self._unowned:
+            if host is not exiting:
+                self._process.hosts.pop(host.id, None)
+
+    def close(self) -> None:
+        for arrival in self._expected.values():
+            arrival.put(None)
+
+    def host_of(self, ident: int) -> HostThread | None:
+        if ident not in self._hosts and not self._sees_all:
+            self._expect(ident)
+        return self._hosts.get(ident)
+
+    def ident_of(self, host_id: int) -> int:
+        """Not its `pthread_t`, which differs from run to run and is too wide for the answer."""
+        return host_id

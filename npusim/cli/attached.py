@@ -1,0 +1,98 @@
+"""The emulator that a C program starts for itself, when it is run without `npusim run`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from npusim.acl.c.executable import Executable
+from npusim.acl.c.greeting import Greeting, receive_greeting, turn_away, welcome
+from npusim.acl.c.server import Server
+from npusim.acl.c.wire import Broken, Link
+from npusim.cli import exits
+from npusim.cli.outputs import checked_outputs
+from npusim.cli.program import Program
+from npusim.cli.streams import forgiving_streams
+from npusim.session.run import Run
+from npusim.support.bad_input import BadInput
+from npusim.views.findings import show_findings
+from npusim.views.terminal import Terminal
+
+if TYPE_CHECKING:
+    from npusim.trace.recorder import Subscriber
+
+_LISTS = {"kernels": os.pathsep, "models": os.pathsep, "suppress": ","}
+_SINGLE = ("devices", "profile", "max_tasks", "max_records", "max_polls")
+
+
+def main() -> NoReturn:
+    """The program waits for this process to end, so nothing is left to tidy up at leisure."""
+    door = Link(int(sys.argv[1]))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with forgiving_streams():
+        try:
+            _serve(receive_greeting(door))
+        except BadInput as error:
+            Terminal.stderr().error(str(error))
+            turn_away(door)
+        except Broken:
+            pass  # it died before it had begun
+        _flush()
+    os._exit(0)
+
+
+def _serve(greeting: Greeting) -> None:
+    program = _program(greeting.pid)
+    outputs = checked_outputs({"NPUSIM_LOG": _setting("log")}, program.inputs)
+    seed: Any = _setting("seed")
+    target, options = program.load(seed, _setting("replay"))
+    assert isinstance(target, Executable)
+    with contextlib.ExitStack() as stack:
+        subscribers: list[Subscriber] = []
+        for output in outputs.values():
+            from npusim.trace.structured import to_json_lines
+
+            subscribers.append(to_json_lines(stack.enter_context(output.open())))
+        run = Run(options, subscribers, keep_log=False)
+        server = Server(run, greeting, target.path, target.stand_ins, target.grace)
+        welcome(greeting.door)
+        server.play()
+        outcome = run.finish()
+    # Whoever ran the program sees its exit status anyway.
+    has_exited = isinstance(outcome.error, SystemExit) and server.status is not None
+    findings = [each for each in outcome.findings if not (has_exited and each.kind == "exception")]
+    show_findings(Terminal.stderr(), findings, program.replay_command)
+    _flush()
+    server.dismiss(server.status or (exits.CLEAN if outcome.ok else exits.FAILED))
+
+
+def _program(pid: int) -> Program:
+    try:
+        file = os.readlink(f"/proc/{pid}/exe")
+        name, *args = map(os.fsdecode, Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1])
+        file = name if os.sep in name and os.path.realpath(name) == file else file
+    except (OSError, ValueError):  # we need these only to print a command that replays the run
+        file, args = sys.executable, []
+    keywords: dict[str, Any] = {name: _setting(name) for name in _SINGLE}
+    keywords |= {name: _several(name, separator) for name, separator in _LISTS.items()}
+    return Program(file, args, _several("faults", os.pathsep), **keywords)
+
+
+def _setting(name: str) -> str | None:
+    return os.getenv(f"NPUSIM_{name.upper()}", "").strip() or None
+
+
+def _several(name: str, separator: str) -> list[str] | None:
+    return [
+        each.strip() for each in (_setting(name) or "").split(separator) if each.strip()
+    ] or None
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if stream is not None:
+            stream.flush()
