@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
-.PHONY: demo test lint lint-pages bench screenshot course lock clean
+.PHONY: demo test lint lint-pages bench screenshot course docs lock clean
 
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
@@ -33,6 +33,9 @@ screenshot: .venv/installed-dev
 
 course: .venv/installed
 	$(BIN)/python -m npusim.learn.course docs/course
+
+docs: .venv/installed course
+	$(BIN)/python -m npusim.acl.coverage > docs/coverage.md
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks

@@ -104,7 +104,7 @@ class Caller:
             self._wild(what, f"points {where}")
         allocation, address = found
         if size is None:
-            size = max(0, allocation.address + allocation.size - address)
+            size = allocation.room_from(address)
         return Region(allocation, address, BYTE, (min(size, MAX_BYTES),))
 
     def _wild(self, what: str, problem: str) -> NoReturn:

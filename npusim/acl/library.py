@@ -55,6 +55,7 @@ class Library:
         self.pointers = Pointers(run.process, memory)
         self.lifecycle = Lifecycle()
         self.returned = ReturnedCodes(run)
+        run.returned = self.returned.all
         self._parts: dict[object, Any] = {}
         SourceWatch(run.process)
 

@@ -56,7 +56,7 @@ class Spans(Generic[T]):
 
 
 class Pointers:
-    """Freed allocations stay until their addresses are used again, so that a report can name them."""
+    """A freed allocation stays until its addresses are used again, so that reports can name it."""
 
     def __init__(self, process: Process, memory: ProgramMemory) -> None:
         process.host_memory.arena = memory.arena

@@ -21,7 +21,7 @@ from npusim.trace.records import CallbackRecord, CallRecord, Record
 
 # The latest source of each stream is also looked at in every call, to narrow down the lines.
 _SMALL_BYTES = 1 << 18
-_FEW_STREAMS = 4
+_FEW = 4
 
 
 class _Source:
@@ -29,23 +29,42 @@ class _Source:
         self.copy = copy
         self.kept: Array | None = copy.src.read().copy()
         self.intact_at = copy.call.file, copy.call.line
+        self.changed_by: Record | None = None
+        """The first record to find it changed."""
         copy.src.allocation.watchers[self] = None
 
     def wake(self) -> None:
         """The runtime has written there or freed it, which the other checks see."""
         self.kept = None
 
-    def has_changed(self) -> bool:
+    def look(self, record: Record) -> None:
+        if self.kept is None:
+            return
+        if not np.array_equal(self.kept, self._now()):
+            self.kept, self.changed_by = None, record
+        elif record.thread == self.copy.call.thread:
+            self.intact_at = record.file, record.line
+
+    def keep_afresh(self) -> None:
+        if self.kept is not None:
+            self.kept = self._now().copy()
+
+    def _now(self) -> Array:
+        assert self.kept is not None
         try:
-            return self.kept is not None and not np.array_equal(self.kept, self.copy.src.read())
+            return self.copy.src.read()
         except BadAddress:
-            return False
+            return self.kept
 
 
 class SourceWatch:
     def __init__(self, process: Process) -> None:
         self._process = process
         self._sources: dict[Stream, deque[_Source]] = {}
+        self._to_come: deque[_Source] = deque()
+        """Those whose copies may not have started, and which a callback may therefore fill."""
+        self._callbacks_running = 0
+        self._changed: list[_Source] = []
         self._is_subscribed = False
         process.on_task.append(self._queued)
 
@@ -57,41 +76,80 @@ class SourceWatch:
         except BadAddress:
             return
         self._sources.setdefault(task.stream, deque()).append(source)
+        while self._to_come and self._to_come[0].copy.state != "queued":
+            self._to_come.popleft()
+        self._to_come.append(source)
         if not self._is_subscribed:
             self._is_subscribed = True
-            self._process.recorder.subscribe(self._look)
+            self._process.recorder.subscribe(self._see)
 
-    def _look(self, record: Record) -> None:
-        if not self._sources or not isinstance(record, CallRecord | CallbackRecord):
-            return
-        if record.links or getattr(record, "code", None):
-            for stream, sources in list(self._sources.items()):
-                while (
-                    sources and sources[0].copy.seq and is_ordered(sources[0].copy.record, record)
-                ):
-                    self._compare(source := sources.popleft(), record)
-                    source.copy.src.allocation.watchers.pop(source, None)
-                if not sources:
-                    del self._sources[stream]
-        if len(self._sources) <= _FEW_STREAMS:
-            for sources in self._sources.values():
-                if sources[-1].copy.src.nbytes <= _SMALL_BYTES:
-                    self._compare(sources[-1], record)
+    def _see(self, record: Record) -> None:
+        if isinstance(record, CallbackRecord):
+            self._around_callback(record)
+        if self._sources and isinstance(record, CallRecord | CallbackRecord):
+            if record.links or getattr(record, "code", None):
+                self._let_go(record)
+            if len(self._sources) <= _FEW:
+                for sources in self._sources.values():
+                    if sources[-1].copy.src.nbytes <= _SMALL_BYTES:
+                        self._look(sources[-1], record)
+        if self._changed:
+            self._changed = [source for source in self._changed if not self._judge(source)]
 
-    def _compare(self, source: _Source, record: Record) -> None:
-        copy, here = source.copy, (record.file, record.line)
-        if copy.state in ("skipped", "aborted") or not source.has_changed():
-            source.intact_at = here if record.thread == copy.call.thread else source.intact_at
-            return
-        source.kept = None
-        queued, label = (copy.call.file, copy.call.line), copy.src.allocation.label
-        self._process.report(
-            "race",
-            "error",
-            f"the host changes {label} while a copy may still be reading it",
-            f"before refilling {label}, synchronize {copy.stream.label} or an event recorded on it. "
-            "A copy uses pinned memory when it runs, not when it is queued (M6)",
-            (queued, f"reads it, on {copy.stream.label}"),
-            (here, f"finds it changed, through a pointer, since {place(source.intact_at)}"),
-            cause=("changed", queued),
-        )
+    def _around_callback(self, record: CallbackRecord) -> None:
+        """A callback ahead of the copy may fill its source, so what it changes is not blamed."""
+        waiting = [source for source in self._to_come if source.copy.state == "queued"]
+        for source in waiting[_FEW:]:  # to keep them all in view would take quadratic time
+            source.kept = None
+        self._to_come = deque(waiting[:_FEW])
+        for source in self._to_come:
+            if record.phase == "begin":
+                self._look(source, record)
+            else:
+                source.keep_afresh()
+        self._callbacks_running = max(0, self._callbacks_running + (record.phase == "begin" or -1))
+
+    def _let_go(self, record: Record) -> None:
+        """Of the sources whose copies this thread now knows to be over."""
+        for stream, sources in list(self._sources.items()):
+            while sources and _is_over(sources[0].copy, record):
+                self._look(source := sources.popleft(), record)
+                source.copy.src.allocation.watchers.pop(source, None)
+            if not sources:
+                del self._sources[stream]
+
+    def _look(self, source: _Source, record: Record) -> None:
+        if source.changed_by is None and not (
+            self._callbacks_running and source.copy.state == "queued"
+        ):
+            source.look(record)
+            if source.changed_by is not None:
+                self._changed.append(source)
+
+    def _judge(self, source: _Source) -> bool:
+        """False while the copy is yet to run: it may prove to have waited for the change."""
+        copy, record = source.copy, source.changed_by
+        assert record is not None
+        if not copy.seq or copy.state != "done":
+            return copy.state not in ("queued", "running", "done")
+        if not is_ordered(record, copy.record):
+            queued = copy.call.file, copy.call.line
+            stream = getattr(copy.call, "launcher", copy.stream.label)
+            self._process.report(
+                "race",
+                "error",
+                f"the host changes {copy.src.allocation.label} while a copy may be reading it",
+                f"before refilling it, synchronize {stream} or an event recorded on it. "
+                "A copy uses pinned memory when it runs, not when it is queued (M6)",
+                (queued, f"reads it, on {stream}"),
+                (
+                    (record.file, record.line),
+                    f"finds it changed, through a pointer, since {place(source.intact_at)}",
+                ),
+                cause=("changed", queued),
+            )
+        return True
+
+
+def _is_over(copy: Copy, record: Record) -> bool:
+    return is_ordered(copy.record, record) if copy.seq else copy.state in ("skipped", "aborted")

@@ -100,9 +100,11 @@ def declare(name: str, returns: str, params: list[dict[str, str]]) -> None:
 
 
 @functools.cache
-def functions() -> dict[str, Function]:
+def functions(operators: bool = True) -> dict[str, Function]:
+    """pyACL has no operators, and they are slow to load."""
     for module in pkgutil.iter_modules(calls.__path__):
-        importlib.import_module(f"{calls.__name__}.{module.name}")
+        if operators or module.name not in ("operators", "tensors"):
+            importlib.import_module(f"{calls.__name__}.{module.name}")
     signatures = declarations()["functions"] | _declared
     return {
         name: Function(name, entry["returns"], entry["params"], _emulations.get(name))

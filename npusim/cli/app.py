@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from npusim.cli import explain, explore, learn, listing, run, sweep, view
+from npusim.cli import explain, explore, learn, listing, run, sdk, sweep, view
 
 app = typer.Typer(
     add_completion=False,
@@ -16,6 +16,7 @@ app.command("run")(run.run)
 app.command("explore")(explore.explore)
 app.command("sweep")(sweep.sweep)
 app.command("view")(view.view)
+app.command("sdk")(sdk.sdk)
 app.command("learn")(learn.learn)
 app.command("list")(listing.list_built_ins)
 app.command("explain")(explain.explain)

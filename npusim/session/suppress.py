@@ -40,6 +40,7 @@ SUPPRESSIBLE = (
     "undefined_reset",
     "unfired_fault",
     "uninitialized_read",
+    "unjoined_thread",
     "use_after_free",
     "use_after_reset",
     "use_after_unmap",

@@ -15,7 +15,7 @@ from npusim.acl.table import HANDLE_KINDS
 Converter: TypeAlias = Callable[[Any], Any]
 
 _WIDE = ("size_t", "uint64_t")
-_LOOKS = "eq ne lt le gt ge bool hash str repr format int index add radd sub rsub or ror and rand neg abs"
+_LOOKS = "eq ne lt le gt ge bool hash str repr format int index add radd sub rsub or ror and rand"
 
 
 def blank(form: Form) -> Any:

@@ -17,7 +17,7 @@ from npusim.acl.table import Function, functions
 from npusim.support.bad_input import nearest
 
 _SUBMODULES = ("rt", "mdl", "sys", "util", "media", "op", "blas", "prof", "nn", "tdt", "fv")
-_DEFAULTS: dict[str, tuple[Any, ...]] = {"aclInit": (None,)}
+_LAST_IS_OPTIONAL = ("aclInit", "aclrtBinaryLoadFromFile")
 
 
 @functools.cache
@@ -34,7 +34,7 @@ def modules() -> dict[str, types.ModuleType]:
 def _by_spelling() -> dict[str, tuple[str, Function]]:
     """Word breaks are irregular, so they count for nothing."""
     found = {}
-    for c_name, function in functions().items():
+    for c_name, function in functions(operators=False).items():
         if (name := python_name(c_name)) is not None:
             for each in (regular_name(c_name), name):
                 found[each.replace("_", "")] = name, function
@@ -88,7 +88,9 @@ def _binding(name: str, function: Function) -> Callable[..., Any]:
     gives_its_first_back = function.name == "aclmdlAddDatasetBuffer"
 
     def call(*given: Any) -> Any:
-        if len(given) != count and len(given := given or _DEFAULTS.get(function.name, ())) != count:
+        if len(given) == count - 1 and function.name in _LAST_IS_OPTIONAL:
+            given = (*given, None)
+        if len(given) != count:
             raise TypeError(f"{name}({', '.join(names)}) takes {count} arguments, not {len(given)}")
         arguments = [convert(value) for convert, value in zip(converters, given, strict=True)]
         for array, length in lengths:

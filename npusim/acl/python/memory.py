@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 import attrs
 import numpy as np
@@ -31,8 +32,8 @@ _CHUNK = 1 << 22
 
 def bytes_at(address: int, size: int, owner: object = None) -> Bytes:
     """A view, which keeps `owner` alive. Only for memory that is known to be there."""
-    raw = (ctypes.c_char * size).from_address(address)
-    raw.owner = owner  # type: ignore[attr-defined]
+    raw: Any = (ctypes.c_char * size).from_address(address)
+    raw.owner = owner
     return np.frombuffer(raw, np.uint8)
 
 
@@ -41,9 +42,14 @@ def address_of(array: Array) -> int:
 
 
 @functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+@functools.cache
 def _arena() -> Bytes:
     """One for the process, never unmapped, since a program may keep a view of it."""
-    map_pages = ctypes.CDLL(None, use_errno=True).mmap
+    map_pages = _libc().mmap
     map_pages.restype = ctypes.c_ssize_t
     map_pages.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
     flags, size = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, ARENA_BYTES
@@ -53,6 +59,12 @@ def _arena() -> Bytes:
         if (size := size // 4) < _SMALLEST_ARENA:  # under a cap on address space, take less
             raise MemoryError("there is no room for pinned memory")
     return bytes_at(address, size)
+
+
+def _clear(arena: Bytes) -> None:
+    """No run sees what an earlier one left there."""
+    span = ctypes.c_void_p(address_of(arena)), ctypes.c_size_t(len(arena))
+    _libc().madvise(*span, mmap.MADV_DONTNEED)
 
 
 @attrs.define(eq=False)
@@ -72,6 +84,7 @@ class ScriptMemory:
     def __init__(self, process: Process) -> None:
         self.arena = _arena()
         self.arena_address = address_of(self.arena)
+        _clear(self.arena)
         self._process = process
         self._lent: Spans[_Lent] = Spans()
         self._bytes_since_pruning = 0
@@ -147,7 +160,7 @@ def _span_of(array: Array, line: Line | None) -> Span[_Lent] | None:
     if isinstance(base, bytes | bytearray):
         array, owner, noun = np.frombuffer(base, np.uint8), base, f"the `{type(base).__name__}`"
     elif base is None:
-        owner, noun = array, "the array"  # type: ignore[assignment]
+        owner, noun = array, "the array"
     else:
         return None
     low = address_of(array)

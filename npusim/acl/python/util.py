@@ -32,7 +32,9 @@ IN_ACL_UTIL = (
     "start_thread",
     "stop_thread",
 )
-_TYPES = {np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdgFDG"}
+_TYPES: dict[int, np.dtype[Any]] = {
+    np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdgFDG"
+}
 
 
 @contextlib.contextmanager
