@@ -25,11 +25,14 @@ _FUNCTIONS = {
     "error_verbose": "aclrtGetErrorVerbose",
     "event.destroy": "aclrtDestroyEvent",
     "executor.destroy": "aclDestroyAclOpExecutor",
+    "graph.destroy": "aclmdlRIDestroy",
     "notify.destroy": "aclrtDestroyNotify",
+    "physical.free": "aclrtFreePhysical",
     "process_report": "aclrtProcessReport",
     "repair": "aclrtRepairError",
     "rt.free": "aclrtFree",
     "rt.on_exception": "aclrtSetExceptionInfoCallback",
+    "rt.release": "aclrtReleaseMemAddress",
     "set_context": "aclrtSetCurrentContext",
     "set_device": "aclrtSetDevice",
     "stream.destroy": "aclrtDestroyStream",
@@ -43,7 +46,7 @@ _PHRASES = [
     (re.compile(pattern), {"c": c, "pyacl": c if pyacl is None else pyacl})
     for pattern, c, pyacl in (
         (r"`aclrtFree`(?=, or make)", "`aclrtFree` (`aclrtFreeHost` for pinned memory)", None),
-        (r", or (make|use) it in an? `(async )?with` block", "", None),
+        (r", or (make|use|reserve) it in an? `(async )?with` block", "", None),
         (r"`rt\.signal\(\)`", "a mutex with a condition variable", "a `threading.Event`"),
         (r" without an `await`, so no other thread ran", " while nothing changed", None),
         (r"threads switch only at `await`: put .*? in the loop", "bound the loop", None),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -210,6 +211,8 @@ class Run:
             "warning",
             "this run is not the one that made the replay token",
             "if the program is unchanged, remove what varies between its runs: the wall clock, "
-            "unseeded random numbers, the order of a set, state kept from an earlier run",
+            "unseeded random numbers, the order of a set, state kept from an earlier run"
+            + " (PYTHONHASHSEED=0 fixes the order of strings)"
+            * sys.flags.hash_randomization,
             *sites,
         )

@@ -19,6 +19,7 @@ from npusim.engine.endings import RunOver
 
 # Runs an object's `__del__` unless that has run, as the collector does.
 _finalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
+_FINALIZE_ALL = weakref.finalize._exitfunc  # type: ignore[attr-defined]
 _FINALIZERS: dict[Any, object] = weakref.finalize._registry  # type: ignore[attr-defined]
 
 
@@ -37,7 +38,7 @@ class Exit:
 
         # A module may keep these beyond the run.
         def register(function: Any, /, *args: Any, **keywords: Any) -> Any:
-            if is_over or self._in_library():
+            if is_over or self._in_library() or function == _FINALIZE_ALL:
                 return real[0](function, *args, **keywords)
             self._handlers.append((function, args, keywords))
             return function

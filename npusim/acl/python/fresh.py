@@ -91,5 +91,10 @@ def _unconfigured_logging() -> Iterator[None]:
     finally:
         for logger in [root, *known.values()]:
             if isinstance(logger, logging.Logger):
-                logger.handlers, logger.level = before.get(logger, ([], logging.NOTSET))
+                handlers, logger.level = before.get(logger, ([], logging.NOTSET))
+                for handler in logger.handlers:
+                    if handler not in handlers:
+                        with contextlib.suppress(OSError, ValueError):  # as `logging.shutdown`
+                            handler.close()
+                logger.handlers = handlers
         root.setLevel(root.level)  # which clears every logger's cache

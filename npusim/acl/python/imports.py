@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.machinery
 import os
 import random
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from threading import local
 from types import ModuleType
 from typing import Any
@@ -21,8 +20,6 @@ from npusim.session.crash import is_library, is_ours
 
 _IMPORTS_ACL = re.compile(rb"^[ \t]*(import\b[^\n#]*[ \t,]|from[ \t]+)acl\b", re.MULTILINE)
 _BOOTSTRAP: Any = sys.modules["importlib._bootstrap"]
-
-_tried: set[str] = set()
 
 
 class Imports:
@@ -154,29 +151,3 @@ def namesakes(folder: str) -> list[str]:
         and (entry.endswith(".py") or os.path.exists(os.path.join(folder, entry, "__init__.py")))
     } - {*sys.stdlib_module_names, "npusim", "__main__"}
     return [name for name in sys.modules if _package(name) in names] if names else []
-
-
-class _WantsAcl(BaseException):
-    """Not an `ImportError`, which a module might take to mean that there is no NPU."""
-
-
-class _NoAcl:
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "acl":
-            raise _WantsAcl
-
-
-def import_ahead(names: Iterable[str]) -> None:
-    """In the process that forks. One that fails is left for the runs to import."""
-    wanted = [name for name in names if name not in sys.modules and name not in _tried]
-    if not wanted:
-        return
-    _tried.update(wanted)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(modules_replaced({"acl": None}))
-        stack.enter_context(random_state_kept())
-        sys.meta_path.insert(0, guard := _NoAcl())
-        stack.callback(sys.meta_path.remove, guard)
-        for name in reversed(wanted):  # the outermost first, as the program asked for them
-            with contextlib.suppress(Exception, SystemExit, _WantsAcl):
-                importlib.import_module(name)

@@ -15,11 +15,11 @@ from npusim.acl.python import exiting
 from npusim.acl.python.binding import modules
 from npusim.acl.python.bound import bound_to
 from npusim.acl.python.fresh import as_main, seeded
-from npusim.acl.python.imports import Imports, import_ahead, modules_replaced
+from npusim.acl.python.imports import Imports, modules_replaced
 from npusim.acl.python.names import python_name
-from npusim.acl.python.turns import Turns, prepare
-from npusim.acl.standins import StandIns, opened_networks, preload
-from npusim.acl.table import functions
+from npusim.acl.python.turns import Turns
+from npusim.acl.python.warmth import Warmth, load_the_binding
+from npusim.acl.standins import StandIns
 from npusim.engine.endings import Crashed, Interrupted, RunOver
 from npusim.session.crash import crash_finding
 from npusim.session.run import Run
@@ -45,17 +45,14 @@ class _Python:
         self._grace = grace
         self._libraries: list[str] = []
 
-    def loaded(self) -> tuple[list[str], tuple[str, ...]]:
-        return self._libraries, opened_networks()
+    def loaded(self) -> Warmth:
+        return Warmth.of_this_process(self._libraries)
 
-    def warm_up(self, loaded: tuple[list[str], tuple[str, ...]]) -> None:
-        functions()
-        modules()
-        preload(loaded[1])  # first, since it knows how ONNX Runtime must be imported
-        import_ahead(loaded[0])
-        prepare()
+    def warm_up(self, loaded: Warmth) -> None:
+        loaded.take_on()
 
     def _prepare(self, run: Run, line: Line) -> tuple[Turns, Imports]:
+        load_the_binding()
         turns = Turns(run, line, self._grace)
         imports = Imports()
         self._libraries = imports.libraries
