@@ -24,6 +24,13 @@ HOW_TO_BATCH = (
 )
 
 
+class _Continued(Call):
+    """A task's call is recorded before the task runs, so a wait for it needs a second record."""
+
+    def __enter__(self) -> Call:
+        return self  # faults have had their chance at this call
+
+
 class Models:
     """Those of one run."""
 
@@ -110,7 +117,10 @@ class Models:
         with Call(host, "aclmdlExecute") as call:
             loaded = self.find(call, model_id)
             stream = self._own_stream(call, current_context(call))
+            last_task_id = host.last_task_id  # S8 counts only the program's own streams
             self._queue(call, loaded, inputs, outputs, stream)
+            host.last_task_id = last_task_id
+        with _Continued(host, "aclmdlExecute", stream, cost=0, detail={"phase": "wait"}) as call:
             yield from synchronize(call, stream.context, [stream])
 
     def _queue(

@@ -54,7 +54,7 @@ class ModelSearch:
         if content.startswith(_ONNX_FIRST_BYTE):
             with contextlib.suppress(BadInput):
                 return "in_memory", Network(content, len(content)).as_model("in_memory")
-        if len(names := stand_ins.model_names) == 1:
+        if len(names := stand_ins.model_names) == 1 and not os.path.exists(names[0]):
             return self.by_path(call, stand_ins, names[0])
         why = "the model in memory has the bytes of no compiled file that has a stand-in"
         raise _missing(call, why, "name its file by its path, as in `--model dir/m.om=m.onnx`")

@@ -84,13 +84,18 @@ def opened_networks() -> tuple[str, ...]:
 
 def preload(paths: Iterable[str]) -> None:
     """Open networks ahead of the runs that will be forked. A run reports what is wrong with one."""
+    _silence_telemetry()  # the caller may go on to import whatever a run has
     for path in paths:
         with contextlib.suppress(BadInput):
             open_network(path)
 
 
-def _onnx_runtime() -> ModuleType:
+def _silence_telemetry() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is on by default, and read at the import
+
+
+def _onnx_runtime() -> ModuleType:
+    _silence_telemetry()
     try:
         import onnxruntime
     except ImportError:

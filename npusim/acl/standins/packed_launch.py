@@ -20,7 +20,7 @@ from npusim.runtime.allocator import Allocation
 from npusim.runtime.launch import Launch, accesses_of
 from npusim.runtime.region import Array, BadAddress, Region
 from npusim.runtime.task import TaskError
-from npusim.trace.records import AccessMode
+from npusim.trace.records import AccessMode, ReplayedCall
 
 Locate: TypeAlias = Callable[[int], tuple[Allocation, int] | None]
 """From a pointer to its allocation and its emulated address."""
@@ -91,7 +91,9 @@ class PackedLaunch(Launch):
     def begin(self) -> None:
         self.waits = self.kernel.spin_until is not None  # else it only wanted to hear of its start
         if self._read:
-            self._meant = {at: held for at, held in self._meant.items() if held is not None}
+            # A graph's arguments may have been written anew long after its capture.
+            known = {} if isinstance(self.call, ReplayedCall) else self._meant
+            self._meant = {pointer: held for pointer, held in known.items() if held is not None}
             self._problem = self._unpack()
         if self._problem is not None:
             self.fixed_duration = self.stream.process.task_latency
