@@ -84,6 +84,8 @@ class Caller:
         if (extent := shape[0] * (pitch or dtype.itemsize)) > MAX_BYTES:
             why = f"`{what}` is given a size of {extent:,} bytes, which no memory has"
             self.blame("bad_pointer", Code.RT_PARAM_INVALID, why, "look for a negative size")
+        if pointer + extent > 1 << 64:
+            self._wild(what, "points past the end of all memory")
         strides = None if pitch is None else (pitch, dtype.itemsize)
         if (found := pointers.find(pointer)) is not None:
             return Region(*found, dtype, shape, strides)

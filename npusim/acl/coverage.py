@@ -28,7 +28,7 @@ A call that is "recorded as" another has that other name in logs and in fault pl
 
 
 def page() -> str:
-    every = sorted(functions().values(), key=lambda function: function.name)
+    every = [each for name, each in sorted(functions().items()) if name.startswith("acl")]
     emulated = [function for function in every if function.emulation]
     util = ", ".join(f"`{name}`" for name in IN_ACL_UTIL)
     head = _HEAD.format(total=len(every), emulated=len(emulated), util=util)

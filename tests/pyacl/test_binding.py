@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import npusim
@@ -212,7 +212,7 @@ _calls = st.sampled_from(_PLAIN).flatmap(
 )
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(st.lists(_calls, min_size=5, max_size=15))
 def test_no_arguments_crash_npusim_and_every_recorded_call_can_be_given_a_fault(calls):
     setup = """

@@ -58,8 +58,7 @@ def flush(c: Caller, pointer: int, size: int) -> None:
 
 @emulates("aclrtHostRegisterV2", note="It pins the memory for copies. Kernels can't reach it.")
 def register(c: Caller, pointer: int, size: int, flags: int) -> None:
-    if not pointer:
-        c.null("ptr")
+    c.memory("ptr", pointer, (size,))  # which refuses a null or absurd one
     pointers = c.library.pointers
     is_pinned = pointers.find(pointer) or pointers.registered.overlapping(pointer, pointer + size)
     ends = [Ordinary(c.library.memory, at, BYTE, (1,)) for at in (pointer, pointer + size - 1)]
