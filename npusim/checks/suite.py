@@ -15,8 +15,11 @@ from npusim.trace.records import Access, CallbackRecord, CallRecord, QueryRecord
 
 
 class Checks:
-    def __init__(self, recorder: Recorder, proven_races: Collection[int] | None) -> None:
-        self._order = order = Order()
+    def __init__(
+        self, recorder: Recorder, proven_races: Collection[int] | None, order: Order | None = None
+    ) -> None:
+        """`order` is an earlier suite's, when the threads go on and all else starts afresh."""
+        self.order = order = order or Order()
         self._streams, self._threads = order.streams, order.threads
         self._failures = Failures(recorder.report)
         self._poison = Poison(recorder.report, self._failures)
@@ -42,7 +45,7 @@ class Checks:
         if type(record) is TaskRecord:
             stream, call = self._streams.get((record.device, record.stream)), record.queued_by
             if stream is None or call.clock is not stream.clock.caller or record.links:
-                self._order.task(record)
+                self.order.task(record)
             else:
                 record.clock = stream.clock
                 stream.last = record
@@ -55,7 +58,7 @@ class Checks:
                 self._note_poison(record, record.accesses)
         elif isinstance(record, CallRecord):
             if record.task is None:
-                self._order.host(record, record.links)
+                self.order.host(record, record.links)
             else:
                 record.clock = self._threads[record.thread].clock
             if record.code:
@@ -67,7 +70,7 @@ class Checks:
             if record.accesses:
                 self._accessed(record)
         elif type(record) is CallbackRecord:
-            self._order.host(record, record.links)
+            self.order.host(record, record.links)
             self._failures.callback(record)
 
     def _went_wrong(self, record: TaskRecord) -> None:
@@ -86,7 +89,7 @@ class Checks:
         # Whichever call returns a task's failure, that task is over, and all before it.
         failed = self._failed_tasks.get(record.origin.seq) if record.origin else None
         if failed is not None and type(record) is not QueryRecord:
-            self._order.join(record, [failed])
+            self.order.join(record, [failed])
 
     def _accessed(self, record: CallRecord) -> None:
         self._memory.call(record)

@@ -117,6 +117,16 @@ class Injector:
         process.quiet_calls.clear()
         process.faults = self
 
+    def keep_only(self, count: int) -> None:
+        """The process has restarted: drop the later faults, and set the first `count` up in it."""
+        del self.armed[count:]
+        self._watching = [armed for armed in self._watching if armed in self.armed]
+        self._timers = [t for t in self._timers if any(t.key == a.key for a in self.armed)]
+        self._candidates.clear()
+        for armed in self.armed:
+            if armed.kind.on_arm is not None:
+                armed.kind.on_arm(self._process, armed.fault)
+
     def stop_timers(self) -> None:
         """The program is over."""
         for timer in self._timers:

@@ -31,6 +31,7 @@ SPACE_BYTES = 1 << 41
 HOST_BASE = 0x1000_8000_0000
 DEVICE_BASE = 0x1200_0000_0000
 _CHUNK = 1 << 16
+_FILLED_AT_ONCE = 4 << 20
 _PATTERN_BYTES = 4_099  # a prime, so that it lines up with no shape
 
 
@@ -108,6 +109,11 @@ class Allocation(Handle):
             self._unfilled_count -= 1
             chunk = self._unfilled.find(1, chunk, stop)
 
+    def fill_now(self) -> None:
+        """A later fill would overwrite what a real pointer has stored. Only its front gets junk."""
+        self.bytes(self.address, min(self.end, self.address + _FILLED_AT_ONCE))
+        self._unfilled_count = 0
+
     def scramble(self, low: int, high: int) -> None:
         """Replace what these addresses hold with junk."""
         part = self.bytes(low, high)[low - self.address : high - self.address]
@@ -171,8 +177,8 @@ class AddressSpace:
             address, self._top = self._top, self._top + footprint
         self.insert(allocation := Allocation(self, id, name, made, address, size))
         self.used += charged(size)
-        if self.arena is not None:  # a later fill would overwrite what the program has stored
-            allocation.bytes(address, allocation.end)
+        if self.arena is not None:
+            allocation.fill_now()
         return allocation
 
     def free(self, allocation: Allocation, death: Death) -> None:

@@ -15,6 +15,7 @@ _RELEASES = {
     "graph": "`await graph.destroy()`, or use it in an `async with` block",
     "address range": "`rt.release(buffer)`, or reserve it in a `with` block",
     "physical memory": "`physical.free()`, or make it in a `with` block",
+    "model": "`aclmdlUnload`",
     "event": "`event.destroy()`, or make it in a `with` block",
     "notify": "`notify.destroy()`, or make it in a `with` block",
 }

@@ -79,7 +79,9 @@ def _free(call: Call, region: Region | None) -> None:
             ("host", "aclrtFreeHost") if region.device is None else ("device", "aclrtFree")
         )
         why = f"{meant.label} is {sort} memory"
-        call.report("bad_pointer", "error", why, f"free it with {right}", (meant.made, "makes it"))
+        call.report(
+            "bad_pointer", "error", why, f"free it with `{right}`", (meant.made, "makes it")
+        )
         raise call.error(Code.RT_PARAM_INVALID, why)
     if isinstance(meant, Reservation):
         why = f"{meant.label} was reserved, not allocated: unmap it, and release it"

@@ -91,6 +91,13 @@ class Process:
         self.shared_messages: deque[str] | None = None
         self._numbers: dict[str, int] = {}
 
+    def restart(self) -> None:
+        """Be as a new process, but for the threads, the fault hooks and the ids given out."""
+        kept = self.hosts, self.faults, self._numbers
+        physical = [device.physical_id for device in self.devices]
+        Process.__init__(self, self.scheduler, self.recorder, self.profile, physical, self.limits)
+        self.hosts, self.faults, self._numbers = kept
+
     def number(self, noun: str) -> int:
         """Counts events, buffers and the like from 1, for their ids."""
         self._numbers[noun] = number = self._numbers.get(noun, 0) + 1

@@ -93,7 +93,8 @@ def site_rows(finding: Finding, sites: tuple[Site, ...] | None = None) -> list[S
 
 def place(line: Line) -> str:
     """A line as it is named in prose. Sites and records keep the whole path."""
-    return f"{os.path.basename(line[0])}:{line[1]}"
+    # Without debug information, C has a function's name in place of a file, and no number.
+    return os.path.basename(line[0]) + f":{line[1]}" * bool(line[1])
 
 
 def printable(text: str) -> str:

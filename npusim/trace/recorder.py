@@ -60,6 +60,9 @@ class Recorder:
     def retract(self, kind: str, cause: object) -> None:
         self._findings.pop((kind, cause), None)
 
+    def forget_findings(self) -> None:
+        self._findings.clear()
+
     def findings(self, failed: bool, replay: str) -> list[Finding]:
         return [
             attrs.evolve(
