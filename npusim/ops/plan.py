@@ -73,13 +73,16 @@ def make_plan(problem: Problem, algorithm: Algorithm, profile: Profile) -> Plan:
     return Plan(problem, algorithm, tuple(slots), size, flops, traffic, time, working_set)
 
 
-def roofline(profile: Profile, core: str, itemsize: int, flops: float, traffic: int) -> float:
-    """Modelled seconds: the launch, then whichever of arithmetic and memory takes longer."""
+def peak_flops(profile: Profile, core: str, itemsize: int) -> float:
     narrow = itemsize <= 2
     if core == "cube":
-        peak = profile.cube_flops_16 if narrow else profile.cube_flops_32
-    elif core == "vector":
-        peak = profile.vector_flops_16 if narrow else profile.vector_flops_32
-    else:
-        peak = profile.cpu_flops
+        return profile.cube_flops_16 if narrow else profile.cube_flops_32
+    if core == "vector":
+        return profile.vector_flops_16 if narrow else profile.vector_flops_32
+    return profile.cpu_flops
+
+
+def roofline(profile: Profile, core: str, itemsize: int, flops: float, traffic: int) -> float:
+    """Modelled seconds: the launch, then whichever of arithmetic and memory takes longer."""
+    peak = peak_flops(profile, core, itemsize)
     return profile.operator_launch_time + max(flops / peak, traffic / profile.device_bandwidth)

@@ -1,0 +1,1 @@
+"""The async front end of the graph passes. Programs reach it as `npusim.graph`."""

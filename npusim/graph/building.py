@@ -1,0 +1,136 @@
+"""From a captured graph to an optimized one that the runtime can replay (X1)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+
+from npusim.graph.dataflow import Dataflow, Node
+from npusim.graph.evaluation import evaluate
+from npusim.graph.memory_plan import CONSTANTS, MemoryPlan
+from npusim.graph.optimizer import optimized
+from npusim.graph.policy import Policy
+from npusim.graph.report import Report
+from npusim.graph.values import Value, View
+from npusim.ops.task import OperatorTask, detail_of
+from npusim.runtime import memory
+from npusim.runtime.call import Call
+from npusim.runtime.context import current_context
+from npusim.runtime.graph import Graph, build_graph, finished_graph
+from npusim.runtime.graph import Node as Step
+from npusim.runtime.host import HostThread
+from npusim.runtime.region import Array, BadAddress, Region
+from npusim.support.bad_input import BadInput
+from npusim.support.units import SECOND
+from npusim.trace.codes import Code
+
+_BYTES = np.dtype(np.uint8)
+
+
+def compile_graph(
+    host: HostThread,
+    source: Graph,
+    lifted: Callable[[], Dataflow],
+    policy: Policy,
+    shown: Callable[[Region], object],
+) -> tuple[Graph, Report]:
+    """X6: it costs modelled time. `shown` makes what an exception callback gets for a tensor."""
+    process = host.process
+    with Call(host, "aclgrphBuildModel") as call:
+        finished_graph(call, source)
+        if current_context(call) is not source.context:
+            why = f"{source.label} was captured in another context than this thread's"
+            raise call.error(Code.RT_STREAM_CONTEXT, why)
+    process.in_kernel = True  # users' operators run, and may no more call the runtime than there
+    try:
+        plan, report = optimized(lifted(), policy, process.profile)
+    finally:
+        process.in_kernel = False
+    once = sum(node.plan.time for node in plan.folded if node.plan)
+    compiling = report.before.operators * round(process.profile.compile_time * SECOND)
+    host.scheduler.spend(compiling + once)
+    arenas: dict[int, Region] = {}
+    try:
+        for arena, size in plan.sizes.items():
+            name = f"{'constants' if arena == CONSTANTS else 'temporaries'} of {source.label}"
+            arenas[arena] = memory.malloc(host, _BYTES, (size,), name.replace("`", ""), False)
+        builder = _Builder(host, plan, arenas, shown)
+        builder.fold()
+        steps = builder.steps(source.nodes)
+    except BaseException:
+        for region in arenas.values():
+            memory.discard(host, region)
+        raise
+    title = source.name and f"{source.name}, optimized"
+    return build_graph(host, source, steps, list(arenas.values()), title), report
+
+
+@attrs.frozen
+class _Builder:
+    host: HostThread
+    plan: MemoryPlan
+    arenas: dict[int, Region]
+    shown: Callable[[Region], object]
+
+    def fold(self) -> None:
+        """The host does it, so the checks see a constant that is still being uploaded."""
+        arrays: dict[Value, Array] = {}
+
+        def array_of(value: Value) -> Array:
+            if value not in arrays:
+                assert value.home is not None
+                try:
+                    arrays[value] = memory.read_pinned(self.host, value.home)
+                except BadAddress as error:
+                    raise BadInput(f"a constant can't be read: {error}") from None
+            return arrays[value]
+
+        for node in self.plan.folded:
+            for value, array in evaluate(node, array_of).items():
+                arrays[value] = array
+                if value in self.plan.places:
+                    memory.write_pinned(self.host, self._region(value.whole), array)
+
+    def steps(self, captured: Sequence[Step]) -> list[Step]:
+        """A wait for a task that has gone becomes a wait for all that it would have waited for."""
+        slots: dict[int, list[Node]] = {}
+        for node in self.plan.nodes:
+            slots.setdefault(node.position, []).append(node)
+        steps: list[Step] = []
+        # For a lane, or a captured task: in each lane, the last new step that it comes after.
+        reached: dict[int, dict[int, int]] = {}
+        behind: list[dict[int, int]] = []
+        for position, step in enumerate(captured):
+            last = dict(reached.get(step.lane, {}))
+            for lane, index in (pair for each in step.after for pair in behind[each].items()):
+                last[lane] = max(index, last.get(lane, 0))
+            for node in slots.get(position, ()):
+                after = tuple(sorted(index for lane, index in last.items() if lane != step.lane))
+                last = {step.lane: len(steps)}
+                steps.append(self._step(node, after))
+            reached[step.lane] = last
+            behind.append(last)
+        return steps
+
+    def _step(self, node: Node, after: tuple[int, ...]) -> Step:
+        if node.plan is None:
+            return attrs.evolve(node.step, after=after)
+        views = {**node.inputs, **node.outputs}
+        tensors = {name: self._region(views[name]) for name in node.plan.problem.tensors}
+        regions, workspace = list(tensors.values()), None
+        if node.plan.workspace:
+            regions.append(workspace := self._place(node, node.plan.workspace))
+        timeout = node.step.task.timeout or self.host.process.op_timeout
+        task = OperatorTask(node.plan, tensors, tuple(map(self.shown, regions)), workspace, timeout)
+        self.host.process.kernels_run[node.name] = None
+        call, detail = node.declaration.c_name, detail_of(node.plan)
+        return attrs.evolve(node.step, task=task, after=after, call=call, detail=detail)
+
+    def _region(self, view: View) -> Region:
+        return view.at(view.value.home or self._place(view.value, view.value.whole.nbytes))
+
+    def _place(self, what: Value | Node, size: int) -> Region:
+        arena, offset = self.plan.places[what]
+        return self.arenas[arena].strided((size,), (1,), offset)

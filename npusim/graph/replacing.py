@@ -1,0 +1,195 @@
+"""Makes the nodes that a rule puts in place of a match."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from npusim.graph.dataflow import Changes, Dataflow, Node
+from npusim.graph.matcher import Match
+from npusim.graph.planning import new_outputs, planned
+from npusim.graph.terms import (
+    FAMILIES,
+    Helper,
+    Literal,
+    Operation,
+    Term,
+    default_of,
+    parameters_of,
+)
+from npusim.graph.values import View
+from npusim.ops.declaration import BadArgument, Declaration
+from npusim.ops.problem import read_setting
+from npusim.ops.selection import Selector
+from npusim.trace.extents import overlap
+
+_IN_PLACE = (*FAMILIES["elementwise"], *FAMILIES["arithmetic"], *FAMILIES["norm"])
+_TAKES_A_COPY = "a view of that shape would take a copy"
+
+
+class Refusal(Exception):
+    """The replacement can't be made here."""
+
+
+class WrongShape(Refusal):
+    """It can, but it would give a result of another shape."""
+
+
+@attrs.define
+class _Draft:
+    declaration: Declaration
+    inputs: dict[str, View]
+    outputs: dict[str, View]
+    settings: dict[str, Any]
+
+
+class Replacement:
+    def __init__(
+        self, graph: Dataflow, selector: Selector, match: Match, names: Mapping[str, Any]
+    ) -> None:
+        self._graph, self._selector, self._match, self._names = graph, selector, match, names
+        self._root = match.nodes[0]
+        self._drafts: list[_Draft] = []
+        self._undo: list[Callable[[View], View | None]] = []
+        """Inverts the views that have been taken of the last operator's result."""
+
+    def changes(self, term: Term) -> Changes:
+        root, gone = self._root, dict.fromkeys(self._match.nodes, ())
+        result, wanted = self._tensor(term), root.result
+        if result.shape != wanted.shape:
+            raise WrongShape(f"it gives the shape {result.shape} in place of {wanted.shape}")
+        if result.dtype != wanted.dtype:
+            raise Refusal(f"its result is {wanted.dtype}, and the new one would be {result.dtype}")
+        if not self._drafts:
+            return {**gone, **self._bypass(result)}
+        for undo in reversed(self._undo):
+            if (earlier := undo(wanted)) is None:
+                raise Refusal(_TAKES_A_COPY)
+            wanted = earlier
+        last = self._drafts[-1]
+        last.outputs[next(iter(last.outputs))] = wanted
+        _check_overlap(last, wanted)
+        return {**gone, root: tuple(map(self._node, self._drafts))}
+
+    def _node(self, draft: _Draft) -> Node:
+        # What is only moved, and not fused, doesn't collect the history of all that it passes.
+        nodes = self._match.nodes if len(self._drafts) == 1 else []
+        absorbed = tuple(each for node in nodes for each in (node.position, *node.absorbed[:64]))
+        try:
+            parts = draft.declaration, draft.inputs, draft.outputs, draft.settings
+            return planned(self._selector, self._root, *parts, absorbed)
+        except BadArgument as error:
+            raise _refused(draft.declaration, error) from None
+
+    def _bypass(self, result: View) -> Changes:
+        """The replacement is a view of an input, which those who read the result now read."""
+        root, value = self._root, self._root.result.value
+        if value.kept is not None:
+            raise Refusal(f"its result {value.kept.why}")
+        if not (result.is_contiguous and result.value.is_dense and root.result.is_contiguous):
+            raise Refusal(_TAKES_A_COPY)
+        changes = {}
+        for reader in self._graph.readers.get(value, ()):
+            if result.value.home is not None and (
+                reader.position >= result.value.until or reader.segment != root.segment
+            ):
+                raise Refusal(f"its input may change before `{reader.name}` has read it")
+            inputs = {
+                name: View(result.value, view.shape, view.steps, view.offset + result.offset)
+                if view.value is value
+                else view
+                for name, view in reader.inputs.items()
+            }
+            changes[reader] = (attrs.evolve(reader, inputs=inputs),)
+        return changes
+
+    def _value(self, term: Term) -> Any:
+        if isinstance(term, Operation):
+            return self._operation(term)
+        if isinstance(term, Helper):
+            return self._view(term)
+        return term.value if isinstance(term, Literal) else self._names[term.name]
+
+    def _tensor(self, term: Term) -> View:
+        if not isinstance(view := self._value(term), View):
+            raise Refusal(f"the replacement has {view!r} for a tensor")
+        return view
+
+    def _view(self, term: Helper) -> View:
+        view = self._tensor(term.arguments[0])
+        if term.name == "swapped":
+            how = (*range(view.ndim - 2), -1, -2)
+        elif len(term.arguments) == 1:
+            raise Refusal(f"`{term.name}` must be the whole replacement")
+        elif (how := self._value(term.arguments[1])) is None:
+            return view
+        if not isinstance(how, tuple) or not all(isinstance(each, int) for each in how):
+            raise Refusal(f"`{term.name}` takes a tuple of integers, not {how!r}")
+        if term.name == "reshaped":
+            if (result := view.reshaped(how)) is None:
+                raise Refusal(_TAKES_A_COPY)
+            self._undo.append(lambda later: later.reshaped(view.shape))
+            return result
+        axes = [axis + view.ndim * (axis < 0) for axis in how]
+        if sorted(axes) != list(range(view.ndim)):
+            raise Refusal(f"{how} is no order of the axes of {view}")
+        self._undo.append(lambda later: later.transposed(np.argsort(axes).tolist()))
+        return view.transposed(axes)
+
+    def _operation(self, term: Operation) -> View:
+        like = next((node for name, node in self._match.found if name == term.name), None)
+        if like is None and term.name in FAMILIES:  # it was optional, and is absent
+            return self._tensor(term.first or Literal(None))
+        is_family = like is not None and term.name in FAMILIES
+        declaration = like.declaration if like and is_family else next(iter(term.arguments))
+        draft = _Draft(declaration, {}, {}, {p.name: None for p in declaration.parameters})
+        try:
+            self._fill(draft, term.arguments[declaration], like)
+            outputs = [p for p in declaration.parameters if p.role == "out"]
+            needed = [p.name for p in outputs if p is outputs[0] or not p.is_optional]
+            guesses = dict.fromkeys(needed, (like or self._root).result)
+            draft.outputs = new_outputs(declaration, draft.inputs, draft.settings, guesses)
+        except BadArgument as error:
+            raise _refused(declaration, error) from None
+        self._drafts.append(draft)
+        self._undo.clear()
+        return draft.outputs[needed[0]]
+
+    def _fill(self, draft: _Draft, given: Mapping[str, Term], like: Node | None) -> None:
+        for parameter in parameters_of(draft.declaration):
+            name = parameter.name
+            if name in given:
+                value = self._value(given[name])
+            else:
+                value = like and like.inputs.get(name, like.settings.get(name))
+            if value is None:
+                value = default_of(draft.declaration, name)
+            if value is inspect.Parameter.empty and not parameter.is_optional:
+                raise BadArgument(name, "is missing")
+            if value is None or value is inspect.Parameter.empty:
+                continue
+            if parameter.role != "in":
+                draft.settings[name] = read_setting(parameter, value)
+            elif isinstance(value, View):
+                draft.inputs[name] = value
+            else:
+                raise BadArgument(name, f"must be a tensor, not {value!r}")
+
+
+def _refused(declaration: Declaration, error: BadArgument) -> Refusal:
+    return Refusal(f"for `{declaration.name}`, {str(error).split(', in ')[0]}")
+
+
+def _check_overlap(draft: _Draft, result: View) -> None:
+    """Only what works an item or a row at a time can write over its own input."""
+    home = result.value.home
+    for name, view in draft.inputs.items():
+        other = view.value.home
+        if home and other and overlap(home.access("read"), other.access("read")):
+            is_same = home.address == other.address and view.of(result.value) == result
+            if not (is_same and view.dtype == result.dtype and draft.declaration.name in _IN_PLACE):
+                raise Refusal(f"`{draft.declaration.name}` would write over its own `{name}`")

@@ -1,0 +1,113 @@
+"""The same graph at other shapes, so that a rewrite isn't trusted for being right at one (X5)."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping
+
+import attrs
+
+from npusim.graph.dataflow import Dataflow, Node
+from npusim.graph.planning import new_outputs, planned
+from npusim.graph.values import Value, View, dense_steps
+from npusim.ops.declaration import BadArgument
+from npusim.ops.selection import Selector
+
+_MOST_LENGTHS = 6
+"""Those that are tried one by one, if they can't all change."""
+
+
+class _Rigid(Exception):
+    """Something in the graph holds only at the old length, as a slice along it does."""
+
+
+def resized(graph: Dataflow, variant: int, selector: Selector) -> tuple[Dataflow, dict[int, int]]:
+    """With as many of its sources' lengths changed as its operators allow, and those changes."""
+    sources = [v.value for node in graph for v in node.inputs.values()]
+    shapes = [value.shape for value in sources if value not in graph.producers]
+    counts = collections.Counter(n for shape in shapes for n in shape if n > 1)
+    wanted = {n: n // 2 + 1 if variant == 1 and n > 2 else n + variant for n in counts}
+    if wanted and (whole := _attempt(graph, wanted, selector)) is not None:
+        return whole, wanted
+    lengths: dict[int, int] = {}
+    result = graph
+    for n in list(wanted)[:_MOST_LENGTHS]:
+        if (more := _attempt(graph, {**lengths, n: wanted[n]}, selector)) is not None:
+            result, lengths[n] = more, wanted[n]
+    return result, lengths
+
+
+def _attempt(graph: Dataflow, lengths: Mapping[int, int], selector: Selector) -> Dataflow | None:
+    values: dict[Value, Value] = {}
+    try:
+        return Dataflow(_node(node, lengths, values, selector) for node in graph)
+    except (_Rigid, BadArgument):
+        return None
+
+
+def _node(
+    node: Node, lengths: Mapping[int, int], values: dict[Value, Value], selector: Selector
+) -> Node:
+    if node.plan is None:
+        return node
+    if any(view != view.value.whole for view in node.outputs.values()):
+        raise _Rigid  # only a piece of a rewritten graph writes through a view
+    for view in node.inputs.values():
+        if view.value not in values:
+            shape = tuple(lengths.get(n, n) for n in view.value.shape)
+            values[view.value] = _with_shape(view.value, shape)
+    inputs = {name: _view(view, values[view.value]) for name, view in node.inputs.items()}
+    settings, first = dict(node.settings), next(iter(inputs), "")
+    if "normalized_shape" in settings and first:
+        settings["normalized_shape"] = inputs[first].shape[-len(settings["normalized_shape"]) :]
+    elif node.name == "reshape":
+        old = Value(node.inputs[first].shape, node.result.dtype)
+        view = View(old, node.result.shape, dense_steps(node.result.shape))
+        settings["shape"] = _view(view, _with_shape(old, inputs[first].shape)).shape
+    elif node.name == "pad":
+        shapes = zip(settings["shape"], node.inputs[first].shape, inputs[first].shape, strict=True)
+        settings["shape"] = tuple(padded - was + now for padded, was, now in shapes)
+    outputs = {}
+    for name, fresh in new_outputs(node.declaration, inputs, settings, node.outputs).items():
+        old = node.outputs[name].value
+        if not fresh.size:
+            raise _Rigid
+        values[old] = _with_shape(old, fresh.shape)
+        outputs[name] = values[old].whole
+    return planned(selector, node, node.declaration, inputs, outputs, settings)
+
+
+def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
+    if shape == value.shape:
+        return attrs.evolve(value)
+    return attrs.evolve(value, shape=shape, steps=dense_steps(shape))
+
+
+def _view(view: View, value: Value) -> View:
+    """A view follows a changed axis if each of its own lies inside, outside or right across it."""
+    old = view.value
+    if old.shape == value.shape:
+        return view.of(value)
+    if (axes := view.axes()) is not None:
+        return value.whole.transposed(axes)
+    if len(old.shape) != len(value.shape) or min(view.steps, default=0) < 0:
+        raise _Rigid
+    shape, steps, offset = list(view.shape), list(view.steps), view.offset
+    for was, now, inner in zip(old.shape, value.shape, old.steps, strict=True):
+        if was == now:
+            continue
+        span = was * inner
+        if not span or offset % span >= inner:
+            raise _Rigid
+        offset = offset // span * now * inner + offset % span
+        for axis, (length, step) in enumerate(zip(shape, steps, strict=True)):
+            if step % span == 0:
+                steps[axis] = step // was * now
+            elif length * step > inner:
+                if inner % step or length * step % span:
+                    raise _Rigid
+                shape[axis] = length // was * now
+    reach = offset + sum((length - 1) * step for length, step in zip(shape, steps, strict=True))
+    if reach >= value.whole.size:
+        raise _Rigid
+    return View(value, tuple(shape), tuple(steps), offset)

@@ -1,0 +1,181 @@
+"""Applies the tables to a graph, and keeps a journal of rewrites and a log of what was not done."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
+
+import attrs
+
+from npusim.graph.costs import cost_of
+from npusim.graph.dataflow import Changes, Dataflow, Node
+from npusim.graph.matcher import Match, Matcher, last_operators
+from npusim.graph.narrowing import Narrower
+from npusim.graph.policy import Policy, rules_of
+from npusim.graph.replacing import Refusal, Replacement, WrongShape
+from npusim.graph.report import Note, show_size
+from npusim.graph.rule import Rule, Table
+from npusim.graph.terms import Helper
+from npusim.ops.selection import Selector
+from npusim.runtime.dtypes import as_dtype
+from npusim.support.units import show_time
+
+_MOST_MATCHES = 32
+"""Ways to read one place as one pattern, which optional operators multiply."""
+_MOST_ROUNDS = 8
+"""Rewrites at one position in one pass, so that rules that undo each other still end."""
+
+
+@attrs.frozen(eq=False)
+class Rewrite:
+    rule: Rule
+    nodes: Sequence[Node]
+    """What was matched, last first."""
+    changes: Changes
+
+    @property
+    def site(self) -> tuple[Rule, int]:
+        return self.rule, self.nodes[0].position
+
+    @property
+    def added(self) -> Sequence[Node]:
+        return self.changes[self.nodes[0]]
+
+    def note(self, selector: Selector, reason: str = "") -> Note:
+        before, after = (cost_of(nodes, selector.profile) for nodes in (self.nodes, self.added))
+        note = note_of(self.rule, self.nodes[0], self.nodes, reason)
+        return attrs.evolve(note, before=before, after=after)
+
+
+def note_of(rule: Rule, node: Node, nodes: Sequence[Node], reason: str) -> Note:
+    names = tuple(each.name for each in sorted(nodes, key=lambda each: each.position))
+    return Note(rule.name, rule.table, node.name, node.step.line, reason, names)
+
+
+class Rewriter:
+    """Changes a copy of the graph. A rehearsal repeats known rewrites, and weighs none."""
+
+    def __init__(
+        self,
+        original: Dataflow,
+        policy: Policy,
+        selector: Selector,
+        tables: Iterable[Table],
+        allows: Callable[[Rule, Node], bool] = lambda rule, node: True,
+        is_rehearsal: bool = False,
+    ) -> None:
+        self.graph = Dataflow(original)
+        self.journal: list[Rewrite] = []
+        self.near_misses: list[Note] = []
+        self.declined: list[Note] = []
+        self.misshapen: list[tuple[Rule, Node, str]] = []
+        self._policy, self._selector, self._allows = policy, selector, allows
+        self._is_rehearsal = is_rehearsal
+        self._noted: set[tuple[Rule, Node]] = set()
+        self._narrower = Narrower(
+            self.graph, selector, as_dtype(policy.precision), policy.softmax_fp32
+        )
+        for table in tables:
+            rules = rules_of(policy, table)
+            if table != "fusion":
+                self._pass(rules, list(self.graph.slots))
+                continue
+            for rule in rules:  # from the end, which finds a pattern at its fullest
+                self._pass([rule], reversed(self.graph.slots))
+                if not is_rehearsal:
+                    self._find_near_misses(rule)
+
+    def _pass(self, rules: Sequence[Rule], positions: Iterable[int]) -> None:
+        by_operator: dict[object, dict[Rule, None]] = {}
+        for rule in rules:
+            for declaration in last_operators(rule._pattern):
+                by_operator.setdefault(declaration, {})[rule] = None
+        for position in positions:
+            waiting, rounds = self.graph.slots[position][::-1], 0
+            while waiting and rounds < _MOST_ROUNDS:
+                node = waiting.pop()
+                if node.plan is None or node not in self.graph.slots[position]:
+                    continue
+                for rule in by_operator.get(node.declaration, ()):
+                    if self._allows(rule, node) and (rewrite := self._try(rule, node)):
+                        self.graph.change(rewrite.changes)
+                        self.journal.append(rewrite)
+                        if rule.table == "layout":
+                            waiting, rounds = self.graph.slots[position][::-1], rounds + 1
+                        break
+
+    def _try(self, rule: Rule, root: Node) -> Rewrite | None:
+        refused: tuple[Match, Refusal] | None = None
+        matches = Matcher(self.graph, root).matches(rule._pattern)
+        for match in itertools.islice(matches, _MOST_MATCHES):
+            try:
+                rewrite = Rewrite(rule, match.nodes, self._changes(rule, match))
+            except Refusal as refusal:
+                refused = refused or (match, refusal)
+                continue
+            if (objection := self._objection(rewrite)) is None:
+                return rewrite
+            if self._is_news(rule, match.nodes):
+                self.declined.append(rewrite.note(self._selector, objection))
+            return None
+        if refused is not None:
+            match, why = refused
+            if isinstance(why, WrongShape):
+                self.misshapen.append((rule, root, str(why)))
+            elif rule.table == "fusion" and self._is_news(rule, match.nodes):
+                self.near_misses.append(note_of(rule, root, match.nodes, str(why)))
+        return None
+
+    def _changes(self, rule: Rule, match: Match) -> Changes:
+        names, term = dict(match.names), rule._replacement
+        if rule._when is not None and not rule._when(SimpleNamespace(**names)):
+            raise Refusal("the operators match, but the rule's condition on them doesn't hold")
+        for name, function in rule._let.items():
+            names[name] = function(SimpleNamespace(**names))
+        if isinstance(term, Helper) and term.name.startswith("narrowed"):
+            only_if_fed = term.name == "narrowed_if_fed" and not self._is_rehearsal
+            return self._narrower.changes(match.nodes[0], only_if_fed)
+        return Replacement(self.graph, self._selector, match, names).changes(term)
+
+    def _objection(self, rewrite: Rewrite) -> str | None:
+        """X4. Narrowing pays only once its casts have cancelled, so it is weighed as a whole."""
+        if self._is_rehearsal or self._policy.force or rewrite.rule.table == "precision":
+            return None
+        room = self._selector.profile.on_chip_memory
+        for node in rewrite.added:
+            if node.plan and node.plan.working_set > room:
+                return (
+                    f"`{node.name}` would spill: its working set is "
+                    f"{show_size(node.plan.working_set)}, and a core has {show_size(room)} on chip"
+                )
+        before, after = (
+            sum(node.plan.time for node in nodes if node.plan)
+            for nodes in (rewrite.nodes, rewrite.added)
+        )
+        return slower(before, after) if after > before else None
+
+    def _find_near_misses(self, rule: Rule) -> None:
+        last = set(last_operators(rule._pattern))
+        for root in reversed(list(self.graph)):
+            if root.plan is None or (rule, root) in self._noted or not self._allows(rule, root):
+                continue
+            if root.declaration not in last and rule._pattern.name != "activation":
+                continue
+            matches = Matcher(self.graph, root, is_lenient=True).matches(rule._pattern)
+            for match in itertools.islice(matches, _MOST_MATCHES):
+                if match.flaw is not None and len(match.found) > 1:
+                    if self._is_news(rule, match.nodes):
+                        flaw = match.flaw
+                        self.near_misses.append(note_of(rule, flaw.node, match.nodes, flaw.reason))
+                    break
+
+    def _is_news(self, rule: Rule, nodes: Sequence[Node]) -> bool:
+        """A part of a pattern that has been logged is not logged again."""
+        is_new = (rule, nodes[0]) not in self._noted
+        self._noted.update((rule, node) for node in nodes)
+        return is_new
+
+
+def slower(before: int, after: int) -> str:
+    return f"it would be slower: {show_time(after)} against {show_time(before)} (modelled)"

@@ -1,0 +1,86 @@
+"""What the layout and fusion tables would do to tasks that a program queued one by one (X7)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from npusim.graph.costs import captured_cost, is_work, planned_cost, time_of
+from npusim.graph.dataflow import Dataflow
+from npusim.graph.lifting import lift
+from npusim.graph.memory_plan import MemoryPlan
+from npusim.graph.policy import Policy
+from npusim.graph.report import Report
+from npusim.graph.rewriting import Rewriter
+from npusim.ops.selection import Selector
+from npusim.runtime.graph import Node as Step
+from npusim.runtime.profile import Profile
+from npusim.runtime.region import Region
+from npusim.runtime.task import Task
+from npusim.support.units import SECOND
+from npusim.trace.findings import Line
+
+
+@attrs.frozen
+class Box:
+    """A node to draw."""
+
+    name: str
+    is_operator: bool
+    line: Line
+    lane: int
+    time: float
+    inputs: tuple[int, ...]
+    """The indices of the boxes whose results it reads."""
+    result: str
+    tasks: tuple[int, ...]
+    """The indices of the tasks that it stands for."""
+
+
+@attrs.frozen
+class Suggestion:
+    report: Report
+    before: tuple[Box, ...]
+    after: tuple[Box, ...]
+
+
+def suggest(tasks: Sequence[Task], profile: Profile, outputs: Sequence[Region] = ()) -> Suggestion:
+    """Nothing is verified. A result that no task reads counts as an output, beside `outputs`."""
+    steps = [
+        Step(task, task.stream.id, (), (task.call.file, task.call.line), task.call.name, None)
+        for task in tasks
+    ]
+    original, selector = lift(steps, outputs, guess_outputs=True), Selector(profile)
+    done = Rewriter(original, Policy(), selector, ("layout", "fusion"))
+    report = Report(
+        captured_cost(original, profile),
+        planned_cost(MemoryPlan(done.graph), profile),
+        tuple(rewrite.note(selector) for rewrite in done.journal),
+        tuple(done.near_misses),
+        tuple(done.declined),
+    )
+    return Suggestion(report, _boxes(original, profile), _boxes(done.graph, profile))
+
+
+def _boxes(graph: Dataflow, profile: Profile) -> tuple[Box, ...]:
+    indices = {node: index for index, node in enumerate(filter(is_work, graph))}
+    boxes = []
+    for node in indices:
+        values = [view.value for view in node.inputs.values()]
+        positions = [*node.writers, *(each for value in values for each in value.writers)]
+        feeders = [graph.producers.get(value) for value in values]
+        feeders += [each for position in positions for each in graph.slots[position][-1:]]
+        boxes.append(
+            Box(
+                node.name,
+                node.plan is not None,
+                node.step.line,
+                node.step.lane,
+                time_of(node, profile) / SECOND,
+                tuple(sorted({indices[each] for each in feeders if each in indices})),
+                str(node.result) if node.outputs else "",
+                tuple(sorted({node.position, *node.absorbed})),
+            )
+        )
+    return tuple(boxes)

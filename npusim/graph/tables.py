@@ -1,0 +1,131 @@
+"""The built-in rules, in three tables that are applied in this order (X2, X3).
+
+Within a table an earlier rule has the first pick, so the larger patterns come first.
+"""
+
+from types import SimpleNamespace
+
+from npusim.graph.rule import Rule
+
+
+def _is_last_axis(dim: int, rank: int) -> bool:
+    return dim in (-1, rank - 1)
+
+
+def _scores_are_rows(m: SimpleNamespace) -> bool:
+    return _is_last_axis(m.dim, max(len(m.q_shape or m.q.shape), len(m.k_shape or m.k.shape)))
+
+
+LAYOUT = (
+    Rule("reshape_as_view", "reshape(x, shape)", "reshaped(x, shape)", table="layout"),
+    Rule(
+        "merge_transposes",
+        "permute(permute(x, first), second)",
+        "permute(x, dims)",
+        table="layout",
+        let={"dims": lambda m: tuple(m.first[axis] for axis in m.second)},
+    ),
+    # A view can stand in for the copy only where no item moves.
+    Rule("cancel_transpose", "permute(x, dims)", "transposed(x, dims)", table="layout"),
+    Rule(
+        "sink_transpose",
+        "elementwise(permute(x, dims), ...)",
+        "permute(elementwise(x, ...), dims)",
+        table="layout",
+    ),
+    Rule(
+        "sink_transposes",
+        "arithmetic(permute(x, dims), permute(y, dims), ...)",
+        "permute(arithmetic(x, y, ...), dims)",
+        table="layout",
+    ),
+    Rule(
+        "sink_reshape",
+        "elementwise(reshaped(x, shape), ...)",
+        "reshaped(elementwise(x, ...), shape)",
+        table="layout",
+    ),
+    Rule(
+        "sink_reshape_past_bias",
+        "add(reshaped(x, shape), bias)",
+        "reshaped(add(x, bias), shape)",
+        table="layout",
+        when=lambda m: m.bias.shape == m.x.shape[-1:] == m.shape[-1:],
+    ),
+)
+
+FUSION = (
+    Rule(
+        "attention",
+        """
+        maybe(reshape(maybe(permute(
+            matmul(
+                maybe(cast(softmax(maybe(cast(
+                    maybe(add(maybe(muls(matmul(
+                        maybe(permute(maybe(reshape(q, q_shape)), q_dims)),
+                        maybe(permute(maybe(reshape(k, k_shape)), k_dims))
+                    ), scale)), mask)),
+                "float32")), dim), narrow)),
+                maybe(permute(maybe(reshape(v, v_shape)), v_dims))
+            ),
+        dims)), shape))
+        """,
+        """
+        reshaped(transposed(attention(
+            transposed(reshaped(q, q_shape), q_dims),
+            swapped(transposed(reshaped(k, k_shape), k_dims)),
+            transposed(reshaped(v, v_shape), v_dims),
+            mask, scale
+        ), dims), shape)
+        """,
+        when=_scores_are_rows,
+    ),
+    Rule(
+        "rms_norm_swi_glu_matmul",
+        "matmul(swi_glu(maybe(matmul(rms_norm(x, gamma, eps), gate_up)), dim), weight)",
+        "rms_norm_swi_glu_matmul(x, gamma, weight, gate_up, eps)",
+        when=lambda m: _is_last_axis(m.dim, m.x.ndim),
+    ),
+    Rule(
+        "layer_norm_activation_residual",
+        "add(activation(layer_norm(x, shape, weight, bias, eps)), residual)",
+        "layer_norm_act_add(x, residual, activation, shape, weight, bias, eps)",
+    ),
+    Rule(
+        "rms_norm_activation_residual",
+        "add(activation(rms_norm(x, gamma, eps)), residual)",
+        "rms_norm_act_add(x, residual, activation, gamma, eps)",
+    ),
+    Rule(
+        "residual_layer_norm",
+        "layer_norm(add(x, residual), shape, weight, bias, eps)",
+        "add_layer_norm(x, residual, shape, weight, bias, eps)",
+    ),
+    Rule(
+        "matmul_bias_activation",
+        "activation(add(matmul(x, weight), bias))",
+        "linear(x, weight, bias, activation)",
+    ),
+    Rule("matmul_bias", "add(matmul(x, weight), bias)", "linear(x, weight, bias)"),
+)
+
+NARROW_SOFTMAX = "narrow_softmax"
+
+PRECISION = (
+    Rule("narrow_products", "product(...)", "narrowed(product(...))", table="precision"),
+    # These gain little themselves, but save the casts around them. Norms' statistics stay float32.
+    *(
+        Rule(f"narrow_{name}", f"{name}(...)", f"narrowed_if_fed({name}(...))", table="precision")
+        for name in (
+            "elementwise",
+            "arithmetic",
+            "norm",
+            "swi_glu",
+            "permute",
+            "reshape",
+            "softmax",
+        )
+    ),
+)
+
+BUILT_IN_RULES = (*LAYOUT, *FUSION, *PRECISION)

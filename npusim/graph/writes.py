@@ -1,0 +1,226 @@
+"""Which earlier write each read sees, and which results must stay at their captured addresses.
+
+A result is a temporary only if operators of its own stream are all that ever see it, and each of
+them reads nothing else with it. Everything else is kept, so doubt costs only a fusion.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from npusim.graph.intervals import Intervals
+from npusim.graph.values import Kept
+from npusim.ops.task import OperatorTask
+from npusim.runtime.graph import Node as Step
+from npusim.runtime.launch import Launch
+from npusim.runtime.mapping import Reservation
+from npusim.runtime.region import Region
+from npusim.runtime.task import Task
+from npusim.trace.extents import overlap
+from npusim.trace.records import Access
+
+WORK = ("kernel", "memcpy", "memset")
+_MOST_INTERLEAVED = 64
+"""Strided writes that are told apart within one stretch of addresses."""
+
+
+@attrs.define(eq=False)
+class Write:
+    position: int
+    lane: int
+    access: Access
+    region: Region | None
+    """None unless an operator made it."""
+    fence: int = 0
+    kept: Kept | None = None
+    is_read: bool = False
+
+    def keep(self, why: str, by: int | None = None) -> None:
+        self.kept = self.kept or Kept(why, by)
+
+    def holds(self, region: Region) -> bool:
+        """Whether `region` is a view of what it wrote."""
+        own = self.region
+        if own is None or (own.dtype, own.allocation) != (region.dtype, region.allocation):
+            return False
+        if not own.is_contiguous:
+            return (own.address, own.shape, own.strides) == (
+                region.address,
+                region.shape,
+                region.strides,
+            )
+        is_aligned = (region.address - own.address) % own.dtype.itemsize == 0
+        return is_aligned and own.low <= region.low and region.high <= own.high
+
+
+def is_fence(task: Task) -> bool:
+    """It signals, waits or runs the host's code, so others may use any memory meanwhile."""
+    if isinstance(task, Launch) and task.kernel.spin_until is not None:
+        return True
+    return task.kind not in WORK or _writes_aliased(task)
+
+
+def _writes_aliased(task: Task) -> bool:
+    """M9: pages that are mapped twice change under addresses that the task doesn't name."""
+    return any(
+        mapping.physical.mappings > 1
+        for region, mode in task.regions()
+        if mode != "read" and isinstance(region.allocation, Reservation)
+        for mapping in region.allocation.mappings.values()
+    )
+
+
+def tensors_of(task: Task) -> dict[str, Region] | None:
+    """None if the task is opaque, as an operator is whose views are empty, ragged or too large."""
+    if not isinstance(task, OperatorTask) or _writes_aliased(task):
+        return None
+    for region in task.tensors.values():
+        block = region.allocation.block if region.lease is None else region.lease.block
+        is_inside = block.address <= region.low and region.high <= block.address + block.size
+        is_ragged = any(stride % region.dtype.itemsize for stride in region.strides)
+        if not region.nbytes or not is_inside or is_ragged:
+            return None
+    return task.tensors
+
+
+class Writes:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.all: list[Write] = []
+        self.made: dict[tuple[int, str], Write] = {}
+        """By an operator's position and the name of its output."""
+        self.seen: dict[tuple[int, str], Write | tuple[int, ...]] = {}
+        """For an input, the one write that holds it, or else the positions of those in it."""
+        self.has_fences = False
+        self._live = Intervals[tuple[Write, ...]](())
+        self._inputs: list[Access] = []
+        self._fence = 0
+        for position, step in enumerate(steps):
+            if (tensors := tensors_of(step.task)) is None:
+                self._opaque(position, step)
+            else:
+                self._operator(position, step, tensors)
+        if self.has_fences:
+            self._keep_shared(steps)
+
+    def _operator(self, position: int, step: Step, tensors: dict[str, Region]) -> None:
+        assert isinstance(step.task, OperatorTask)
+        outputs = step.task.plan.problem.outputs
+        for name, region in tensors.items():
+            if name not in outputs:
+                self.seen[position, name] = self._read(position, step.lane, region)
+        for name in outputs:
+            region = tensors[name]
+            write = Write(position, step.lane, region.access("write"), region, self._fence)
+            if not region.is_contiguous:
+                write.keep("is written through a strided view")
+            self.made[position, name] = self._add(write)
+
+    def _read(self, position: int, lane: int, region: Region) -> Write | tuple[int, ...]:
+        access = region.access("read")
+        writes = self.visible(access)
+        for write in writes:
+            write.is_read = True
+        if writes and writes[-1].holds(region) and writes[-1].fence == self._fence:
+            if writes[-1].lane != lane:
+                writes[-1].keep("is read on another stream", position)
+            return writes[-1]
+        for write in writes:
+            is_late = write.fence != self._fence
+            how = "after a wait or a callback" if is_late else "as part of another tensor"
+            write.keep(f"is read {how}", position)
+        self._note_input(access)
+        return tuple(write.position for write in writes)
+
+    def _opaque(self, position: int, step: Step) -> None:
+        accesses, writers = step.task.accesses, list[int]()
+        for access in accesses:
+            if access.mode != "write" and access.low < access.high:
+                for write in self.visible(access):
+                    write.is_read = True
+                    write.keep(f"is also read by {step.task.label}", position)
+                    writers.append(write.position)
+                self._note_input(access)
+        self.seen[position, ""] = tuple(dict.fromkeys(writers))
+        for access in accesses:
+            if access.mode in ("write", "update") and access.low < access.high:
+                self._add(Write(position, step.lane, access, None, kept=Kept("is no operator's")))
+        if is_fence(step.task):
+            self._fence += 1
+            self.has_fences = True
+
+    def _note_input(self, access: Access) -> None:
+        """Some of it may be from before the graph, and so from the last replay."""
+        stretches = self._live.within(access.low, access.high)
+        if not all(each and each[0].access.is_contiguous for each in stretches):
+            self._inputs.append(access)
+
+    def _add(self, write: Write) -> Write:
+        def laid_over(older: tuple[Write, ...]) -> tuple[Write, ...]:
+            if len(older) < _MOST_INTERLEAVED:
+                return (*older, write)
+            # The oldest is forgotten, so whoever reads it must find it in place.
+            older[0].keep("lies under many strided writes")
+            return (*older[1:], write)
+
+        self.all.append(write)
+        if write.access.is_contiguous:
+            self._live.put(write.access.low, write.access.high, (write,))
+        else:
+            self._live.update(write.access.low, write.access.high, laid_over)
+        return write
+
+    def visible(self, access: Access) -> list[Write]:
+        """The writes of which a read might now see something, oldest first."""
+        stretches = self._live.within(access.low, access.high)
+        found = dict.fromkeys(write for stretch in stretches for write in stretch)
+        touched = [write for write in found if overlap(write.access, access)]
+        return sorted(touched, key=lambda write: write.position)
+
+    def _keep_shared(self, steps: Sequence[Step]) -> None:
+        """Streams that signal through memory or notifies need not run in the order of capture."""
+        lanes: dict[int, set[int]] = {}
+        for step in steps:
+            for access in step.task.accesses:
+                lanes.setdefault(access.buffer, set()).add(step.lane)
+        for write in self.all:
+            if len(lanes[write.access.buffer]) > 1:
+                write.keep("is in a buffer that another stream uses")
+
+    def keep_outputs(self, outputs: Sequence[Region]) -> None:
+        named = Intervals(False)
+        for region in outputs:
+            if region.nbytes:
+                named.put(region.low, region.high, True)
+                for write in self.visible(region.access("read")):
+                    write.keep("is an output")
+        for write in self.all if self.has_fences else ():
+            is_named = any(named.within(write.access.low, write.access.high))
+            if is_named and write.fence != self._fence:
+                write.keep("is in an output at a wait or a callback")
+
+    def keep_state(self) -> None:
+        for access in dict.fromkeys(self._inputs):
+            for write in self.visible(access):
+                write.keep("is what the next replay starts from")
+
+    def keep_all_that_is_left(self) -> None:
+        why = "is left in memory, and no `outputs` were named"
+        for stretch in self._live.everything():
+            for write in stretch:
+                write.keep(why)
+        for write in self.all:
+            if write.fence != self._fence:
+                write.keep(why)
+
+    def keep_unread(self) -> None:
+        """Without named outputs, a result that no task reads is presumably the host's to read.
+
+        Not so an operator's further outputs, such as statistics, which it must be given anyway.
+        """
+        position = None
+        for write in self.all:
+            if write.position != position and not write.is_read:
+                write.keep("is an output")
+            position = write.position
