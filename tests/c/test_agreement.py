@@ -67,6 +67,8 @@ def follow(builder):
 
 def assert_same(first, second):
     assert first.answers == second.answers
+    # Where a failed call raises, nobody can go on to read what it was to write by mistake.
+    assert first.kinds ^ second.kinds <= {"tainted_read"}
     assert [f.kind for f in first.outcome.faults_fired] == [
         f.kind for f in second.outcome.faults_fired
     ]
@@ -95,8 +97,9 @@ def test_operators_agree_between_the_async_api_and_c(follow, program, faults):
 
 
 @examples
-@given(programs(), faults, seeds)
+@given(programs(callbacks=True), faults, seeds)
 def test_a_seed_means_the_same_in_pyacl_and_c_and_replays(follow, program, faults, seed):
+    """The async API switches threads at fewer places, so its callbacks may come later."""
     results = {each: follow(each, program, faults=faults, seed=seed) for each in ("pyacl", "c")}
     assert_same(*results.values())
     for front_end, first in results.items():

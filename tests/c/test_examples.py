@@ -19,7 +19,7 @@ def samples(builder):
 
 def lines_blamed(findings, kind):
     lines = SAMPLE.read_text().splitlines()
-    sites = [finding.sites[0] for finding in findings if finding.kind == kind]
+    sites = [finding.sites[-1] for finding in findings if finding.kind == kind]
     assert {Path(site.file).name for site in sites} == {SAMPLE.name}
     return {lines[site.line - 1].strip().partition(",")[0] for site in sites}
 

@@ -92,7 +92,9 @@ def _memory_at(c: Caller, name: str, data: int) -> tuple[Allocation, int]:
     # An empty tensor needs no memory, and a repeatable executor may be given its own later.
     process, context = c.host.process, c.host.context
     space = (process.devices[0] if context is None else context.device).memory
-    return Allocation(space, process.number("buffer"), "null pointer", c.host.line, 0, 0), 0
+    nothing = Allocation(space, process.number("buffer"), "null pointer", c.host.line, 0, 0)
+    nothing.end = nothing.backed_to = 0  # not even padding
+    return nothing, 0
 
 
 def check_alive(c: Caller, description: Description) -> None:

@@ -19,8 +19,8 @@
 static std::atomic<bool> g_done(false);
 
 static void *ServeReports(void *context) {
-    if (aclrtSetCurrentContext(context) == ACL_SUCCESS) {
-        while (!g_done) {
+    while (!g_done) {
+        if (aclrtSetCurrentContext(context) == ACL_SUCCESS) {
             aclrtProcessReport(100);
         }
     }

@@ -11,6 +11,7 @@ WORDS = 8
 """Each buffer holds this many 32-bit integers."""
 
 STREAMS, EVENTS, NOTIFY, DEVICE_BUFFERS, PINNED = (0, 1), (2, 3, 4), 5, (6, 7, 8), 9
+GRAPH = 10
 
 OPENING = [
     *(f"create_stream >{s}" for s in STREAMS),
@@ -33,7 +34,7 @@ CLOSING = [
 ]
 
 # In a phrase, s and t are the streams; a, b and c device buffers; p is pinned; e is an event, and
-# x an Ex event; n counts words; k is 0 or 1, and v any value.
+# x an Ex event; y is the notify and g the graph; n counts words; k is 0 or 1, and v any value.
 TASKS = [
     "mix ${s} ${a} ${b} {n} {v}",
     "mix ${s} ${a} ${b} {n} {v}; record ${s} ${x}; wait ${t} ${x}; mix ${t} ${b} ${c} {n} {v}",
@@ -44,7 +45,10 @@ TASKS = [
     "slow ${s}; query ${s}",
     "write_value ${s} ${a} {v}",
     "record ${s} ${x}; sync_event ${x}; query_event ${x}",
+    "capture ${s}; copy ${s} ${a} ${p} {n}; mix ${s} ${a} ${b} {n} {v}; end_capture >{g} ${s}; "
+    "replay ${g} ${t}; replay ${g} ${t}; sync ${t} -1; destroy_graph ${g}",
 ]
+CALLBACKS = ["host_func ${s} {v}", "mix ${s} ${a} ${b} {n} {v}; host_func ${s} {v}; heard", "heard"]
 OPERATORS = ["add ${s} ${a} ${b} ${c} {n} {v}"] * 3
 HOST = [
     "read ${a} {n}",
@@ -83,6 +87,10 @@ HAZARDS = [
     "copy ${s} ${a} ${b} 4000",
     "mix ${s} ${a} ${b} 40 {v}",
     "read ${a} 40",
+    "capture ${s}",
+    "capture ${s}; memset ${s} ${a} {n} {v}; end_capture >{g} ${s}",
+    "end_capture >{g} ${s}",
+    "replay ${g} ${s}",
     "set_device 1",
     "set_device 0",
     "set_device 7",
@@ -98,13 +106,13 @@ def _phrases(draw, phrases):
     (s, t), (a, b, c) = draw(st.permutations(STREAMS)), draw(st.permutations(DEVICE_BUFFERS))
     slots = {"s": s, "t": t, "a": a, "b": b, "c": c, "p": PINNED, "x": EVENTS[2], "y": NOTIFY}
     values = {"n": pick([WORDS, 2]), "k": pick([0, 1]), "v": pick(range(1, 9)), "e": pick(EVENTS)}
-    return pick(phrases).format(**slots, **values).split("; ")
+    return pick(phrases).format(g=GRAPH, **slots, **values).split("; ")
 
 
 @st.composite
-def programs(draw, careful=False, operators=False):
+def programs(draw, careful=False, operators=False, callbacks=False):
     """A careful one waits after each phrase and misuses nothing, so no finding about it is true."""
-    sound = _phrases(TASKS + HOST + OPERATORS * operators)
+    sound = _phrases(TASKS + HOST + OPERATORS * operators + CALLBACKS * callbacks)
     phrases = draw(
         st.lists(sound if careful else sound | _phrases(HAZARDS), min_size=4, max_size=16)
     )

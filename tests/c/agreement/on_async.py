@@ -66,7 +66,7 @@ def start(rt, name, *given):
             return rt.memcpy(front(buffer, n), np.arange(first, first + n, dtype="int32"))
         case "memcpy", target, source, n:
             return rt.memcpy(front(target, n), front(source, n))
-        case "destroy_stream" | "destroy_event" | "destroy_notify", handle, *force:
+        case _, handle, *force if name.startswith("destroy_"):
             return handle.destroy(*force)
         case "sync_event", event:
             return event.synchronize()
@@ -76,6 +76,12 @@ def start(rt, name, *given):
             return stream.set_failure_mode("stop")
         case "abort", stream:
             return stream.abort()
+        case "capture", stream:
+            return stream.begin_capture("global")
+        case "end_capture", stream:
+            return stream.end_capture()
+        case "replay", graph, stream:
+            return graph.launch(stream)
         case "record" | "notify", stream, signal:
             return stream.record(signal)
         case "wait" | "wait_notify", stream, signal:

@@ -36,6 +36,11 @@ static aclError gives(aclError code, int32_t value) {
     return code;
 }
 
+static int32_t heard[64];
+static size_t heard_count;
+
+static void hear(void *value) { heard[heard_count++] = (intptr_t)value; }
+
 static aclError perform(const char *name) {
     const aclrtMemcpyKind kind = ACL_MEMCPY_DEFAULT;
     if (IS("set_device")) return aclrtSetDevice(given[0]);
@@ -95,6 +100,17 @@ static aclError perform(const char *name) {
     if (IS("download")) {
         value_count = given[2];
         return aclrtMemcpyAsync(values, BYTES(2), P(1), BYTES(2), kind, P(0));
+    }
+
+    if (IS("capture")) return aclmdlRICaptureBegin(P(0), ACL_MODEL_RI_CAPTURE_MODE_GLOBAL);
+    if (IS("end_capture")) return aclmdlRICaptureEnd(P(0), &made);
+    if (IS("replay")) return aclmdlRIExecuteAsync(P(0), P(1));
+    if (IS("destroy_graph")) return aclmdlRIDestroy(P(0));
+    if (IS("host_func")) return aclrtLaunchHostFunc(P(0), hear, P(1));
+    if (IS("heard")) {
+        memcpy(values, heard, sizeof heard);
+        value_count = heard_count;
+        return 0;
     }
 
     if (IS("add")) return add(P(0), given[4], given[5]);

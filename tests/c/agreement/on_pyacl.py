@@ -9,6 +9,7 @@ import numpy as np
 
 BY_POINTERS, EVENT_SYNC, STOP_ON_FAILURE = 4, 1, 1
 rt = acl.rt
+heard = []
 
 
 def main(program, answers):
@@ -83,6 +84,18 @@ def perform(kernels, name, *given):
             return rt.synchronize_event(event)
         case "query_event", event:
             return rt.query_event_status(event)
+        case "capture", stream:
+            return acl.mdl.ri_capture_begin(stream, 0)
+        case "end_capture", stream:
+            return acl.mdl.ri_capture_end(stream)
+        case "replay", graph, stream:
+            return acl.mdl.ri_execute_async(graph, stream)
+        case "destroy_graph", graph:
+            return acl.mdl.ri_destroy(graph)
+        case "host_func", stream, value:
+            return rt.launch_host_func(stream, heard.append, value)
+        case ("heard",):
+            return *heard, 0
         case "record", stream, event:
             return rt.record_event(event, stream)
         case "wait", stream, event:
