@@ -72,7 +72,7 @@ class Capturing:
     def __exit__(self, kind: object, *exception: object) -> None:
         host, is_whole = self._door.enter(), False
         try:
-            capture_calls.end_capture(host, self._stream)
+            capture_calls.end_capture(host, self._stream, is_cut_short=kind is not None)
             is_whole = kind is None
         except AclError:
             if kind is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from npusim.checks.history import History, Touch
 from npusim.checks.order import DEFAULT_STREAM, Order, is_ordered
@@ -229,16 +229,21 @@ def _finding(severity: Severity, pair: _Pair) -> Finding:
     return Finding(pair.kind, severity, message, tuple(sites), fix)
 
 
+def _is_on_a_stream(record: Record) -> TypeGuard[TaskRecord]:
+    """A blocking execution's stream is hidden, so to the program it is the host's own access."""
+    return isinstance(record, TaskRecord) and record.queued_by.name != "aclmdlExecute"
+
+
 def _fix(pair: _Pair) -> str:
     (first, first_access, _), (second, access, _) = pair
     one, other = stream_to_wait_for(first, second), stream_to_wait_for(second, first)
     first_line, line = line_of(first, second), line_of(second, first)
-    if not isinstance(first, TaskRecord):
+    if not _is_on_a_stream(first):
         means = "a join, a queue, a signal or a lock"
         if access.mode == "free":
             return f"have {other} wait for {one} before {line}, with a join, a queue or a signal"
         return f"order {one} and {other} with {means}, or give each its own memory"
-    if isinstance(second, TaskRecord):
+    if _is_on_a_stream(second):
         fix = f"record an event on {one} after {first_line}, "
         fix += f"and make {other} wait for it before {line}"
         if program_order(second) < program_order(first):

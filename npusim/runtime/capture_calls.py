@@ -36,7 +36,8 @@ def begin_capture(
         return graph
 
 
-def end_capture(host: HostThread, stream: Stream) -> Graph:
+def end_capture(host: HostThread, stream: Stream, is_cut_short: bool = False) -> Graph:
+    """One that an error has cut short had no chance to join its streams back, and isn't blamed."""
     with Call(host, "aclmdlRICaptureEnd", stream) as call:
         own_stream(call, stream)
         if (capture := stream.capture) is None:
@@ -46,7 +47,8 @@ def end_capture(host: HostThread, stream: Stream) -> Graph:
         _check_may_end(call, capture, stream)
         try:
             capture.check_valid(call)
-            capture.check_joined(call)
+            if not is_cut_short:
+                capture.check_joined(call)
         except AclError:
             graph.release(Death(call.line))
             raise

@@ -13,6 +13,11 @@ from tests.rules.programs import fails, inc, play, value_of, zero
 SEEDS = [None, 1, 2]
 
 
+@npusim.kernel
+def append_digit(x: npusim.InOut, digit):
+    x[:] = 10 * x + digit
+
+
 async def forked(rt, is_ordered=False):
     rt.set_device(0)
     async with (
@@ -144,6 +149,7 @@ def test_a_fault_counts_replayed_tasks_and_not_captured_ones(stream_name):
 
 def test_a_sweep_strikes_inside_a_replay_and_leaks_nothing_from_a_failed_capture():
     result = npusim.sweep(forked, True, jobs=1)
+    assert result.findings == []  # nor is a capture that an error cut short blamed as unjoined
     struck = [each for each in result.verdicts if each.fault.kind == "trap"]
     assert sorted(each.fault.kernel for each in struck) == ["add", "fill"]
     assert {each.verdict for each in result.verdicts} == {"reported"}
@@ -154,21 +160,20 @@ def test_an_exhaustive_search_finds_every_result_of_a_graph():
 
     async def main(rt):
         rt.set_device(0)
-        stream, side, log = rt.create_stream(), rt.create_stream(), []
-        note = npusim.kernel(lambda letter: log.append(letter))
+        stream, side, x = rt.create_stream(), rt.create_stream(), await zero(rt)
         with stream.capture() as graph:
             order(rt, stream, side)
-            stream.launch(note, "a")
-            stream.launch(note, "b")
-            side.launch(note, "c")
+            stream.launch(append_digit, x, 1)
+            stream.launch(append_digit, x, 2)
+            side.launch(append_digit, x, 3)
             order(rt, side, stream)
         graph.launch(stream)
-        stream.launch(note, "d")
+        stream.launch(append_digit, x, 4)
         await stream.synchronize()
-        results.add("".join(log))
+        results.add(await value_of(rt, x))
 
-    assert npusim.explore(main, strategy="exhaustive", jobs=1).ok
-    assert results == {"abcd", "acbd", "cabd"}
+    assert npusim.explore(main, strategy="exhaustive", jobs=1, suppress="race").ok
+    assert results == {1234, 1324, 3124}
 
 
 def test_a_saved_log_says_which_tasks_were_replayed(tmp_path):
@@ -182,3 +187,22 @@ def test_a_saved_log_says_which_tasks_were_replayed(tmp_path):
     assert task["replayed"]["lane"] == "stream `side` in graph 1"
     assert events[task["call"] - 1]["name"] == "aclmdlRIExecuteAsync"
     assert '"captured":1' in json.dumps(events, separators=(",", ":"))
+
+
+def test_an_exhaustive_search_interleaves_a_replay_with_other_streams():
+    results = set()
+
+    async def main(rt):
+        rt.set_device(0)
+        stream, other, x = rt.create_stream(), rt.create_stream(), await zero(rt)
+        with stream.capture() as graph:
+            stream.launch(append_digit, x, 2)
+        stream.launch(append_digit, x, 1)
+        other.launch(append_digit, x, 9)
+        graph.launch(stream)
+        graph.launch(stream)
+        await rt.synchronize_device()
+        results.add(await value_of(rt, x))
+
+    assert npusim.explore(main, strategy="exhaustive", jobs=1, suppress="race").ok
+    assert results == {9122, 1922, 1292, 1229}

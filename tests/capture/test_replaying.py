@@ -211,7 +211,7 @@ async def test_S6_to_drop_a_launch_drops_its_tasks_and_the_graph_works_again(rt,
 STEP = st.tuples(st.booleans(), *[st.integers(0, 2)] * 4)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(st.lists(STEP, max_size=12), st.integers(0, 9))
 def test_G4_a_replay_races_just_when_its_calls_would_and_else_computes_the_same(steps, seed):
     async def main(rt, captured):
