@@ -99,9 +99,16 @@ def explore(
         if "--report" in files:
             write_exploration_report(files["--report"], result)
         if "--junit" in files:
-            about = "explore", program.title, program.replay_command
-            facts = result.findings, (), result.interrupted, result.output
-            write_junit(files["--junit"], *about, *facts)
+            write_junit(
+                files["--junit"],
+                "explore",
+                program.title,
+                program.replay_command,
+                result.findings,
+                (),
+                result.interrupted,
+                result.output,
+            )
         if timeline is not None:
             shown, passing = pictures
             write_timeline(files["--timeline"], timeline, shown, program.title, passing)

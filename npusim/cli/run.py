@@ -127,7 +127,7 @@ def _report_death(
     for flag, output in outputs.items():
         output.clear_up(keep=flag == "--log")
     with contextlib.ExitStack() as stack:
-        reports = [flag for flag in ("--report", "--junit") if flag in outputs]
+        reports: list[str] = [flag for flag in ("--report", "--junit") if flag in outputs]
         files = {flag: stack.enter_context(outputs[flag].open()) for flag in reports}
         _write_reports(program, files, findings, interrupted=False)
     terminal = Terminal.stderr()

@@ -83,9 +83,16 @@ def sweep(
         if "--report" in files:
             write_sweep_report(files["--report"], result)
         if "--junit" in files:
-            about = "sweep", program.title, program.replay_command
-            facts = result.findings, result.verdicts, result.interrupted, result.output
-            write_junit(files["--junit"], *about, *facts)
+            write_junit(
+                files["--junit"],
+                "sweep",
+                program.title,
+                program.replay_command,
+                result.findings,
+                result.verdicts,
+                result.interrupted,
+                result.output,
+            )
         if "--html" in files:
             html = render_sweep_page(result.verdicts, program.title, program.replay_command)
             files["--html"].write(html)

@@ -98,6 +98,6 @@ def report_unjoined(process: Process, with_daemons: bool) -> None:
             "warning",
             f"{host.label} is still running when the program ends",
             "on every path, errors included, tell the thread to stop and join it"
-            + ("" if host.thread.daemon else "; otherwise the process can't exit"),
+            + ("" if with_daemons or host.thread.daemon else "; otherwise the process can't exit"),
             (host.made, "starts it"),
         )

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -212,6 +213,12 @@ def test_a_fixture_cannot_share_the_runs_of_a_search(suite):
     """)
     result.assert_outcomes(errors=1)
     assert "the fixture `device` asks for `acl`" in result.stdout.str()
+
+
+def test_the_manuals_example(suite):
+    page = (Path(__file__).parents[2] / "docs" / "pyacl.md").read_text(encoding="utf-8")
+    source = re.search(r"test_device.py -->\n```py\n(.*?)```", page, re.DOTALL)[1]
+    suite(source).assert_outcomes(passed=2)
 
 
 def test_a_project_that_does_not_use_us_loads_nothing_heavy(pytester):

@@ -145,7 +145,9 @@ def test_what_counts_as_passing_a_code_on(handling, verdict):
         assert list(result) == [7] * 4
         acl.rt.free(pointer)
     """
-    assert verdicts(npusim.sweep(script(body), kinds="out_of_memory")) == [(verdict, 6)]
+    swept = npusim.sweep(script(body), kinds="out_of_memory")
+    assert verdicts(swept) == [(verdict, 6)]
+    assert ("unchecked_error" in kinds(swept)) == (handling == "pass")
 
 
 def test_to_log_a_failure_and_use_its_result_is_wrong():

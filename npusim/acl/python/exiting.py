@@ -54,7 +54,7 @@ class Exit:
             if event.exc_type is not RunOver:
                 hook(event)
 
-        atexit.register, atexit.unregister, os._exit = register, unregister, exit_at_once  # type: ignore[assignment]
+        atexit.register, atexit.unregister, os._exit = register, unregister, exit_at_once
         sys.unraisablehook = unraisable
         try:
             yield

@@ -92,7 +92,7 @@ class Script(_Python):
                         if error is None or isinstance(error, SystemExit):
                             turns.join_threads()
                         exit.run_handlers()
-                        traceback.clear_frames(error and error.__traceback__)
+                        traceback.clear_frames(error.__traceback__ if error else None)
                         exiting.tear_down([main, *imports.own.values()])
                     is_torn_down = True
                     if error is not None:

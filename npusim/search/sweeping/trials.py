@@ -88,10 +88,10 @@ class CleanRun:
 
     async def run(self, subject: Subject) -> Trial:
         try:
-            result, result.output = await apart(subject.target, partial(self._play, subject))
+            result, output = await apart(subject.target, partial(self._play, subject))
         except Died as death:
             return Trial("", None, [death_finding(self.options, death)], output=death.output)
-        return result
+        return attrs.evolve(result, output=output)
 
     async def _play(self, subject: Subject, target: Target) -> Trial:
         survey, lines = Survey(subject.kinds), dict[Line, None]()
@@ -169,6 +169,8 @@ class FaultedRun:
         result.findings = [
             finding for finding in errors if finding.kind not in _GRADED and finding is not reason
         ]
+        if name in ("hang", "crash", "wrong"):  # a dropped code may be how it came to that
+            result.findings += [f for f in errors if f.kind == "unchecked_error" and run.returned]
         if name in ("reported", "leak") and run.dialect != "async":
             left = left_behind(run, outcome, subject.clean_alive)
             result.left_behind = [finding for finding in left if finding is not reason]
