@@ -15,7 +15,7 @@ def arrows_of(bars: list[Bar]) -> list[Arrow]:
     inherited = {(bar.lane, e) for bar in bars if bar.sort == "callback" for e in bar.after}
     told: set[tuple[int, int | None]] = set()
     for index, bar in enumerate(bars):
-        if bar.call is not None and not _is_replayed(bars[bar.call], bar):
+        if bar.call is not None and not bar.replayed:
             arrows.append(Arrow("queue", bar.call, index))
         blamed = None
         if bar.origin is not None and bar.state in ("failed", "skipped"):
@@ -36,6 +36,7 @@ def arrows_of(bars: list[Bar]) -> list[Arrow]:
                 if earlier != blamed and bars[earlier].lane != bar.lane
                 if not (bar.depth and (bar.lane, earlier) in inherited)
                 if not (bar.sort == "task" and bars[earlier].sort == "callback")
+                if not (bar.replayed and bars[earlier].call != bar.call)  # the replay's own order
             ]
     return arrows
 
@@ -52,11 +53,6 @@ def stuck_arrows(bars: list[Bar], subjects: Iterable[list[int]]) -> Iterator[Arr
                 record = calls[max(earlier, default=min(calls))]
                 if bars[record].lane != wait.lane:
                     yield Arrow("stuck", index, record)
-
-
-def _is_replayed(call: Bar, task: Bar) -> bool:
-    """The replay's own arrow stands for those of all its tasks."""
-    return call.name.startswith("aclmdlRIExecute") and task.kind != "graph"
 
 
 def _kind(tail: Bar, head: Bar) -> ArrowKind:

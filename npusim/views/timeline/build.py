@@ -136,7 +136,7 @@ class Builder:
         # A replay holds its stream, and the work is on the graph's own.
         waits = state == "waiting" or (kind.startswith(("wait", "graph")) and state != "queued")
         bar = self._bar(event, self._stream(event), "task", state, waits)
-        bar.kind, bar.call = sys.intern(kind), call
+        bar.kind, bar.call, bar.replayed = sys.intern(kind), call, bool(replayed)
         if subject := subject_of(detail):
             self._gauges.task(bar, subject)
             if state in _UNFINISHED:

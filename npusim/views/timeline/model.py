@@ -82,6 +82,8 @@ class Bar:
     """The id of the task that it is, queues or runs."""
     call: int | None = None
     """Of a task: the bar of the call that queued it."""
+    replayed: bool = False
+    """A task of a graph. The arrow from the launch to the replay stands for its own."""
     after: tuple[int, ...] = ()
     """Bars of other lanes that it is ordered after."""
     origin: int | None = None
@@ -258,5 +260,5 @@ class Timeline:
 _COLUMNS = ("lane", "task", "look", "start", "length", "call")
 _LOOK = (
     *("sort", "kind", "name", "label", "state", "marks", "source"),
-    *("code", "answer", "note", "touches", "depth"),
+    *("code", "answer", "note", "touches", "depth", "replayed"),
 )

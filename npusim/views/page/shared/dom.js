@@ -1,7 +1,14 @@
 // The only way that the pages make elements. Strings become text nodes, never markup.
 
 export function el(tag, attributes, ...children) {
-  const element = document.createElement(tag);
+  return make(document.createElement(tag), attributes, children);
+}
+
+export function svgEl(tag, attributes, ...children) {
+  return make(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function make(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
     else element.setAttribute(name, value);

@@ -102,7 +102,8 @@ function setUpToolbar(stage, state) {
 }
 
 function runSummary(run) {
-  const tasks = counted(run.items.filter((item) => item.facts.sort === "task").length, "task");
+  const isTask = ({ facts }) => facts.sort === "task" && facts.kind !== "graph_wait";
+  const tasks = counted(run.items.filter(isTask).length, "task");
   const faults = run.strikes.length ? `, ${counted(run.strikes.length, "fault")}` : "";
   const ending = run.ending === "finished" ? (run.ok ? "ok" : "failed") : run.ending;
   return `${ending}: ${tasks}${faults}, ${lengthText(run.end)} modelled`;

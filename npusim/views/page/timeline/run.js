@@ -12,7 +12,8 @@ export function unpackRun(data, heading) {
     lane.rows = lane.rows.filter(Boolean);
     for (const row of lane.rows) row.notable = row.items.filter((item) => LOOKS[item.look].notable);
   }
-  run.arrows = { queue: items.filter((item) => item.call).map((item) => [item.call, item]) };
+  const queued = items.filter((item) => item.call && !item.facts.replayed);
+  run.arrows = { queue: queued.map((item) => [item.call, item]) };
   for (const [kind, flat] of Object.entries(data.arrows)) {
     const drawnAs = kind === "thread" ? "sync" : kind;
     // On the failed task's own stream, what it stopped is right beside it.

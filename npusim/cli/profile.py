@@ -1,0 +1,101 @@
+"""`npusim profile`: run a program once, and show where its modelled time and memory go."""
+
+import contextlib
+import functools
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import typer
+
+from npusim.cli import exits, options
+from npusim.cli.outputs import checked_outputs
+from npusim.cli.shared import takes_program
+from npusim.views.findings import show_findings
+from npusim.views.summary import RunSummary
+from npusim.views.terminal import Terminal
+
+if TYPE_CHECKING:
+    from npusim.cli.program import Program
+    from npusim.graph.profiler.result import RunProfile
+
+_DEFAULT_TOP = 10
+
+
+def _file_option(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar=f"FILE.{flag[2:]}", help=text, rich_help_panel="Output")
+
+
+Iteration = Annotated[
+    str | None,
+    typer.Option(
+        "--iteration",
+        metavar="FILE:LINE|NAME",
+        help="The call that begins each iteration: its line, or its own or its kernel's name.",
+    ),
+]
+Warmup = Annotated[
+    int | None, options.number_option("--warmup", "Leave out this many iterations: else 1.", 0)
+]
+Top = Annotated[
+    int | None,
+    options.number_option(
+        "--top",
+        f"Show this many rows of each table: else {_DEFAULT_TOP}.",
+        rich_help_panel="Output",
+    ),
+]
+JsonFile = Annotated[str | None, _file_option("--json", "Write the whole profile.")]
+CsvFile = Annotated[str | None, _file_option("--csv", "Write the table of operators.")]
+PageFile = Annotated[
+    str | None, _file_option("--html", "Write a page, with a roofline plot and the graph.")
+]
+
+
+@takes_program
+def profile(
+    program: "Program",
+    iteration: Iteration = None,
+    warmup: Warmup = None,
+    seed: options.Seed = None,
+    top: Top = None,
+    json: JsonFile = None,
+    csv: CsvFile = None,
+    html: PageFile = None,
+) -> None:
+    """Run a program once, and show where its modelled time goes and what it could do without."""
+    from npusim.cli.interrupts import Interrupts
+    from npusim.engine.hosting import run_blocking
+    from npusim.graph.profiler.collector import Collector
+    from npusim.graph.profiler.iterations import Marker
+    from npusim.graph.profiler.result import profile_of
+    from npusim.session.run import Run
+    from npusim.views.profile.terminal import profile_lines
+
+    marker = None if iteration is None else Marker.parse(iteration)
+    outputs = checked_outputs({"--json": json, "--csv": csv, "--html": html}, program.inputs)
+    terminal, summary = Terminal.stderr(), RunSummary()
+    target, run_options = program.load(seed)
+    with Interrupts() as interrupts, contextlib.ExitStack() as stack:
+        files = {flag: stack.enter_context(output.open()) for flag, output in outputs.items()}
+        one = Run(run_options, [summary], keep_log=False)
+        collector = Collector(one.process)
+        with interrupts.stopping(one.interrupt):
+            run_blocking(functools.partial(one.play, target), one.interrupt)
+        result = profile_of(collector, marker, warmup)
+        _write(files, result, program.title)
+        terminal.show(*profile_lines(result, program.title, top or _DEFAULT_TOP))
+        show_findings(terminal, summary.findings, program.replay_command)
+        terminal.show(summary.line())
+    raise typer.Exit(exits.CLEAN if summary.ok else exits.FAILED)
+
+
+def _write(files: dict[str, TextIO], result: "RunProfile", title: str) -> None:
+    from npusim.views.profile.files import write_csv, write_json
+
+    if "--json" in files:
+        write_json(files["--json"], result, title)
+    if "--csv" in files:
+        write_csv(files["--csv"], result)
+    if "--html" in files:
+        from npusim.views.page.profile_page import render_profile_page
+
+        files["--html"].write(render_profile_page(result, title))

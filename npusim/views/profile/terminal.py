@@ -1,0 +1,108 @@
+"""A profile in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from npusim.graph.profiler.fusions import Fusions, Repeated
+from npusim.graph.profiler.result import RunProfile
+from npusim.trace.findings import printable
+from npusim.views.profile import wording
+from npusim.views.profile.tables import Table, operator_table, path_table, stream_table
+from npusim.views.terminal import styled
+from npusim.views.timeline.wording import shortened
+
+_LONGEST_CELL = 40
+
+
+def profile_lines(profile: RunProfile, title: str, top: int) -> list[Text]:
+    """No list is longer than `top`."""
+    totals = wording.totals(profile)
+    width = max(map(len, totals))
+    sections = [
+        [styled((title, "bold"), f": {wording.scope(profile)}")],
+        _ranking(profile, top),
+        [styled((name.ljust(width), "bold"), f"  {text}") for name, text in totals.items()],
+        _columns(stream_table(profile, top)) if len(profile.overlap.streams) > 1 else [],
+        _path(profile, top),
+        list(_needless(profile, top)),
+        [] if profile.fusions is None else list(_fusions(profile, profile.fusions, top)),
+    ]
+    return [line for section in sections if section for line in (*section, Text())]
+
+
+def _ranking(profile: RunProfile, top: int) -> list[Text]:
+    if not profile.rows:
+        return [styled(wording.NO_WORK)]
+    return _columns(operator_table(profile, top))
+
+
+def _path(profile: RunProfile, top: int) -> list[Text]:
+    if not profile.path.steps:
+        return []
+    heading = styled(("critical path", "bold"), f": {wording.path_summary(profile)}")
+    return [heading, *_columns(path_table(profile, top))]
+
+
+def _needless(profile: RunProfile, top: int) -> Iterator[Text]:
+    heading = "synchronizes and waits that order nothing", "bold"
+    if not profile.needless:
+        why = wording.NOT_JUDGED if profile.needless is None else "none"
+        yield styled(heading, f": {why}")
+        return
+    yield styled(heading)
+    for each in profile.needless[:top]:
+        yield styled(
+            "  ", (wording.show_line(each.file, each.line), "yellow"), f"  {wording.source(each)}"
+        )
+        yield styled(f"    {wording.why_needless(each)}")
+        yield styled("    ", ("fix", "green"), f": {wording.needless_fix(each)}")
+    yield from _more(len(profile.needless) - top)
+
+
+def _fusions(profile: RunProfile, fusions: Fusions, top: int) -> Iterator[Text]:
+    if not fusions.before.operators:
+        return
+    summary = wording.change(fusions.before, fusions.after) if fusions.suggested else "none"
+    heading = f"suggested fusions, for {wording.fusion_scope(profile, fusions)}"
+    yield styled((heading, "bold"), f": {summary}")
+    for each in fusions.suggested[:top]:
+        note = each.note
+        yield _headline(each, "green", " + ".join(note.operators))
+        if note.before is not None and note.after is not None:
+            yield styled(f"    {wording.change(note.before, note.after, each.count)}")
+    yield from _more(len(fusions.suggested) - top)
+    for what, notes in (("near miss", fusions.near_misses), ("declined", fusions.declined)):
+        for each in notes[:top]:
+            yield _headline(each, "yellow", wording.why_not(what, each.note))
+        yield from _more(len(notes) - top)
+
+
+def _headline(each: Repeated, style: str, text: str) -> Text:
+    times = f" ({each.count:,} times)" if each.count > 1 else ""
+    return styled(
+        f"  {wording.show_line(*each.note.line)}  ", (each.note.rule, style), f"{times}  {text}"
+    )
+
+
+def _columns(table: Table) -> list[Text]:
+    rows = [
+        [shortened(printable(cell), _LONGEST_CELL) for cell in row]
+        for row in (table.heads, *table.rows)
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for number, row in enumerate(rows):
+        cells = []
+        for cell, width, side in zip(row, widths, table.aligned, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(cell + padding if side == "<" else padding + cell)
+        lines.append(styled((f"  {'  '.join(cells)}".rstrip(), "" if number else "dim")))
+    return [*lines, *_more(table.left_out)]
+
+
+def _more(count: int) -> list[Text]:
+    return [styled((f"  and {count:,} more (see --top)", "dim"))] if count > 0 else []

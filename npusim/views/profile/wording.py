@@ -1,0 +1,141 @@
+"""The sentences and numbers that the terminal and the page share."""
+
+from __future__ import annotations
+
+from npusim.graph.profiler.fusions import MOST_TASKS, Fusions
+from npusim.graph.profiler.needless import Needless
+from npusim.graph.profiler.result import RunProfile
+from npusim.graph.report import Cost, Note
+from npusim.support.units import SECOND, show_time
+from npusim.trace.findings import place
+from npusim.views.terminal import counted
+from npusim.views.timeline.sources import read_sources
+from npusim.views.timeline.wording import shortened
+
+NO_WORK = "No kernel, operator, copy or fill ran on a stream."
+NOT_JUDGED = "not judged, since the run failed"
+_LONGEST_SOURCE = 60
+
+
+def show_line(file: str, line: int) -> str:
+    return place((file, line)) if file else "-"
+
+
+def show_bytes(size: int) -> str:
+    for unit, power in (("TB", 4), ("GB", 3), ("MB", 2), ("KB", 1)):
+        if size >= 1024**power:
+            return f"{size / 1024**power:,.2f}".rstrip("0").rstrip(".") + f" {unit}"
+    return f"{size} B"
+
+
+def show_share(part: float, whole: float) -> str:
+    return f"{part / whole if whole else 0:.1%}"
+
+
+def show_intensity(intensity: float | None) -> str:
+    if intensity is None:
+        return "-"
+    return f"{intensity:,.0f}" if intensity >= 100 else f"{intensity:.3g}"
+
+
+def scope(profile: RunProfile) -> str:
+    time = f"{show_time(profile.covered_ns)} of modelled time on {profile.chip.name}"
+    if (iterations := profile.iterations) is None:
+        return f"the whole run, {time}"
+    warmup = len(iterations.warmup_ns)
+    after = f" after {warmup:,} of warm-up" if warmup else ""
+    return f"{counted(len(iterations.times_ns), 'iteration')}{after}, {time}"
+
+
+def totals(profile: RunProfile) -> dict[str, str]:
+    launches, traffic, overlap = profile.launches, profile.traffic, profile.overlap
+    launched = [counted(launches.kernels, "kernel")]
+    if launches.copies:
+        launched.append(f"{launches.copies:,} {'copy' if launches.copies == 1 else 'copies'}")
+    if launches.fills:
+        launched.append(counted(launches.fills, "fill"))
+    if launches.graphs:
+        launched.append(f"{counted(launches.graphs, 'graph')} replayed")
+    moved = {
+        "by kernels": traffic.kernels,
+        "host to device": traffic.host_to_device,
+        "device to host": traffic.device_to_host,
+        "device to device": traffic.device_to_device,
+        "filled": traffic.fills,
+    }
+    peaks = {f"on device {id}": size for id, size in profile.device_peaks.items()}
+    overlapped = (
+        f"streams are busy for {show_share(overlap.busy_ns, profile.covered_ns)} of the time, "
+        f"two or more at once for {show_share(overlap.overlapped_ns, overlap.busy_ns)} of that"
+    )
+    return {
+        "iterations": _iterations(profile),
+        "launches": ", ".join(launched),
+        "traffic": _sizes(moved),
+        "peak memory": _sizes(peaks | {"pinned": profile.pinned_peak}),
+        "overlap": overlapped,
+    }
+
+
+def _iterations(profile: RunProfile) -> str:
+    if (it := profile.iterations) is None:
+        return "none are marked: use `with rt.iteration():`, or --iteration FILE:LINE"
+    times = {"mean": it.mean_ns, "median": it.median_ns, "P99": it.p99_ns}
+    return ", ".join(f"{name} {show_time(round(time))}" for name, time in times.items())
+
+
+def _sizes(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{show_bytes(size)} {what}" for what, size in sizes.items() if size) or "none"
+
+
+def path_summary(profile: RunProfile) -> str:
+    path, whole = profile.path, profile.covered_ns
+    return (
+        f"{show_share(path.device_ns, whole)} on the device, "
+        f"{show_share(path.host_ns, whole)} on the host"
+    )
+
+
+def source(needless: Needless) -> str:
+    (found,) = read_sources([(needless.file, needless.line)])
+    return shortened(found.text, _LONGEST_SOURCE) or needless.call
+
+
+def why_needless(needless: Needless) -> str:
+    if needless.reason == "already_ordered":
+        why = "what it waits for is already ordered before it, or was never queued"
+    else:
+        why = "no later use of a buffer relies on it"
+    if needless.calls > 1:
+        why = f"in {needless.needless:,} of {needless.calls:,} calls, {why}"
+    return why + f"; it blocks for {show_time(needless.blocked_ns)}"
+
+
+def needless_fix(needless: Needless) -> str:
+    if (needed := needless.calls - needless.needless) > 0:
+        verb = "is" if needed == 1 else "are"
+        return f"{needed:,} of them {verb} needed, so wait only there, such as once after a loop"
+    if needless.reason == "no_dependency" and "Wait" not in needless.call:
+        return "remove it, unless it is there to read a clock, or to catch an error at this point"
+    return "remove it"
+
+
+def fusion_scope(profile: RunProfile, fusions: Fusions) -> str:
+    what = "the run" if profile.iterations is None else "one iteration"
+    if fusions.is_whole:
+        return what
+    return f"{what} on device {fusions.device}, up to {MOST_TASKS:,} tasks"
+
+
+def why_not(sort: str, note: Note) -> str:
+    return f"{sort} at `{note.operator}`: {note.reason}"
+
+
+def change(before: Cost, after: Cost, count: int = 1) -> str:
+    times = [show_time(round(cost.time * SECOND * count)) for cost in (before, after)]
+    sizes = [show_bytes(cost.traffic * count) for cost in (before, after)]
+    launches = [f"{cost.launches * count:,}" for cost in (before, after)]
+    return ", ".join(
+        f"{what} {old} -> {new}"
+        for what, (old, new) in (("launches", launches), ("time", times), ("traffic", sizes))
+    )
