@@ -120,7 +120,8 @@ class Launch(Task):
             frame = traceback.extract_tb(error.__traceback__)[-1]
             what = "trap" if isinstance(error, Trap) else "index out of range"
             said = f": {error}" if str(error) else ""
-            where = place((frame.filename, frame.lineno or 0))
+            # A stand-in written in C brings its own line.
+            where = place(getattr(error, "line", None) or (frame.filename, frame.lineno or 0))
             raise self.exception(f"{what} at {where}{said}") from None
         except Exception as error:
             # The user's own bug: it must not surface in whichever call the host is making.

@@ -21,6 +21,7 @@ from _common import (
 )
 
 SLOTS = 2
+PATIENCE = 60  # seconds, after which the other thread must have failed
 
 
 def extract(images, lent, returned):
@@ -29,20 +30,21 @@ def extract(images, lent, returned):
         check(acl.rt.set_device(0))
         check(acl.rt.device_enable_peer_access(1, 0))
         model, input_sizes, output_sizes = load_model("features.om")
-        inputs = Dataset(input_sizes)
-        for _ in range(SLOTS):
-            returned.put(Dataset(output_sizes))
+        inputs, slots = Dataset(input_sizes), [Dataset(output_sizes) for _ in range(SLOTS)]
+        for features in slots:
+            returned.put(features)
         for image in images:
             source, kind = acl.util.numpy_to_ptr(image), ACL_MEMCPY_HOST_TO_DEVICE
             check(acl.rt.memcpy(inputs.ptr, inputs.size, source, image.nbytes, kind))
-            features = returned.get(timeout=60)
+            features = returned.get(timeout=PATIENCE)
             check(acl.mdl.execute(model, inputs.handle, features.handle))
             lent.put(features)
     finally:
         lent.put(None)
-    for _ in range(SLOTS):
-        returned.get(timeout=60).destroy()
-    inputs.destroy()
+    while returned.get(timeout=PATIENCE) is not None:
+        pass
+    for dataset in [inputs, *slots]:
+        dataset.destroy()
     check(acl.mdl.unload(model))
     check(acl.rt.reset_device(0))
 
@@ -65,6 +67,7 @@ def classify(lent, returned):
         target, kind = acl.util.numpy_to_ptr(scores), ACL_MEMCPY_DEVICE_TO_HOST
         check(acl.rt.memcpy(target, scores.nbytes, outputs.ptr, outputs.size, kind))
         labels.append(LABELS[scores.argmax()])
+    returned.put(None)
     inputs.destroy()
     outputs.destroy()
     check(acl.mdl.unload(model))

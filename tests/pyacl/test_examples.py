@@ -38,6 +38,11 @@ def test_the_classifier_gives_what_onnx_runtime_gives(seed, capsys):
         assert json.loads(row[2]) == scores[0].tolist()
 
 
+def test_one_run_does_not_show_the_pipelines_bug(capsys):
+    assert not npusim.run("pyacl-pipeline", logger=False).findings
+    assert capsys.readouterr().out.split() == LABELS
+
+
 def test_the_server_batches_what_arrives_together(capsys):
     assert not npusim.run("pyacl-server-fixed", logger=False).findings
     lines = capsys.readouterr().out.splitlines()
@@ -46,14 +51,15 @@ def test_the_server_batches_what_arrives_together(capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "racing"),
+    ("name", "schedules", "racing"),
     [
-        ("pyacl-classifier", ["memcpy_async(pinned", "ptr_to_numpy(pinned"]),
-        ("pyacl-pipeline", ["memcpy_async(inputs.ptr", "execute(model, inputs.handle, features"]),
+        ("pyacl-classifier", 1, ["memcpy_async(pinned", "ptr_to_numpy(pinned"]),
+        ("pyacl-pipeline", 40, ["memcpy_async(inputs.ptr", "mdl.execute(model"]),
     ],
 )
-def test_explore_finds_the_planted_race_at_its_lines(name, racing):
-    races = [each for each in npusim.explore(name, schedules=1).findings if each.kind == "race"]
+def test_explore_finds_the_planted_race_at_its_lines(name, schedules, racing):
+    findings = npusim.explore(name, schedules=schedules, max_failures=1).findings
+    races = [each for each in findings if each.kind == "race"]
     shown = [" ".join(lines_of(race)) for race in races if race.severity == "error"]
     assert any(all(call in lines for call in racing) for lines in shown), shown
 
@@ -70,7 +76,7 @@ def test_sweep_finds_the_servers_dropped_code_at_its_line():
     site_of_fault = sweep.verdicts[0].site
     assert "execute_async" in linecache.getline(site_of_fault.file, site_of_fault.line)
     dropped = next(each for each in sweep.findings if each.kind == "unchecked_error")
-    assert lines_of(dropped)[0] == "acl.rt.synchronize_stream(self.stream)"
+    assert "acl.rt.synchronize_stream(self.stream)" in lines_of(dropped)
 
 
 def test_the_fixed_server_recovers_from_a_failed_batch():

@@ -201,7 +201,7 @@ def test_S1_a_blocking_execution_waits_for_no_stream():
         ok(acl.rt.memset_async(x, 12, 0, 12, 0))
         ok(acl.mdl.execute(model, inputs, outputs))
     """
-    finds("race", body, models=MODELS)
+    assert "synchronize the default stream" in finds("race", body, models=MODELS).fix
 
 
 def test_threads_that_come_and_go_use_up_no_streams():

@@ -24,8 +24,8 @@ HOW_TO_BATCH = (
 )
 
 
-class _Continued(Call):
-    """A task's call is recorded before the task runs, so a wait for it needs a second record."""
+class _Part(Call):
+    """A step of another call that needs a record of its own."""
 
     def __enter__(self) -> Call:
         return self  # faults have had their chance at this call
@@ -120,7 +120,8 @@ class Models:
             last_task_id = host.last_task_id  # S8 counts only the program's own streams
             self._queue(call, loaded, inputs, outputs, stream)
             host.last_task_id = last_task_id
-        with _Continued(host, "aclmdlExecute", stream, cost=0, detail={"phase": "wait"}) as call:
+        # A task's call must be recorded before the task runs.
+        with _Part(host, "aclmdlExecute", stream, cost=0, detail={"phase": "wait"}) as call:
             yield from synchronize(call, stream.context, [stream])
 
     def _queue(
@@ -145,6 +146,8 @@ class Models:
             take_stream_slot(call, device := context.device)
             device.last_stream_id += 1
             stream = Stream(context, device.last_stream_id, "aclmdlExecute", call.line)
+            with _Part(call.host, "aclrtCreateStream", stream, cost=0) as making:
+                making.detail(name=stream.name, context=context.id)
             self._own_streams[context, call.host] = stream
         call.stream, call.record.stream = stream, stream.id
         return stream

@@ -190,7 +190,7 @@ class PackedLaunch(Launch):
             raise _wild(pointer, address)
         allocation, address = found
         # At least one item, so that a pointer past the end is seen to be.
-        left = max(1, (allocation.address + allocation.size - address) // dtype.itemsize)
+        left = max(1, allocation.room_from(address) // dtype.itemsize)
         return Region(allocation, address, dtype, shape or (left,))
 
 
