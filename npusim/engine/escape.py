@@ -1,5 +1,6 @@
 """Gets a thread out of a loop that swallows the end of its run, as a bare `except:` does."""
 
+import itertools
 import sys
 from types import FrameType
 from typing import Any, NoReturn
@@ -7,11 +8,15 @@ from typing import Any, NoReturn
 from npusim.engine.endings import RunOver
 
 
-def raise_in_the_handler(frame: FrameType) -> NoReturn:
-    """Raise now, and again at the next line: the handler's, which its `try` doesn't cover."""
+def raise_in_the_handler(frame: FrameType, later: int = 0) -> NoReturn:
+    """Raise now, and again at the next line: the handler's, which its `try` doesn't cover.
+
+    A `finally` or a `with` inside the `try` has lines before that, so it may need to be `later`.
+    """
+    lines = itertools.count()
 
     def raise_again(frame: FrameType, event: str, arg: Any) -> Any:
-        if event == "line":
+        if event == "line" and next(lines) == later:
             raise RunOver  # which also ends the tracing
         return raise_again
 

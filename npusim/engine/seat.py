@@ -55,7 +55,7 @@ class Seat:
         """Only the process's main thread can. SIGURG, as nothing is harmed by a stray one."""
 
         def leave(number: int, frame: object) -> None:
-            if self.outside and is_over():
+            if self.outside and is_over() and not self.left_after_the_end:
                 raise RunOver
 
         try:

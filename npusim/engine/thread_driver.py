@@ -1,52 +1,30 @@
-"""Runs each thread as a real thread, for front ends whose programs have no `await`.
-
-The turn passes straight from thread to thread; each sleeps on its own lock until given it. A thread
-holds the engine's lock from `enter` to `leave`, except while it sleeps. That lets a watchdog take
-the turn from one that stays too long in the program's own code.
-"""
+"""Runs each thread as a real thread, for front ends whose programs have no `await`."""
 
 from __future__ import annotations
 
-import _thread
 import contextlib
-import sys
 from _thread import get_ident, start_new_thread
-from collections import deque
 from collections.abc import Callable
-from time import monotonic
 from types import GeneratorType
 from typing import Any, NoReturn, TypeVar
 
-from npusim.engine.endings import Crashed, Ending, Halted, Interrupted, RunOver
-from npusim.engine.escape import raise_in_the_handler
-from npusim.engine.grace import DEFAULT_SECONDS, Watch
+from npusim.engine.baton import Baton
+from npusim.engine.endings import Crashed, Interrupted, RunOver
+from npusim.engine.grace import DEFAULT_SECONDS
 from npusim.engine.scheduler import Scheduler
-from npusim.engine.seat import Seat, held_lock, ring
+from npusim.engine.seat import Seat, ring
 from npusim.engine.thread import Blocking, Invoke, Thread, Wait
 
 T = TypeVar("T")
 
-_UNWIND_SECONDS = 2.0
-_EVICTION_SECONDS = 0.05
-_CALLS_AFTER_THE_END = 100
 
-
-class ThreadDriver:
+class ThreadDriver(Baton):
     blocks_anywhere = True
 
     def __init__(self, scheduler: Scheduler, grace: float = DEFAULT_SECONDS) -> None:
-        self.watch = Watch(scheduler, grace)
-        self.seated: dict[int, Seat] = {}
-        """By the real thread's identifier."""
-        self._scheduler = scheduler
-        self._seats: dict[Thread, Seat] = {}
-        self._engine: Any = _thread.RLock()  # type: ignore[attr-defined]
-        self.in_engine: Callable[[], bool] = self._engine._is_owned
-        self._stays = 0
-        self._posted: deque[Callable[[], object]] = deque()
-        self._adopted: tuple[Seat, Blocking[None]] | None = None
-        self._is_adopting = self._is_over = False
-        self._ended, self._alarm = held_lock(), held_lock()
+        super().__init__(scheduler, grace)
+        self._is_adopting = False
+        self._adopted_body: Blocking[None]
         self._cleanup = contextlib.ExitStack()
         scheduler.driver = self
 
@@ -54,12 +32,13 @@ class ThreadDriver:
 
     def in_program(self) -> bool:
         """The caller is a thread of this run, and is not inside a call."""
-        return get_ident() in self.seated and not self.in_engine()
+        seat = self.seated.get(get_ident())
+        return seat is not None and seat.outside and not self.in_engine()
 
     def enter(self) -> Thread:
         """Come from the program's code, with the turn. Pair it with `leave`, unless it raises."""
         seat = self.seated.get(get_ident())
-        if seat is None or self.in_engine():
+        if seat is None or not seat.outside:
             self._refuse(seat)
         self._engine.acquire()
         seat.outside = False
@@ -97,9 +76,8 @@ class ThreadDriver:
             raise RunOver
         try:
             request = next(steps)
-            if type(request) is Wait and request.on is None:
-                if offered_at == request.deadline == self._scheduler.now:
-                    request = steps.send(False)
+            if offered_at == self._scheduler.now and self._is_an_offer(request):
+                request = steps.send(False)
             while True:
                 try:
                     answer = self._answer(thread, request)
@@ -111,10 +89,13 @@ class ThreadDriver:
             result: T = stop.value
             return result
 
+    def _is_an_offer(self, request: Wait | Invoke) -> bool:
+        now = self._scheduler.now
+        return type(request) is Wait and request.on is None and request.deadline == now
+
     def _answer(self, thread: Thread, request: Wait | Invoke) -> Any:
         if isinstance(request, Wait):
-            is_an_offer = request.on is None and request.deadline == self._scheduler.now
-            if is_an_offer and self._scheduler.keeps_turn(thread):
+            if self._is_an_offer(request) and self._scheduler.keeps_turn(thread):
                 return False
             self.stall(request)
             return thread.woken
@@ -145,7 +126,7 @@ class ThreadDriver:
     def _refuse(self, seat: Seat | None) -> NoReturn:
         if seat is not None and self._scheduler.ending is not None:
             raise RunOver
-        if self.in_engine():
+        if seat is not None or self.in_engine():
             raise RuntimeError(
                 "a kernel or a signal handler can't call the runtime; use a callback"
             )
@@ -153,115 +134,12 @@ class ThreadDriver:
             raise RuntimeError("the run has ended")
         raise RuntimeError("this thread was not started by the program during its run")
 
-    # Turns
-
-    def stall(self, wait: Wait) -> None:
-        scheduler = self._scheduler
-        thread = scheduler.current
-        if thread is None or scheduler.ending is not None:
-            raise RunOver
-        scheduler.block(thread, wait)
-        self._await_turn(self._seats[thread], self._next_thread())
-
-    def _come_back(self, seat: Seat) -> None:
-        if self._scheduler.ending is not None:
-            self._turn_away(seat)
-        self.watch.come_back(seat.thread)
-        if self._scheduler.current is None:
-            self._await_turn(seat, self._next_thread())
-        else:
-            self._sleep(seat)
-
-    def _next_thread(self) -> Thread | None:
-        while self._posted:
-            self._posted.popleft()()
-        return self.watch.next_thread() if self.watch.away else self._scheduler.next_thread()
-
-    def _await_turn(self, seat: Seat, following: Thread | None) -> None:
-        if following is not seat.thread:
-            self._hand_to(following)
-            self._sleep(seat)
-
-    def _sleep(self, seat: Seat) -> None:
-        try:
-            self._engine.release()
-            seat.turn.acquire()
-        except BaseException:  # from a signal handler
-            self._scheduler.end(Interrupted())
-            raise
-        finally:
-            self._engine.acquire()
-        if self._scheduler.ending is not None:
-            raise RunOver
-
-    def _hand_to(self, thread: Thread | None) -> None:
-        if thread is not None:
-            self._seats[thread].turn.release()
-        elif self._scheduler.ending is not None and not self._is_over:
-            self._is_over = True
-            ring(self._ended)
-            if self._adopted is not None:
-                seat = self._adopted[0]
-                ring(seat.turn)
-                if seat.outside and not seat.left_after_the_end:
-                    seat.evict()
-
-    def post(self, function: Callable[[], object]) -> None:
-        """Have `function` run in the engine, between two turns. Safe from any thread."""
-        self._posted.append(function)
-        ring(self._alarm)
-
-    def soon(self, function: Callable[[], object]) -> None:
-        """As `post`, but at once if the caller has the turn, so that a replay is not spoiled."""
-        seat = self.seated.get(get_ident())
-        if self.in_engine() or (seat is not None and self._scheduler.current is seat.thread):
-            with self._engine:
-                function()
-            if self._scheduler.current is None:
-                ring(self._alarm)
-        else:
-            self.post(function)
-
-    def stop(self, ending: Ending) -> None:
-        """End the run. Safe from any thread."""
-        self.post(lambda: self._scheduler.end(ending))
-
-    def _keep_watch(self) -> None:
-        last = monotonic()
-        while not self._is_over:
-            tick = self.watch.tick
-            self._alarm.acquire(timeout=tick)
-            with self._engine:
-                # Time for which the whole process stood still is not held against a thread.
-                now = monotonic()
-                seconds, last = min(now - last, 2 * tick + 0.02), now
-                try:
-                    self._look(seconds)
-                except BaseException as error:
-                    if not isinstance(error, RunOver):
-                        self._scheduler.end(Crashed(error, None))
-                    self._hand_to(None)
-
-    def _look(self, seconds: float) -> None:
-        scheduler, holder = self._scheduler, self._scheduler.current
-        while self._posted and scheduler.ending is None:
-            self._posted.popleft()()
-        if scheduler.ending is None:
-            is_outside = holder is not None and self._seats[holder].outside
-            self.watch.look(holder if is_outside else None, self._stays, seconds)
-            if self.watch.gives_up():
-                scheduler.end(Halted())
-        if scheduler.ending is not None:
-            self._hand_to(None)
-        elif scheduler.current is None:
-            self._hand_to(self._next_thread())
-
     # Beginnings and ends
 
     def start(self, thread: Thread, body: Blocking[None]) -> None:
         seat = self._seats[thread] = Seat(thread)
         if self._is_adopting:
-            self._adopted, self._is_adopting = (seat, body), False
+            self._adopted, self._adopted_body, self._is_adopting = seat, body, False
         else:
             start_new_thread(self._live, (seat, body))
 
@@ -285,7 +163,7 @@ class ThreadDriver:
             self._is_adopting = True
             start(body())
             assert self._adopted is not None
-            seat, steps = self._adopted
+            seat, steps = self._adopted, self._adopted_body
             seat.ident, seat.outside = get_ident(), True
             self.seated[seat.ident] = seat
             self._cleanup.enter_context(seat.hearing_signals(lambda: self._is_over))
@@ -296,12 +174,12 @@ class ThreadDriver:
     def finish(self, error: BaseException | None = None) -> None:
         """The adopted thread has returned, or raised `error`. Waits for the run's end."""
         assert self._adopted is not None
-        seat, steps = self._adopted
+        seat, steps = self._adopted, self._adopted_body
         try:
             with contextlib.suppress(RunOver):  # an eviction that comes late
                 self._seat_in_engine()
             self._seat_in_engine()
-            self._adopted = None
+            self._adopted, seat.calls_after_the_end = None, 0
             if isinstance(error, KeyboardInterrupt):
                 self._scheduler.end(Interrupted())
             elif error is not None and self._scheduler.ending is None:
@@ -354,33 +232,3 @@ class ThreadDriver:
             self._hand_to(following)
             while self.in_engine():
                 self._engine.release()
-
-    def _turn_away(self, seat: Seat) -> NoReturn:
-        """A thread that swallows `RunOver` again and again must still stop."""
-        seat.calls_after_the_end += 1
-        if seat.calls_after_the_end > _CALLS_AFTER_THE_END:
-            if self._adopted is not None and seat is self._adopted[0]:
-                raise_in_the_handler(sys._getframe())
-            self._hand_to(None)
-            self._engine.release()
-            ring(seat.gone)
-            held_lock().acquire()
-        raise RunOver
-
-    def _close(self) -> None:
-        """Unwind the threads one at a time, so that their `finally` blocks run in a fixed order."""
-        if self._scheduler.ending is None:
-            self._scheduler.end(Interrupted())
-        self._is_over = True
-        ring(self._alarm)
-        for seat in list(self._seats.values()):
-            if not self._engine.acquire(timeout=_UNWIND_SECONDS):
-                return  # a kernel that never returns
-            if was_outside := seat.outside:
-                seat.evict()
-            ring(seat.turn)
-            self._engine.release()
-            if not seat.gone.acquire(timeout=_EVICTION_SECONDS if was_outside else _UNWIND_SECONDS):
-                with self._engine:
-                    if seat.outside:
-                        seat.evict()

@@ -59,6 +59,16 @@ def _report_lost_turn(process: Process, silence: Silence) -> None:
     )
 
 
+def report_outside_news(process: Process) -> None:
+    process.report(
+        "may_not_replay",
+        "warning",
+        "a thread that is older than the run ended one of its waits, so this run may not replay",
+        "start that thread during the run",
+        cause="real time",
+    )
+
+
 def _report_silence(process: Process, silences: list[Silence]) -> None:
     silent = [silence.thread for silence in silences]
     waits = [

@@ -41,7 +41,7 @@ class Onlooker:
         # A loop that holds the thread's last call is busy between two calls.
         if loop is None or loop.is_bounded or loop.holds(thread.owner.line):
             return "works"
-        return "spins" if loop.lines else "unknown"
+        return "spins" if loop.is_spin else "unknown"
 
     def _ident(self, thread: Thread) -> int:
         return next(ident for ident, s in list(self._driver.seated.items()) if s.thread is thread)

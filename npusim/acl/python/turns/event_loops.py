@@ -6,6 +6,7 @@ import asyncio
 import asyncio.selector_events
 import itertools
 import selectors
+import weakref
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -15,6 +16,7 @@ from npusim.acl.python.turns.identity import give_serial, hashed_by_serial, seri
 from npusim.acl.python.turns.loops import innermost_loop
 from npusim.acl.python.turns.patches import Patch, SameAs
 from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds
+from npusim.engine.endings import RunOver
 from npusim.engine.thread import Blocking
 from npusim.runtime import host_sync, threads
 from npusim.runtime.host import HostThread
@@ -155,6 +157,16 @@ class Task(_RealTask, metaclass=SameAs):  # type: ignore[misc]
         if name is None and (found := in_program()) is not None:
             name = f"Task-{next(found[0].parts.setdefault(Task, itertools.count(1)))}"
         _RealTask.__init__(self, coro, name=name, **keywords)
+        if (stage := Stage.active) is not None:
+            stage.parts.setdefault(_RealTask, weakref.WeakSet()).add(self)
+
+
+def hush_tasks(stage: Stage) -> None:
+    """It is not their fault if the run's end cut them short."""
+    for task in stage.parts.get(_RealTask, ()):
+        task._log_destroy_pending = False
+        if task.done() and not task.cancelled() and isinstance(task._exception, RunOver):
+            task._log_traceback = False
 
 
 def _as_completed(fs: Any, *, timeout: float | None = None) -> Any:

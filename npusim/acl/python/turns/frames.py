@@ -60,8 +60,8 @@ def _kind_of(file: str) -> Kind:
         return Kind.TURNS
     if is_ours(file):
         return Kind.DRIVER if file == thread_driver.__file__ else Kind.OURS
-    _, installed, inside = file.rpartition(f"-packages{os.sep}")
-    if installed and _.endswith(("site", "dist")):
+    folder, installed, inside = file.rpartition(f"-packages{os.sep}")
+    if installed and folder.endswith(("site", "dist")):
         package = inside.partition(os.sep)[0]
         if package == "npusim":  # a bundled example
             return Kind.USER
@@ -118,6 +118,8 @@ def locate(frame: FrameType | None) -> Place | None:
             if names_it:
                 place.term = TERMS.get(code.co_qualname, place.term)
         elif kind is not _TURNS:
+            if kind is _LIBRARY and "acl" in frame.f_globals:  # the program, installed
+                kind = _USER
             place.caller, place.client = place.caller or kind, place.client or kind
             names_it = False
             if kind is _USER:

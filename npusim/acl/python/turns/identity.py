@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import concurrent.futures
+import itertools
 import signal
 import sys
 import threading
@@ -97,7 +98,21 @@ def hashed_by_serial(kind: type) -> list[Patch]:
     return [Patch(kind, "__init__", init), Patch(kind, "__hash__", serial_hash)]
 
 
+def _numbering(owner: Any, first: int) -> Patch:
+    """For names. Each run counts afresh, and counts only the program's own."""
+    real = owner._counter
+
+    def number() -> int:
+        if (found := in_program()) is None:
+            return int(real())
+        return int(next(found[0].parts.setdefault(owner, itertools.count(first))))
+
+    return Patch(owner, "_counter", Builtin(real, number))
+
+
 PATCHES = [
+    _numbering(threading, 1),
+    _numbering(concurrent.futures.ThreadPoolExecutor, 0),
     *(_id(name) for name in ("get_ident", "get_native_id") if hasattr(threading, name)),
     Patch(threading, "current_thread", _current_thread, everywhere=True),
     Patch(threading, "enumerate", _enumerate, everywhere=True),

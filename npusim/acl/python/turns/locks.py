@@ -8,14 +8,14 @@ comes to the engine only when it has to wait.
 from __future__ import annotations
 
 import _thread
+import functools
 import sys
 import threading
 from typing import Any
 
-from npusim.acl.python.turns.frames import Kind, Place, locate
+from npusim.acl.python.turns.frames import Kind, locate
 from npusim.acl.python.turns.patches import Patch, SameAs
 from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds, on_stage
-from npusim.acl.python.turns.terms import EVENT_WAIT
 from npusim.engine.endings import Finished, RunOver
 from npusim.runtime import host_sync
 from npusim.runtime.call import Call
@@ -27,7 +27,6 @@ REAL_LOCK: Any = _thread.LockType
 REAL_RLOCK: Any = _thread.RLock  # type: ignore[attr-defined]
 
 _KERNELS_PATIENCE = 5.0
-_real_notify = threading.Condition.notify
 
 
 class _Model(host_sync.Lock):
@@ -47,7 +46,7 @@ class _Model(host_sync.Lock):
         self.taken = record
 
 
-class _Wrapper:
+class Wrapper:
     __slots__ = ("__weakref__", "_is_quiet", "_made", "_model", "_real")
 
     def _wrap(self, real: Any, is_quiet: bool, made: Line | None = None) -> None:
@@ -78,7 +77,8 @@ class _Wrapper:
         place = None if stage is None else locate(sys._getframe(1))
         if stage is None or place is None:
             return self._acquire_really(blocking, timeout)
-        if stage.scheduler.ending is not None and real.acquire(False):
+        # The main thread may go on after the run's end, into a test's tear-down.
+        if stage.scheduler.ending and threading.get_ident() == 1 and real.acquire(False):
             return True
         wait = 0 if not blocking else None if timeout == -1 else nanoseconds(timeout)
         wording = place.term
@@ -89,9 +89,9 @@ class _Wrapper:
             model = self._model
             if model is None or model.stage is not stage:
                 model = self._model = _Model(stage, host, real, self._made)
-            if acquired := stage.driver.drive(model.acquire_within(host, wait, wording)):
-                if not self._is_quiet:
-                    _held(stage)[model] = None
+            acquired = stage.driver.drive(model.acquire_within(host, wait, wording))
+            if acquired and not self._is_quiet:
+                _held(stage)[model] = None
             return acquired
         finally:
             stage.driver.leave()
@@ -161,7 +161,7 @@ class _Wrapper:
         return repr(self._real)
 
 
-class Lock(_Wrapper, metaclass=SameAs):
+class Lock(Wrapper, metaclass=SameAs):
     __slots__ = ()
     same_as = REAL_LOCK
 
@@ -174,7 +174,7 @@ class Lock(_Wrapper, metaclass=SameAs):
         return bool(self._real.locked())
 
 
-class RLock(_Wrapper):
+class RLock(Wrapper):
     __slots__ = ()
 
     def __init__(self) -> None:
@@ -227,48 +227,8 @@ def _look(host: HostThread, name: str) -> CallRecord:
         return call.record
 
 
-def _notify(self: threading.Condition, n: int = 1) -> None:
-    _real_notify(self, n)
-    lock = self._lock  # type: ignore[attr-defined]
-    if isinstance(lock, _Wrapper) and not lock._is_quiet and (found := in_program()):
-        found[0].has_news = True
-
-
-def _is_owned(self: Any) -> bool:
-    """The original finds out by trying the lock, which would be a call."""
-    return bool(getattr(self._lock, "_real", self._lock).locked())
-
-
-def _is_set(self: Any) -> bool:
-    found = in_program()
-    if found is not None and found[1].caller is not Kind.CONCURRENCY:
-        if found[0].scheduler.ending is None or found[1].caller is Kind.USER:
-            _poll_event(*found, self)
-    return bool(self._flag)
-
-
-def _poll_event(stage: Stage, place: Place, event: Any) -> None:
-    """Others may run first; and whoever sees it set is ordered after the setting."""
-
-    def poll(host: HostThread) -> None:
-        with Call(host, "Event.is_set", changes=False, form=HostRecord) as call:
-            model = getattr(event._cond._lock, "_model", None)
-            call.detail(result=bool(event._flag))
-            if not event._flag:
-                assert EVENT_WAIT.awaited is not None
-                host.awaits(EVENT_WAIT.awaited)
-            elif model is not None and model.stage is stage and model.released is not None:
-                call.record.links = (model.released,)
-
-    stage.call(place, poll)
-
-
 PATCHES = [
     Patch(threading, "Lock", Lock, everywhere=True),
     Patch(threading, "RLock", RLock, everywhere=True),
-    # Only a condition's waiters come from this: each is one thread's place in the line.
-    Patch(threading, "_allocate_lock", lambda: wrapped(_thread.allocate_lock(), is_quiet=True)),
-    Patch(threading.Condition, "notify", _notify),
-    Patch(threading.Condition, "_is_owned", _is_owned),
-    Patch(threading.Event, "is_set", _is_set),
+    Patch(functools, "RLock", RLock),  # Python 3.11's `cached_property` computes under one
 ]

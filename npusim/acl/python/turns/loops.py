@@ -17,6 +17,7 @@ from npusim.acl.python.turns.frames import KINDS, Kind
 from npusim.trace.findings import Line
 
 _ENDLESS_ITERATORS = ("count", "cycle", "repeat", "iter")
+_VARIABLES = (ast.Name, ast.Attribute, ast.Subscript)
 
 
 @attrs.frozen
@@ -25,6 +26,8 @@ class Loop:
     lines: range
     is_bounded: bool
     """It goes through a collection, or counts towards its end."""
+    is_spin: bool = False
+    """It does nothing that could bring its own end about."""
 
     def holds(self, line: Line) -> bool:
         return line[0] == self.file and line[1] in self.lines
@@ -62,14 +65,12 @@ def _loops(file: str, source: str) -> list[Loop]:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError, RecursionError):
         return []
-    return [
-        Loop(file, range(node.lineno, (node.end_lineno or node.lineno) + 1), _is_bounded(node))
-        for node in reversed(nodes)
-        if isinstance(node, ast.For | ast.AsyncFor | ast.While)
-    ]
+    loops = [node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While)]
+    return [_judge(file, loop) for loop in reversed(loops)]
 
 
-def _is_bounded(loop: ast.For | ast.AsyncFor | ast.While) -> bool:
+def _judge(file: str, loop: ast.For | ast.AsyncFor | ast.While) -> Loop:
+    lines = range(loop.lineno, (loop.end_lineno or loop.lineno) + 1)
     inside = list(ast.walk(loop))
     exits = [
         node.test
@@ -83,11 +84,14 @@ def _is_bounded(loop: ast.For | ast.AsyncFor | ast.While) -> bool:
         isinstance(loop.iter, ast.Call)
         and ast.unparse(loop.iter.func).rpartition(".")[2] in _ENDLESS_ITERATORS
     ):
-        return True
-    counters = {ast.unparse(node.target) for node in inside if isinstance(node, ast.AugAssign)}
-    return any(
-        ast.unparse(node) in counters
-        for test in exits
-        for node in ast.walk(test)
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
-    )
+        return Loop(file, lines, is_bounded=True)
+    in_exits = [node for test in exits for node in ast.walk(test)]
+    tested = {ast.unparse(node) for node in in_exits if isinstance(node, _VARIABLES)}
+    counted = {ast.unparse(node.target) for node in inside if isinstance(node, ast.AugAssign)}
+    stored = {
+        ast.unparse(node)
+        for node in inside
+        if isinstance(node, _VARIABLES) and not isinstance(node.ctx, ast.Load)
+    }
+    calls = any(isinstance(node, ast.Call) and node not in in_exits for node in inside)
+    return Loop(file, lines, bool(tested & counted), is_spin=not (calls or tested & stored))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import ctypes
 import gc
 from collections.abc import Callable
@@ -45,16 +46,16 @@ def _put(owner: Any, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
-class SameAs(type):
+class SameAs(abc.ABCMeta):
     """For a class that stands in for `same_as`: it counts that one's instances as its own."""
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return super().__instancecheck__(instance) or isinstance(
+        return type.__instancecheck__(cls, instance) or isinstance(
             instance, vars(cls).get("same_as", ())
         )
 
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return super().__subclasscheck__(subclass) or issubclass(
+        return type.__subclasscheck__(cls, subclass) or issubclass(
             subclass, vars(cls).get("same_as", ())
         )
 
@@ -64,7 +65,7 @@ class Builtin:
 
     def __init__(self, original: Any, function: Callable[..., Any]) -> None:
         self.__name__ = self.__qualname__ = original.__name__
-        self.__module__, self.__doc__ = original.__module__, original.__doc__
+        self.__module__, self.__doc__ = getattr(original, "__module__", ""), original.__doc__
         self._function = function
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import concurrent.futures._base
 import concurrent.futures.thread
 import queue
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from npusim.acl.python.turns.locks import REAL_LOCK
-from npusim.acl.python.turns.patches import Patch, SameAs
+from npusim.acl.python.turns.patches import Patch, SameAs, replace
 from npusim.acl.python.turns.stage import Stage, in_program
 
 _module: Any = concurrent.futures.thread
@@ -55,6 +56,11 @@ def stop_workers(stage: Stage) -> None:
         if not pool._shutdown:
             before["_shutdown"] = False
             pool.shutdown(wait=False)
+    if (processes := sys.modules.get("concurrent.futures.process")) is not None:
+        for thread, wakeup in list(processes._threads_wakeups.items()):
+            if thread in stage.threads.values():
+                replace(stage.undo, processes, "_global_shutdown", True)
+                wakeup.wakeup()
 
 
 def restore(stage: Stage) -> None:

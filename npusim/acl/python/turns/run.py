@@ -4,36 +4,38 @@ from __future__ import annotations
 
 import functools
 import gc
-import itertools
+import logging
 import os
 import sys
 import threading
 from _thread import get_ident
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import Any, Self
 
 import numpy.random  # noqa: F401  (so that its generators' locks are always real ones)
 
-from npusim.acl.python.turns import clocks, event_loops, identity, locks, pools, threads
+from npusim.acl.python.turns import clocks, conditions, event_loops, identity, locks, pools, threads
 from npusim.acl.python.turns.activity import Onlooker
 from npusim.acl.python.turns.earlier import Earlier
 from npusim.acl.python.turns.frames import KINDS, Kind, Place, users_line
+from npusim.acl.python.turns.outsiders import wait_for_outsiders
 from npusim.acl.python.turns.patches import replace
 from npusim.acl.python.turns.stage import Stage
 from npusim.engine.endings import RunOver
 from npusim.runtime import threads as host_threads
 from npusim.runtime.host import HostThread
+from npusim.runtime.mailbox import function_name
 from npusim.runtime.real_time import make_driver
 from npusim.session.run import Run
 from npusim.trace.findings import Line
 
 _PATCHES = [
     patch
-    for part in (locks, clocks, threads, identity, pools, event_loops)
+    for part in (locks, conditions, clocks, threads, identity, pools, event_loops)
     for patch in part.PATCHES
 ]
+_TIDYING = (threads.mark_all_ended, locks.release_abandoned, pools.restore, event_loops.hush_tasks)
 _earlier = Earlier(_PATCHES)
 _threading: Any = threading
 _USER = Kind.USER
@@ -68,6 +70,7 @@ class Turns:
             stage.collects_garbage = True
             undo.callback(gc.enable)
             gc.disable()
+            gc.collect(1)  # or an earlier run's finalizers would strike in this one
         onlooker = Onlooker(self.driver, stage.collects_garbage)
         self.driver.watch.activity, self.driver.watch.line_of = onlooker.activity, onlooker.line_of
 
@@ -76,9 +79,11 @@ class Turns:
             replace(undo, own, name, self.main.id)
         _threading._active[self.main.id] = own
         undo.callback(_threading._active.pop, self.main.id, None)
-        replace(undo, threading, "_counter", itertools.count(1).__next__)
         replace(undo, threading, "excepthook", threading.excepthook)
-        replace(undo, ThreadPoolExecutor, "_counter", itertools.count().__next__)
+        for logger in map(logging.getLogger, ("concurrent.futures", "asyncio")):
+            logger.addFilter(_is_no_unwinding)
+            undo.callback(logger.removeFilter, _is_no_unwinding)
+        stage.scheduler.last_resorts.append(lambda: wait_for_outsiders(stage))
         _earlier.bring_in(undo)
         for patch in _PATCHES:
             replace(undo, patch.owner, patch.name, patch.replacement)
@@ -106,7 +111,7 @@ class Turns:
         try:
             self.driver.finish(error)
         finally:
-            for tidy in (threads.mark_all_ended, locks.release_abandoned, pools.restore):
+            for tidy in _TIDYING:
                 stage.undo.callback(tidy, stage)
             stage.undo.close()
         if interrupt is not None:
@@ -139,7 +144,9 @@ class Turns:
 
     def start_thread(self, function: Callable[..., Any], args: Sequence[Any]) -> int:
         """As a bare system thread, it doesn't keep the program from exiting."""
-        thread = threading.Thread(target=function, args=args, daemon=True)
+        name = function_name(function)
+        thread: Any = threading.Thread(target=function, args=args, name=name, daemon=True)
+        thread._npusim_hash = next(self._stage.serials)
         return threads.launch(self._stage, self._place(), thread).id
 
     def join_thread(self, ident: int) -> bool:
@@ -155,6 +162,11 @@ class Turns:
         while frame is not None and KINDS[frame.f_code.co_filename] not in (_USER, Kind.LIBRARY):
             frame = frame.f_back
         return Place(frame)
+
+
+def _is_no_unwinding(record: logging.LogRecord) -> bool:
+    """Pools and event loops log whatever passes through them."""
+    return not (record.exc_info and isinstance(record.exc_info[1], RunOver))
 
 
 def current_turns() -> Turns | None:

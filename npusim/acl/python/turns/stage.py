@@ -43,7 +43,7 @@ class Stage:
         """The objects of the living ones."""
         self.serials = itertools.count(1)
         """For hashes, in place of addresses."""
-        self.parts: dict[type, Any] = {}
+        self.parts: dict[object, Any] = {}
         """What each patched module keeps for this run."""
         self.undo = contextlib.ExitStack()
         self.has_news = False

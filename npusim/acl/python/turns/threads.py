@@ -23,10 +23,10 @@ _real_is_alive = threading.Thread.is_alive
 
 
 class Life:
-    """A thread object, for as long as its run lasts."""
+    """What a run knows of a thread object."""
 
     def __init__(self, thread: Any, host: HostThread) -> None:
-        self.thread = thread
+        self.thread = weakref.ref(thread)
         self.host = host
         self.running = held_lock()
         """For those who join it from outside the run."""
@@ -43,13 +43,14 @@ class Lives:
 
 def _life_of(thread: threading.Thread) -> Life | None:
     stage = Stage.active
-    return None if stage is None else stage.parts[Lives].by_object.get(id(thread))
+    life: Life | None = None if stage is None else stage.parts[Lives].by_object.get(id(thread))
+    return life if life is not None and life.thread() is thread else None
 
 
 def launch(stage: Stage, place: Place, thread: Any) -> HostThread:
     parent = stage.enter(place)
     try:
-        host = threads.spawn(parent, _live, (stage, thread), thread.name, thread.daemon)
+        host = threads.spawn(parent, _live, (stage,), thread.name, thread.daemon)
         give_object(stage, host, thread)
         stage.driver.offer_turn()
         return host
@@ -67,8 +68,9 @@ def give_object(stage: Stage, host: HostThread, thread: Any) -> None:
     stage.parts[Lives].by_object[id(thread)] = Life(thread, host)
 
 
-def _live(stage: Stage, thread: Any) -> None:
+def _live(stage: Stage) -> None:
     lives: Lives = stage.parts[Lives]
+    thread: Any = threading.current_thread()  # no argument, which the engine would let go of last
     sys.settrace(threading.gettrace())
     sys.setprofile(threading.getprofile())
     try:
@@ -88,13 +90,14 @@ def _live(stage: Stage, thread: Any) -> None:
 
 
 def _mark_ended(stage: Stage, life: Life) -> None:
-    if stage.threads.pop(life.host.id, None) is None:
+    thread: Any = stage.threads.pop(life.host.id, None)
+    if thread is None:
         return
     _threading._active.pop(life.host.id, None)
     if hasattr(_thread, "_make_thread_handle"):
-        life.thread._handle._set_done()
+        thread._handle._set_done()
     else:
-        life.thread._is_stopped = True
+        thread._is_stopped = True
     ring(life.running)
 
 
@@ -120,8 +123,9 @@ def _join_at_exit(main: HostThread, other: HostThread) -> Any:
 def _start(self: Any) -> None:
     found = in_program()
     if found is None or not self._initialized or self._started._flag:
-        return _real_start(self)
-    launch(*found, self)
+        _real_start(self)
+    else:
+        launch(*found, self)
 
 
 def _join(self: Any, timeout: float | None = None) -> None:

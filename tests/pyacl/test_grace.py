@@ -1,0 +1,173 @@
+"""A thread that spins or blocks on real I/O loses its turn, and no run hangs."""
+
+import multiprocessing.pool
+import os
+import queue
+import signal
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from npusim.acl.python.turns import unseen
+from npusim.support.bad_input import BadInput
+from tests.engine.common import kinds, only, sites
+from tests.pyacl.turn_taking import play, value
+
+
+def really_sleep(seconds):
+    with unseen():
+        time.sleep(seconds)
+
+
+@pytest.fixture
+def pipe():
+    ends = os.pipe()
+    yield ends
+    os.close(ends[1])  # which frees a reader that its run has left behind
+    time.sleep(0.01)
+    os.close(ends[0])
+
+
+@pytest.mark.parametrize("delay", [0, 0.01, 3_600])
+def test_a_spin_on_a_flag_ends_and_the_report_says_that_it_may_not_replay(delay):
+    def program():
+        flag = []
+        threading.Timer(delay, lambda: (time.sleep(0.001), flag.append(True))).start()
+        while not flag:
+            pass
+        return time.monotonic() - 1_000
+
+    outcome = play(program, grace=0.03)
+    assert (outcome.ok, kinds(outcome)) == (True, ["may_not_replay"])
+    assert outcome.findings[0].sites[0].file == __file__
+    assert outcome.value == pytest.approx(delay, abs=0.1)
+
+
+def test_real_io_lets_the_thread_that_it_waits_for_run(pipe):
+    def program():
+        threading.Timer(0.01, os.write, [pipe[1], b"x"]).start()
+        return os.read(pipe[0], 1)
+
+    outcome = play(program, grace=0.05)
+    assert outcome.value == b"x"
+    assert sites(only(outcome, "may_not_replay"))[0][0] == "return os.read(pipe[0], 1)"
+
+
+def test_a_long_stay_that_holds_nothing_up_spoils_nothing():
+    def program():
+        results = queue.Queue()
+        threading.Timer(1, lambda: (really_sleep(0.25), results.put("late"))).start()
+        return results.get(timeout=60)
+
+    assert value(program, grace=0.05) == "late"
+
+
+def test_a_computation_is_given_longer_than_a_spin():
+    def program():
+        threading.Timer(0.001, int).start()
+        with unseen():
+            end = time.monotonic() + 0.5
+            for _ in range(10**9):
+                if time.monotonic() > end:
+                    break
+
+    value(program, grace=0.2)
+
+
+def test_timeouts_and_poll_budgets_wait_for_a_thread_that_is_away():
+    def program():
+        results, stop = queue.Queue(), threading.Event()
+
+        def poll():
+            while not stop.is_set():
+                pass
+
+        threading.Thread(target=poll).start()
+        threading.Thread(target=lambda: (really_sleep(0.4), results.put("late"))).start()
+        try:
+            return results.get(timeout=60)
+        finally:
+            stop.set()
+
+    outcome = play(program, grace=0.1, max_polls=1_000)
+    assert (outcome.value, kinds(outcome)) == ("late", ["may_not_replay"])
+
+
+@pytest.mark.parametrize("on_main", [True, False])
+def test_a_spin_that_nothing_can_end_is_a_livelock_and_is_stopped(on_main):
+    turns = [0]
+
+    def spin(flag=()):
+        while not flag:
+            turns[0] += 1
+
+    outcome = play(spin if on_main else lambda: threading.Thread(target=spin).start(), grace=0.04)
+    assert "spins here" in only(outcome, "livelock").sites[0].what
+    time.sleep(0.05)
+    count = turns[0]
+    time.sleep(0.02)
+    assert turns[0] == count
+
+
+def test_real_io_that_never_ends_meets_a_limit(pipe):
+    finding = only(play(lambda: os.read(pipe[0], 1), grace=0.005), "limit")
+    assert "NPUSIM_GRACE" in finding.fix
+
+
+def test_a_daemon_blocked_on_real_io_does_not_keep_the_run_going(pipe):
+    def program():
+        threading.Thread(target=os.read, args=[pipe[0], 1], daemon=True).start()
+        time.sleep(0.01)
+        return "done"
+
+    outcome = play(program, grace=0.03)
+    assert (outcome.ok, outcome.value) == (True, "done")
+
+
+def test_a_signal_handler_may_set_an_event_while_the_main_thread_waits():
+    def program():
+        stop = threading.Event()
+        before = signal.signal(signal.SIGUSR1, lambda *_: stop.set())
+
+        def send():
+            signal.pthread_kill(1, signal.SIGUSR1)
+            really_sleep(0.2)
+
+        threading.Timer(1, send).start()
+        try:
+            return stop.wait()
+        finally:
+            signal.signal(signal.SIGUSR1, before)
+
+    assert value(program) is True
+
+
+def test_the_thread_pool_of_multiprocessing_which_has_a_real_pipe_may_make_calls():
+    def program():
+        import acl
+
+        with multiprocessing.pool.ThreadPool(2) as pool:
+            return pool.map(acl.data_type_size, [0, 1])
+
+    assert play(program, grace=0.05).value == [4, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_has_real_time():
+    def program():
+        with ProcessPoolExecutor(1) as pool:
+            return pool.submit(time.time).result()
+
+    before = time.time()
+    outcome = play(program, grace=0.2)
+    assert outcome.ok
+    assert before <= outcome.value <= time.time()
+
+
+@pytest.mark.parametrize("given", ["soon", "0", "-1", "nan"])
+def test_a_bad_grace_is_refused_by_name(monkeypatch, given):
+    monkeypatch.setenv("NPUSIM_GRACE", given)
+    with pytest.raises(BadInput, match=f"NPUSIM_GRACE must be seconds.*{given}"):
+        play(lambda: None, grace=None)
