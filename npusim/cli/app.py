@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from npusim.cli import explain, explore, learn, listing, run, sdk, sweep, view
+from npusim.cli import explain, explore, learn, listing, profile, run, sdk, sweep, view
 
 app = typer.Typer(
     add_completion=False,
@@ -15,6 +15,7 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("explore")(explore.explore)
 app.command("sweep")(sweep.sweep)
+app.command("profile")(profile.profile)
 app.command("view")(view.view)
 app.command("sdk")(sdk.sdk)
 app.command("learn")(learn.learn)
