@@ -39,7 +39,9 @@ class Engine:
         source, kind = acl.util.numpy_to_ptr(images), ACL_MEMCPY_HOST_TO_DEVICE
         check(acl.rt.memcpy(inputs.ptr, inputs.size, source, images.nbytes, kind))
         check(acl.mdl.execute_async(model, inputs.handle, outputs.handle, self.stream))
-        check(acl.rt.synchronize_stream(self.stream))
+        if (code := acl.rt.synchronize_stream(self.stream)) != 0:
+            check(acl.rt.synchronize_device())  # the next batch reuses the buffers
+            check(code)
         scores = np.empty((count, len(LABELS)), np.float32)
         target, kind = acl.util.numpy_to_ptr(scores), ACL_MEMCPY_DEVICE_TO_HOST
         check(acl.rt.memcpy(target, scores.nbytes, outputs.ptr, scores.nbytes, kind))

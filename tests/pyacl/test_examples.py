@@ -80,8 +80,10 @@ def test_sweep_finds_the_servers_dropped_code_at_its_line():
 
 
 def test_the_fixed_server_recovers_from_a_failed_batch():
-    sweep = npusim.sweep("pyacl-server-fixed", kinds=["trap"])
-    assert [verdict.verdict for verdict in sweep.verdicts] == ["recovered", "recovered"]
+    sweep = npusim.sweep("pyacl-server-fixed", kinds=["trap", "call_error"])
+    sweep.check()
+    trapped = [each.verdict for each in sweep.verdicts if each.fault.kind == "trap"]
+    assert trapped == ["recovered", "recovered"]
 
 
 def test_an_example_runs_by_name_from_a_wheel(site):  # noqa: F811

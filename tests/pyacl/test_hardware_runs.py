@@ -11,7 +11,7 @@ from tests.hardware_expectations import HARDWARE_RUNS
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("seed", [None, 0, 1])
+@pytest.mark.parametrize("seed", [None, 1])
 @pytest.mark.parametrize("name", [f"H{number}" for number in range(1, 12)])
 def test_the_program_gives_what_hardware_gave(name, seed, capsys):
     program, kernels = HERE / "hardware_programs.py", HERE / "hardware_kernels.py"

@@ -223,6 +223,22 @@ def test_a_misplaced_placeholder_is_refused(pointer, data):
     assert "placeholder" in finds("bad_arguments", body, kernels=KERNELS).message
 
 
+def test_a_stand_in_may_spin_and_work_out_its_duration():
+    options = {"spin_until": lambda flag, seconds: flag[0], "duration": lambda _, seconds: seconds}
+
+    @npusim.kernel(c_args="uint8_t *flag, double seconds", **options)
+    def wait(flag: npusim.In, seconds): ...
+
+    body = """
+        args = upload(struct.pack("Pd", flag := upload(b"\\0"), 2))
+        ok(acl.rt.launch_kernel(function("wait"), 1, args, 16, stream))
+        time.sleep(5)
+        ok(acl.rt.memset_async(flag, 1, 1, 1, other))
+        ok(sync())
+    """
+    assert 7 < passes(body, kernels=wait).time < 7.1
+
+
 def test_a_null_pointer_is_the_default_of_an_optional_buffer():
     body = """
         y = upload([1, 2, 3, 4])
