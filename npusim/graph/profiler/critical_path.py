@@ -11,9 +11,9 @@ from npusim.trace.codes import Code
 from npusim.trace.records import CallbackRecord, CallRecord, Record, ReplayedCall, TaskRecord
 
 Side: TypeAlias = Literal["device", "host"]
+_Part: TypeAlias = tuple[Side, str, Record, int, int]
+"""With a step's name and record, its time and what it adds to the count."""
 
-_BETWEEN_CALLS = "between calls"
-_BEFORE_A_TASK = "waiting to start"
 _MOVES_AFTER_ITS_RECORD = ("aclrtMemcpy", "aclrtMemset")
 
 
@@ -52,37 +52,31 @@ def critical_path(records: Sequence[Record], start_ns: int, end_ns: int) -> Crit
     return CriticalPath(on_device, on_host, tuple(steps.values()))
 
 
-def _backwards(
-    records: Sequence[Record], start_ns: int, end_ns: int
-) -> Iterator[tuple[Side, str, Record, int, int]]:
+def _backwards(records: Sequence[Record], start_ns: int, end_ns: int) -> Iterator[_Part]:
     holders, record = _holders(records, end_ns)
     now = end_ns
     while record is not None and now > start_ns:
         if (gap := now - max(record.time_ns, start_ns)) > 0:
-            yield *_after(record), record, gap, 0
+            yield _gap(record, gap)
         holder = holders[record.seq]
         now = min(now, record.time_ns)
         began = max(start_ns, 0 if holder is None else holder.time_ns)
         if holder is not None:  # a function's end has no start: what came before it was its body
             began = max(began, getattr(record, "start_ns", began))
         began = min(now, began)
-        yield (
-            "device" if type(record) is TaskRecord else "host",
-            record.name,
-            record,
-            now - began,
-            1,
-        )
+        yield _side(record), record.name, record, now - began, 1
         record, now = holder, began
 
 
-def _after(record: Record) -> tuple[Side, str]:
-    """What the time is called that passes between a record and the next step."""
-    if type(record) is TaskRecord:
-        return "device", _BEFORE_A_TASK
+def _side(record: Record) -> Side:
+    return "device" if type(record) is TaskRecord else "host"
+
+
+def _gap(record: Record, time: int) -> _Part:
+    """The time that passes between a record and the next step."""
     if record.task is None and record.name.startswith(_MOVES_AFTER_ITS_RECORD):
-        return "host", record.name
-    return "host", _BETWEEN_CALLS
+        return "host", record.name, record, time, 0
+    return _side(record), f"after {record.name}", record, time, 1
 
 
 def _holders(

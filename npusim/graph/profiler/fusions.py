@@ -21,7 +21,7 @@ _READS = ("read", "update", "watch")
 
 @attrs.frozen
 class Repeated:
-    """A note that holds `count` times over, as in a loop."""
+    """A note that holds `count` times over, as in a loop. Its costs are their sums."""
 
     note: Note
     count: int
@@ -64,7 +64,25 @@ def suggest_fusions(
 
 
 def _grouped(notes: Iterable[Note]) -> tuple[Repeated, ...]:
-    return tuple(Repeated(*pair) for pair in Counter(notes).items())
+    """Those that save most come first."""
+    groups: dict[Note, list[Note]] = {}
+    for note in notes:
+        groups.setdefault(attrs.evolve(note, before=None, after=None), []).append(note)
+    summed = []
+    for note, group in groups.items():
+        before, after = _sum([n.before for n in group]), _sum([n.after for n in group])
+        summed.append(Repeated(attrs.evolve(note, before=before, after=after), len(group)))
+    return tuple(sorted(summed, key=_change_in_time))
+
+
+def _sum(costs: Sequence[Cost | None]) -> Cost | None:
+    rows = [attrs.astuple(cost) for cost in costs if cost is not None]
+    return Cost(*map(sum, zip(*rows, strict=True))) if rows else None
+
+
+def _change_in_time(each: Repeated) -> float:
+    before, after = each.note.before, each.note.after
+    return after.time - before.time if before and after else 0
 
 
 def _outputs(tasks: Sequence[Task], records: Sequence[Record]) -> list[Region]:

@@ -94,7 +94,7 @@ def _note(sort: str, each: Repeated) -> dict[str, Any]:
     note = each.note
     lines = [wording.why_not(sort, note) if sort else " + ".join(note.operators)]
     if not sort and note.before is not None and note.after is not None:
-        lines.append(wording.change(note.before, note.after, each.count))
+        lines.append(wording.change(note.before, note.after))
     what = note.rule + (f" ({each.count:,} times)" if each.count > 1 else "")
     return {"line": wording.show_line(*note.line), "what": what, "lines": lines, "good": not sort}
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from npusim.graph.profiler.result import RunProfile
+from npusim.graph.report import show_size
 from npusim.support.units import show_time
-from npusim.views.profile.wording import show_bytes, show_intensity, show_line, show_share
+from npusim.views.profile.wording import show_intensity, show_line, show_share
 
 
 class Table(NamedTuple):
@@ -25,7 +26,7 @@ def operator_table(profile: RunProfile, top: int) -> Table:
             show_time(row.time_ns),
             f"{row.calls:,}",
             show_time(round(row.median_ns)),
-            show_bytes(row.traffic),
+            show_size(row.traffic),
             show_intensity(row.intensity),
             row.bound,
         )

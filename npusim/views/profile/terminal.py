@@ -73,7 +73,7 @@ def _fusions(profile: RunProfile, fusions: Fusions, top: int) -> Iterator[Text]:
         note = each.note
         yield _headline(each, "green", " + ".join(note.operators))
         if note.before is not None and note.after is not None:
-            yield styled(f"    {wording.change(note.before, note.after, each.count)}")
+            yield styled(f"    {wording.change(note.before, note.after)}")
     yield from _more(len(fusions.suggested) - top)
     for what, notes in (("near miss", fusions.near_misses), ("declined", fusions.declined)):
         for each in notes[:top]:

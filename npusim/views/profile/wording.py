@@ -5,7 +5,7 @@ from __future__ import annotations
 from npusim.graph.profiler.fusions import MOST_TASKS, Fusions
 from npusim.graph.profiler.needless import Needless
 from npusim.graph.profiler.result import RunProfile
-from npusim.graph.report import Cost, Note
+from npusim.graph.report import Cost, Note, show_size
 from npusim.support.units import SECOND, show_time
 from npusim.trace.findings import place
 from npusim.views.terminal import counted
@@ -13,19 +13,12 @@ from npusim.views.timeline.sources import read_sources
 from npusim.views.timeline.wording import shortened
 
 NO_WORK = "No kernel, operator, copy or fill ran on a stream."
-NOT_JUDGED = "not judged, since the run failed"
+NOT_JUDGED = "not judged, since the run failed or was cut short"
 _LONGEST_SOURCE = 60
 
 
 def show_line(file: str, line: int) -> str:
     return place((file, line)) if file else "-"
-
-
-def show_bytes(size: int) -> str:
-    for unit, power in (("TB", 4), ("GB", 3), ("MB", 2), ("KB", 1)):
-        if size >= 1024**power:
-            return f"{size / 1024**power:,.2f}".rstrip("0").rstrip(".") + f" {unit}"
-    return f"{size} B"
 
 
 def show_share(part: float, whole: float) -> str:
@@ -85,7 +78,7 @@ def _iterations(profile: RunProfile) -> str:
 
 
 def _sizes(sizes: dict[str, int]) -> str:
-    return ", ".join(f"{show_bytes(size)} {what}" for what, size in sizes.items() if size) or "none"
+    return ", ".join(f"{show_size(size)} {what}" for what, size in sizes.items() if size) or "none"
 
 
 def path_summary(profile: RunProfile) -> str:
@@ -131,10 +124,10 @@ def why_not(sort: str, note: Note) -> str:
     return f"{sort} at `{note.operator}`: {note.reason}"
 
 
-def change(before: Cost, after: Cost, count: int = 1) -> str:
-    times = [show_time(round(cost.time * SECOND * count)) for cost in (before, after)]
-    sizes = [show_bytes(cost.traffic * count) for cost in (before, after)]
-    launches = [f"{cost.launches * count:,}" for cost in (before, after)]
+def change(before: Cost, after: Cost) -> str:
+    times = [show_time(round(cost.time * SECOND)) for cost in (before, after)]
+    sizes = [show_size(cost.traffic) for cost in (before, after)]
+    launches = [f"{cost.launches:,}" for cost in (before, after)]
     return ", ".join(
         f"{what} {old} -> {new}"
         for what, (old, new) in (("launches", launches), ("time", times), ("traffic", sizes))
