@@ -49,6 +49,7 @@ async def apart(target: Target, work: Callable[[Target], Awaitable[T]]) -> tuple
     with scratch_file() as output:
         if not forks:
             return await work(_WithOutput(target, output.fileno())), _end_of(output)
+        _flush([sys.stdout, sys.stderr])  # or the fork would write it again
         with Child() as child:
             if child.start():
                 await _live(child, cast(Forked, target), work, output.fileno())
@@ -81,9 +82,7 @@ async def _live(
         _leave_signals_to_the_parent()
         streams = _write_to(output)
         value = await work(target)
-        for stream in streams:
-            with contextlib.suppress(OSError, ValueError):
-                stream.flush()
+        _flush(streams)
         child.answer((value, None, target.loaded()))
     except BadInput as error:
         child.answer((None, error, None))
@@ -104,7 +103,7 @@ def _write_to(output: int) -> list[IO[str]]:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    _replaced.extend([sys.stdin, sys.stdout, sys.stderr])
+    inherited: list[IO[str]] = [sys.stdout, sys.stderr]  # a library may hold them
     sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)), "utf-8")
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(
@@ -112,11 +111,13 @@ def _write_to(output: int) -> list[IO[str]]:
         )
         for n in (1, 2)
     )
-    return [sys.stdout, sys.stderr]
+    return [*inherited, sys.stdout, sys.stderr]
 
 
-_replaced: list[object] = []
-"""The parent's streams: to drop one would write out its buffer a second time."""
+def _flush(streams: list[IO[str]]) -> None:
+    for stream in streams:
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
 
 
 def _end_of(output: IO[bytes]) -> str:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import attrs
 
+from npusim.engine.endings import Crashed, Ending
 from npusim.runtime.errors import AclError
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
@@ -41,6 +42,13 @@ class HandedOut(Protocol):
 def is_deliberate(error: BaseException | None) -> bool:
     """An exit, a `raise` or an `assert`, and not an accident such as a `TypeError`."""
     return error is not None and (isinstance(error, SystemExit) or raised_on_purpose(error))
+
+
+def ends_the_program(ending: Ending | None) -> bool:
+    """On purpose. Another thread's exception ends the run, but the program would have gone on."""
+    if not isinstance(ending, Crashed) or not is_deliberate(ending.error):
+        return False
+    return isinstance(ending.error, SystemExit) or ending.thread is None or ending.thread.id == 1
 
 
 def raised_on_purpose(error: BaseException) -> bool:

@@ -25,7 +25,7 @@ from npusim.runtime.stuck import record_unfinished, report_stuck
 from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
 from npusim.session.dialects import Dialect, Naming, in_dialect
-from npusim.session.giving_up import HandedOut, chain, explained, is_deliberate, report_unjoined
+from npusim.session.giving_up import HandedOut, chain, ends_the_program, explained, report_unjoined
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED, Outcome, has_errors
 from npusim.session.suppress import is_suppressed
@@ -129,7 +129,7 @@ class Run:
         if isinstance(ending, Foreign):
             recorder.report(foreign_finding(ending))
         self.checks.finish(self.ran_to_its_end)
-        gave_up = bool(self.returned) and (self.ran_to_its_end or is_deliberate(error))
+        gave_up = bool(self.returned) and (self.ran_to_its_end or ends_the_program(ending))
         if self.ran_to_its_end or gave_up:
             report_leaks(self.process)
         if gave_up:

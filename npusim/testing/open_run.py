@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, cast
 
+from npusim.acl.python.exiting import objects_of_one_run, tear_down_users_of_acl
 from npusim.acl.python.script import emulating
 from npusim.acl.python.turns import Turns
 from npusim.acl.standins import StandIns
@@ -31,7 +32,9 @@ class OpenRun:
         with contextlib.ExitStack() as stack:
             self.acl = stack.enter_context(our_acl())
             self._turns = Turns(self._run, line, grace_of(keywords))
+            stack.enter_context(objects_of_one_run(tear_down_users_of_acl))
             stack.enter_context(emulating(self._run, self._turns, stand_ins))
+            stack.push(self._wind_up)
             self._stack = stack.pop_all()
 
     @contextlib.contextmanager
@@ -80,6 +83,11 @@ class OpenRun:
         errors = set_warnings_aside(outcome.findings, self._case)
         if not self._case.has_failed and (errors or error or outcome.error):
             fail("npusim found errors", errors, error or outcome.error, "", self._case)
+
+    def _wind_up(self, kind: object, *exception: object) -> None:
+        if kind is None and not self._was_cut_short:
+            self._turns.join_threads()
+            tear_down_users_of_acl()
 
     def _fail_so_far(self) -> None:
         __tracebackhide__ = True

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from npusim.acl.python.binding import modules
+from npusim.acl.python.exiting import holds_acl
 from npusim.acl.python.imports import modules_replaced
 
 
@@ -48,13 +49,6 @@ def _rebind(replacements: dict[int, Any]) -> None:
 
 def _forget_holders(names: set[str]) -> None:
     """Modules that the test was the first to import would keep ours from a test of the real one."""
-    ours = {
-        id(part)
-        for module in modules().values()
-        for part in (module, *vars(module).values())
-        if callable(part) or isinstance(part, ModuleType)
-    }
     for name in names:
-        held = getattr(sys.modules[name], "__dict__", {}).values()
-        if not name.startswith("npusim.") and any(id(value) in ours for value in held):
+        if not name.startswith("npusim.") and holds_acl(getattr(sys.modules[name], "__dict__", {})):
             del sys.modules[name]

@@ -8,6 +8,11 @@ from pathlib import Path
 
 import pytest
 
+# Up here, as pytester unloads what is imported during a test.
+import npusim.testing.decorator
+import npusim.testing.open_run  # noqa: F401
+from npusim.acl.python.warmth import load_the_binding
+
 APP = """
 import acl
 from acl.rt import malloc
@@ -26,15 +31,14 @@ def allocate():
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def loaded():
+    load_the_binding()
+
+
 @pytest.fixture
 def suite(pytester, monkeypatch):
     """Runs pytest in this process, on a test file beside `app.py`."""
-    # pytester unloads what a run imports, which NumPy doesn't survive.
-    import npusim.testing.decorator
-    import npusim.testing.open_run  # noqa: F401
-    from npusim.acl.python.warmth import load_the_binding
-
-    load_the_binding()
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("COLUMNS", "200")
     pytester.makepyfile(app=APP)
@@ -120,6 +124,27 @@ def test_what_is_known_only_at_the_end_fails_or_warns(suite):
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(["*error[[]unchecked_error[]]*", "*--npu-replay=*"])
     result.stdout.fnmatch_lines(["*= npusim warnings =*", "*::test_leak", "warning[[]leak[]]*"])
+
+
+@pytest.mark.parametrize("ending", ["pass", "assert 0"])
+def test_an_objects_finalizer_stays_in_its_own_test(suite, ending):
+    result = suite(f"""
+        import app, acl, gc
+
+        class Buffer:
+            def __init__(self): self.pointer, self.cycle = app.allocate(), self
+            def __del__(self): acl.rt.free(self.pointer)
+
+        def test_first(acl):
+            app.start(); buffer = Buffer()
+            {ending}
+
+        def test_with_the_same_address(acl):
+            app.start(); pointer = app.allocate(); gc.collect()
+            assert acl.rt.free(pointer) == 0
+    """)
+    result.assert_outcomes(passed=1 + (ending == "pass"), failed=ending != "pass")
+    assert "leak" not in result.stdout.str()
 
 
 def test_one_line_of_configuration_takes_a_whole_suite(suite, pytester):

@@ -1,5 +1,6 @@
 """A pyACL script runs as Python would run it, and leaves this process as it found it."""
 
+import asyncio
 import json
 import logging
 import os
@@ -176,6 +177,16 @@ def test_finalizers_of_a_stuck_run_never_strike_in_a_later_one(capsys):
     assert kinds(npusim.run(script(body))) == ["deadlock"]
     assert npusim.run(script("import gc; gc.collect()")).ok
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_script_has_its_own_event_loop_even_in_a_notebook():
+    script("import asyncio\nasyncio.get_event_loop().close()\nasyncio.run(asyncio.sleep(1))")
+
+    async def cell():
+        return npusim.run("app.py"), npusim.run("app.py"), asyncio.get_running_loop().is_running()
+
+    first, second, is_running = asyncio.run(cell())
+    assert first.ok and second.ok and is_running
 
 
 def test_a_function_that_is_not_emulated_is_not_the_programs_bug(capsys):

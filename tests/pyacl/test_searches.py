@@ -1,5 +1,7 @@
 """`explore` and `sweep` on pyACL scripts: fresh state, kept output, verdicts by return codes."""
 
+import ast
+import os
 import re
 import shlex
 import sys
@@ -9,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import npusim
+from npusim.session.dialects import in_dialect
+from npusim.trace.findings import Finding
 from tests.cli.conftest import finish, spawn
 from tests.pyacl.test_scripts import kinds, own_folder, script, write  # noqa: F401
 
@@ -78,6 +82,13 @@ def test_runs_share_no_state_and_only_the_first_imports_a_library(installed):
     assert Path("imports").read_text() == "heavy heavy "  # the first run, and then the parent
     draws = Path("draws").read_text().splitlines()
     assert len(draws) == 6 and len(set(draws)) == 1
+
+
+def test_a_library_is_imported_ahead_quietly_and_under_the_programs_variables(installed, capfd):
+    write("site-packages/tuned.py", "import os\nos.write(1, b'banner')\nmode = os.getenv('MODE')")
+    script("import os\nos.environ['MODE'] = 'set'\nimport tuned\nassert tuned.mode == 'set'")
+    assert npusim.explore("app.py", schedules=3).ok
+    assert capfd.readouterr().out == "" and "tuned" in sys.modules and "MODE" not in os.environ
 
 
 def test_a_token_replays_in_a_new_process_whatever_its_hashes_and_cold_imports(installed):
@@ -178,6 +189,33 @@ def test_an_early_exit_shows_its_leak_and_its_unjoined_thread():
     assert swept.ok and verdicts(swept) == [("reported", 10), ("reported", 11)]
     shown = [(f.kind, f.severity, f.sites[-1].line) for f in swept.findings]
     assert sorted(shown) == [("leak", "warning", 10), ("unjoined_thread", "warning", 9)]
+
+
+def test_a_thread_that_raises_is_not_blamed_for_what_the_others_hold():
+    body = """
+        import threading
+        stream = acl.rt.create_stream()[0]
+        thread = threading.Thread(target=lambda: check(acl.rt.set_device(0)))
+        thread.start(), thread.join(), acl.rt.destroy_stream(stream)
+    """
+    fault = npusim.Fault("call_error", call="aclrtSetDevice", nth=2, code=507000)
+    assert kinds(npusim.run(script(body), faults=fault)) == ["exception"]
+
+
+def test_advice_holds_nothing_of_the_async_api():
+    """Of every piece of advice that the layers under the front ends can give."""
+    package, left = Path(npusim.__file__).parent, []
+    for file in [*package.glob("runtime/*.py"), *package.glob("checks/*.py")]:
+        tree = ast.parse(file.read_text(encoding="utf-8"))
+        apart = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        apart |= {
+            n for node in ast.walk(tree) if isinstance(node, ast.Raise) for n in ast.walk(node)
+        }
+        for node in set(ast.walk(tree)) - apart:
+            if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+                told = in_dialect(Finding("any", "error", text, (), text), "c", str).fix
+                left += re.findall(r".*`(?:await |rt\.|stream\.|async with).*", told)
+    assert not left
 
 
 def test_except_blocks_are_watched_on_every_thread():

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn
 
+from npusim.acl.python.binding import modules
 from npusim.engine.endings import RunOver
 
 # Runs an object's `__del__` unless that has run, as the collector does.
@@ -32,7 +33,7 @@ class Exit:
         self._earlier_finalizers = set(_FINALIZERS)
 
     @contextlib.contextmanager
-    def intercepting(self) -> Iterator[None]:
+    def intercepting(self) -> Iterator[Exit]:
         real = atexit.register, atexit.unregister, os._exit
         process, hook, is_over = os.getpid(), sys.unraisablehook, False
 
@@ -57,7 +58,7 @@ class Exit:
         atexit.register, atexit.unregister, os._exit = register, unregister, exit_at_once
         sys.unraisablehook = unraisable
         try:
-            yield
+            yield self
         finally:
             is_over, sys.unraisablehook = True, hook
             atexit.register, atexit.unregister, os._exit = real
@@ -82,33 +83,61 @@ def _call_at_exit(function: Callable[..., object], /, *args: Any, **keywords: An
         traceback.print_exception(type(error), error, entry and entry.tb_next)
 
 
-def tear_down(modules: Iterable[ModuleType]) -> None:
-    """Run the `__del__` of what their classes made, oldest first, and flush their open files.
-
-    To drop the modules wouldn't do: a traceback or a daemon thread keeps them alive.
-    """
-    homes = {id(vars(module)): vars(module) for module in modules if hasattr(module, "__dict__")}
-    values = [value for home in homes.values() for value in list(home.values())]
-    objects = [each for age in (2, 1, 0) for each in gc.get_objects(age)]
-    kinds = {
-        kind
-        for kind in set(map(type, objects))
-        if id(getattr(getattr(kind, "__del__", None), "__globals__", None)) in homes
-    }
-    for each in objects if kinds else ():
-        if type(each) in kinds:
-            _finalize(each)
-    for value in values:
+def tear_down(own: Iterable[ModuleType]) -> None:
+    """Finalize what their classes made, and flush their open files."""
+    homes = {id(vars(module)): vars(module) for module in own if hasattr(module, "__dict__")}
+    _finalize_made_by(lambda home: id(home) in homes)
+    for value in [value for home in homes.values() for value in home.values()]:
         if issubclass(type(value), io.IOBase):
             with contextlib.suppress(OSError, ValueError):
                 value.flush()
 
 
-def discard(modules: Iterable[ModuleType]) -> None:
-    """After a run that was cut short, or these `__del__`s would strike during a later one."""
-    hook, sys.unraisablehook = sys.unraisablehook, lambda event: None
+def tear_down_users_of_acl() -> None:
+    """For a test, whose modules stay. Its handles would mean something else in the next run."""
+    _finalize_made_by(holds_acl)
+
+
+def holds_acl(names: dict[str, Any]) -> bool:
+    ours = {
+        id(part)
+        for each in modules().values()
+        for part in (each, *vars(each).values())
+        if callable(part) or isinstance(part, ModuleType)
+    }
+    return any(id(value) in ours for value in list(names.values()))
+
+
+def _finalize_made_by(is_home: Callable[[dict[str, Any]], bool]) -> None:
+    """Oldest first. To drop the objects wouldn't do: a traceback or a thread keeps them alive."""
+    objects = [each for age in (2, 1, 0) for each in gc.get_objects(age)]
+    homes = {
+        kind: getattr(getattr(kind, "__del__", None), "__globals__", None)
+        for kind in set(map(type, objects))
+    }
+    kinds = {kind for kind, home in homes.items() if home is not None and is_home(home)}
+    for each in objects if kinds else ():
+        if type(each) in kinds:
+            _finalize(each)
+
+
+@contextlib.contextmanager
+def objects_of_one_run(tear_down: Callable[[], None]) -> Iterator[None]:
+    """No `__del__` strikes in another's run: older objects are left alone, and none is left over.
+
+    `tear_down` is for a run that was cut short. What it prints or raises then is dropped.
+    """
+    gc.freeze()
     try:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            tear_down(modules)
+        yield
     finally:
-        sys.unraisablehook = hook
+        hook, sys.unraisablehook = sys.unraisablehook, lambda event: None
+        try:
+            with (
+                contextlib.redirect_stdout(io.StringIO()),
+                contextlib.redirect_stderr(io.StringIO()),
+            ):
+                tear_down()
+        finally:
+            sys.unraisablehook = hook
+            gc.unfreeze()

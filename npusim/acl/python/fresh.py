@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -12,6 +13,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import sniffio
@@ -37,9 +39,7 @@ def as_main(module: ModuleType, argv: Sequence[str], folder: str) -> Iterator[No
         for name in _OF_SYS:
             stack.callback(setattr, sys, name, getattr(sys, name))
         stack.callback(_flush_streams)
-        # Libraries ask this which event loop they are on, and must not hear of ours.
-        stack.callback(setattr, sniffio.thread_local, "name", sniffio.thread_local.name)
-        sniffio.thread_local.name = None
+        stack.enter_context(_outside_any_event_loop())
         stack.callback(setattr, threading, "excepthook", threading.excepthook)
         stack.callback(_restore_environment, dict(os.environ))
         stack.enter_context(contextlib.chdir(os.getcwd()))
@@ -51,6 +51,21 @@ def as_main(module: ModuleType, argv: Sequence[str], folder: str) -> Iterator[No
         stack.enter_context(modules_replaced({**hidden, "__main__": module}))
         sys.argv, sys.path = list(argv), [folder, *sys.path]
         yield
+
+
+@contextlib.contextmanager
+def _outside_any_event_loop() -> Iterator[None]:
+    """Ours, or a notebook's. Libraries ask sniffio which one they are on."""
+    name, loop = sniffio.thread_local.name, asyncio._get_running_loop()
+    events: Any = asyncio.events  # its policy remembers a thread's loop, or that it was closed
+    policy, events._event_loop_policy = events._event_loop_policy, None
+    sniffio.thread_local.name = None
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        sniffio.thread_local.name, events._event_loop_policy = name, policy
+        asyncio._set_running_loop(loop)
 
 
 def _flush_streams() -> None:

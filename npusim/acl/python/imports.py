@@ -30,7 +30,9 @@ class Imports:
     """
 
     def __init__(self) -> None:
-        self.libraries: list[str] = []
+        self.libraries: dict[str, dict[str, str]] = {}
+        """Each with the variables that the program had set in the environment by then."""
+        self._environment = dict(os.environ)
         self.own: dict[str, ModuleType] = {}
         self._with_acl: set[str] = set()
         self._thread = local()
@@ -40,13 +42,15 @@ class Imports:
         return getattr(self._thread, "hidden", None) is not None
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, forget: bool) -> Iterator[None]:
+        """With `forget`, the program's own modules are unloaded afterwards."""
         # No public hook goes round a module's loading and leaves its loader as it is.
         load = _BOOTSTRAP._load_unlocked
 
         def load_watched(spec: importlib.machinery.ModuleSpec) -> Any:
             is_own, was_in_library = self._is_own(spec), self.in_library
             self._hide(not is_own)
+            variables = getattr(self._thread, "variables", {})
             try:
                 module = load(spec)
             finally:
@@ -54,7 +58,7 @@ class Imports:
             if is_own or _package(spec.name) in self._with_acl:
                 self.own[spec.name] = module
             else:
-                self.libraries.append(spec.name)
+                self.libraries[spec.name] = variables
             return module
 
         _BOOTSTRAP._load_unlocked = load_watched
@@ -62,8 +66,10 @@ class Imports:
             yield
         finally:
             _BOOTSTRAP._load_unlocked = load
+            if forget:
+                self._forget_own()
 
-    def forget_own(self) -> None:
+    def _forget_own(self) -> None:
         """Except packages with compiled parts, which can be loaded only once."""
         names = [*self.own, *(n for n in self.libraries if _package(n) in self._with_acl)]
         compiled = {
@@ -89,6 +95,7 @@ class Imports:
 
     def _hide(self, wanted: bool) -> None:
         if wanted and not self.in_library:
+            self._thread.variables = dict(os.environ.items() - self._environment.items())
             self._thread.hidden = stack = contextlib.ExitStack()
             stack.enter_context(unseen())
             stack.enter_context(random_state_kept())

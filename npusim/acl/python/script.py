@@ -43,7 +43,7 @@ class _Python:
     def __init__(self, stand_ins: StandIns, grace: float | None) -> None:
         self._stand_ins = stand_ins
         self._grace = grace
-        self._libraries: list[str] = []
+        self._libraries: dict[str, dict[str, str]] = {}
 
     def loaded(self) -> Warmth:
         return Warmth.of_this_process(self._libraries)
@@ -82,25 +82,28 @@ class Script(_Python):
         vars(main).update(__file__=self._location, __builtins__=builtins, __cached__=None)
         turns, imports = self._prepare(run, (self.path, 1))
         is_torn_down, error = False, None
-        with as_main(main, [self.path, *self._args], self._folder), imports.watching():
-            try:
-                with emulating(run, turns, self._stand_ins):
-                    exit = exiting.Exit(lambda: imports.in_library, _exit_at_once(turns))
-                    with exit.intercepting():
-                        error = self._execute(main)
-                        # After an exception, threads that nobody stops would hide it for ever.
-                        if error is None or isinstance(error, SystemExit):
-                            turns.join_threads()
-                        exit.run_handlers()
-                        traceback.clear_frames(error.__traceback__ if error else None)
-                        exiting.tear_down([main, *imports.own.values()])
-                    is_torn_down = True
-                    if error is not None:
-                        raise error
-            finally:
-                if not is_torn_down:
-                    exiting.discard([main, *imports.own.values()])
-                imports.forget_own()
+
+        def tear_down() -> None:
+            if not is_torn_down:
+                exiting.tear_down([main, *imports.own.values()])
+
+        with (
+            as_main(main, [self.path, *self._args], self._folder),
+            imports.watching(forget=True),
+            exiting.objects_of_one_run(tear_down),
+            emulating(run, turns, self._stand_ins),
+            exiting.Exit(lambda: imports.in_library, _exit_at_once(turns)).intercepting() as exit,
+        ):
+            error = self._execute(main)
+            # After an exception, threads that nobody stops would hide it for ever.
+            if error is None or isinstance(error, SystemExit):
+                turns.join_threads()
+            exit.run_handlers()
+            traceback.clear_frames(error.__traceback__ if error else None)
+            tear_down()
+            is_torn_down = True
+            if error is not None:
+                raise error
         if error is not None and not is_torn_down:
             _report_too(run, error)
 
@@ -148,8 +151,15 @@ class Function(_Python):
 
     async def play(self, run: Run) -> None:
         turns, imports = self._prepare(run, self._line)
-        with seeded(), imports.watching(), emulating(run, turns, self._stand_ins):
+        with (
+            seeded(),
+            imports.watching(forget=False),
+            exiting.objects_of_one_run(exiting.tear_down_users_of_acl),
+            emulating(run, turns, self._stand_ins),
+        ):
             run.value = self._function()
+            turns.join_threads()
+            exiting.tear_down_users_of_acl()
 
 
 def _in_a_worker() -> Function:
