@@ -18,7 +18,7 @@ from npusim.engine.endings import Crashed, Ending, Halted, Interrupted, RunOver
 from npusim.engine.escape import raise_in_the_handler
 from npusim.engine.grace import Watch
 from npusim.engine.scheduler import Scheduler
-from npusim.engine.seat import Seat, held_lock, ring
+from npusim.engine.seat import Seat, held_lock, ring, sleep_on
 from npusim.engine.thread import Thread, Wait
 
 _UNWIND_SECONDS = 2.0
@@ -74,7 +74,10 @@ class Baton:
     def _sleep(self, seat: Seat) -> None:
         try:
             self._engine.release()
-            seat.turn.acquire()
+            if seat.hears_signals:
+                sleep_on(seat.turn)
+            else:
+                seat.turn.acquire()
         except BaseException:  # from a signal handler
             self._scheduler.end(Interrupted())
             raise

@@ -25,6 +25,12 @@ def ring(bell: _thread.LockType) -> None:
         bell.release()
 
 
+def sleep_on(bell: _thread.LockType) -> None:
+    """For the process's main thread. It would not notice a signal that came just before."""
+    while not bell.acquire(timeout=0.05):
+        pass
+
+
 class Seat:
     def __init__(self, thread: Thread) -> None:
         self.thread = thread

@@ -12,7 +12,7 @@ from npusim.engine.baton import Baton
 from npusim.engine.endings import Crashed, Interrupted, RunOver
 from npusim.engine.grace import DEFAULT_SECONDS
 from npusim.engine.scheduler import Scheduler
-from npusim.engine.seat import Seat, ring
+from npusim.engine.seat import Seat, ring, sleep_on
 from npusim.engine.thread import Blocking, Invoke, Thread, Wait
 
 T = TypeVar("T")
@@ -149,7 +149,7 @@ class ThreadDriver(Baton):
             with self._engine:
                 start_new_thread(self._keep_watch, ())
                 self._hand_to(self._next_thread())
-            self._ended.acquire()
+            sleep_on(self._ended)
         finally:
             self._close()
 
@@ -185,7 +185,7 @@ class ThreadDriver(Baton):
             elif error is not None and self._scheduler.ending is None:
                 self._scheduler.end(Crashed(error, seat.thread))
             self._play_out(seat, steps, self._enter_again)
-            self._ended.acquire()
+            sleep_on(self._ended)
         finally:
             self._seats.pop(seat.thread, None)
             self.seated.pop(seat.ident, None)

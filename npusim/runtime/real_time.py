@@ -15,6 +15,7 @@ from npusim.support.bad_input import BadInput
 from npusim.trace.findings import Line
 
 _VARIABLE = "NPUSIM_GRACE"
+_LONGER = f"raise --grace (`grace=`, {_VARIABLE})"
 _SHORTEST = 0.001
 _SHOWN = 10
 
@@ -53,7 +54,7 @@ def _report_lost_turn(process: Process, silence: Silence) -> None:
         f"{told_apart(silence.thread.owner)} lost its turn after a grace in real time, "
         "so this run may not replay",
         "if it spins on a flag, wait on an event or sleep in the loop; if it computes or waits "
-        f"for real I/O, and no other thread has to run meanwhile, raise {_VARIABLE} (seconds)",
+        f"for real I/O, and no other thread has to run meanwhile, {_LONGER}",
         _site(silence),
         cause="real time",
     )
@@ -78,15 +79,14 @@ def _report_silence(process: Process, silences: list[Silence]) -> None:
     ]
     sites = [*map(_site, silences), *waits][:_SHOWN]
     spinner = next((silence for silence in silences if silence.activity == "spins"), None)
-    longer = f"raise {_VARIABLE} (seconds, or `inf`)"
     if spinner is not None:
         message = f"{told_apart(spinner.thread.owner)} spins, and nothing is left to end its loop"
-        fix = f"set what it spins on, on every path, errors included; if the loop ends, {longer}"
+        fix = f"set what it spins on, on every path, errors included; if the loop ends, {_LONGER}"
         process.report("livelock", "error", message, fix, *sites)
     else:
         message = (
             f"the run was stopped at its limit of real time: {told_apart(silent[0].owner)} "
             "made no call for 60 graces, and nothing else could go on"
         )
-        fix = f"if it is meant to compute or to wait for real I/O this long, {longer}"
+        fix = f"if it is meant to compute or to wait for real I/O this long, {_LONGER}"
         process.report("limit", "error", message, fix, *sites)

@@ -32,7 +32,7 @@ def test_tasks_and_futures_have_the_same_names_and_set_order_in_a_replay():
 
         async def work(n):
             began.append(n)
-            return await loop.run_in_executor(None, lambda: (time.sleep(0), n)[1])
+            return await loop.run_in_executor(None, lambda: (time.sleep((6 - n) * 2e-5), n)[1])
 
         finished = [await each for each in asyncio.as_completed([work(n) for n in range(6)])]
         done, _ = await asyncio.wait([asyncio.create_task(work(n)) for n in range(6)])

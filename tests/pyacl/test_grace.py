@@ -157,6 +157,8 @@ def test_the_thread_pool_of_multiprocessing_which_has_a_real_pipe_may_make_calls
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_has_real_time():
     def program():
+        with multiprocessing.Pool(1) as older:
+            assert older.map(abs, [-1, -2]) == [1, 2]
         with ProcessPoolExecutor(1) as pool:
             return pool.submit(time.time).result()
 

@@ -22,7 +22,7 @@ _LOCKS = (REAL_LOCK, REAL_RLOCK)
 _SEARCHED = (Kind.USER, Kind.LIBRARY, Kind.STANDARD, Kind.CONCURRENCY)
 _DEPTH = 4
 _MOST_ITEMS = 64
-_namespace = ModuleType.__dict__["__dict__"].__get__  # which wakes no lazy module
+_namespace = vars(ModuleType)["__dict__"].__get__  # which wakes no lazy module
 
 
 @attrs.frozen

@@ -124,7 +124,8 @@ def _wait_for_real_io(stage: Stage, where: Place, selector: Any, timeout: int | 
 
 def _frames(task: Any) -> Iterator[FrameType]:
     """Innermost first."""
-    frames, coroutine = [], task.get_coro()
+    frames: list[FrameType] = []
+    coroutine = task.get_coro()
     while (frame := getattr(coroutine, "cr_frame", None)) is not None:
         frames.append(frame)
         coroutine = coroutine.cr_await

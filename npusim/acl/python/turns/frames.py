@@ -34,10 +34,13 @@ _HERE = os.path.dirname(__file__) + os.sep
 _STANDARD = os.path.dirname(threading.__file__) + os.sep
 _CONCURRENCY = ("threading.py", "queue.py", "concurrent", "asyncio")
 _REAL_STANDARD = ("subprocess.py", "socket.py", "ssl.py", "pdb.py", "bdb.py", "multiprocessing")
-_THREAD_POOL = (os.path.join("multiprocessing", "pool.py"), os.path.join("dummy", "__init__.py"))
+_POOLS = tuple(
+    os.path.join("multiprocessing", *path.split("/"))
+    for path in ("pool.py", "context.py", "dummy/__init__.py")
+)
 _REAL_LIBRARIES = (
     *("_pytest", "pluggy", "xdist", "execnet", "pytest_timeout.py", "pytest_cov", "coverage"),
-    *("hypothesis", "debugpy", "trio", "loky", "joblib"),
+    *("hypothesis", "debugpy", "trio"),
 )
 
 
@@ -69,7 +72,7 @@ def _kind_of(file: str) -> Kind:
     if not file.startswith(_STANDARD):
         return Kind.USER
     package = file.removeprefix(_STANDARD).partition(os.sep)[0]
-    if package in _CONCURRENCY or file.endswith(_THREAD_POOL):
+    if package in _CONCURRENCY or file.endswith(_POOLS):
         return Kind.CONCURRENCY
     return Kind.REAL if package in _REAL_STANDARD else Kind.STANDARD
 

@@ -24,7 +24,7 @@ from npusim.trace.findings import Line
 from npusim.trace.records import CallRecord, HostRecord
 
 REAL_LOCK: Any = _thread.LockType
-REAL_RLOCK: Any = _thread.RLock  # type: ignore[attr-defined]
+REAL_RLOCK: Any = _thread.RLock
 
 _KERNELS_PATIENCE = 5.0
 
@@ -202,9 +202,9 @@ class RLock(Wrapper):
             self.acquire()
 
 
-def wrapped(real: Any, is_quiet: bool) -> Lock | RLock:
+def wrapped(real: Any, is_quiet: bool) -> Wrapper:
     """For a lock that was made before the run."""
-    lock: Lock | RLock = object.__new__(Lock if type(real) is REAL_LOCK else RLock)
+    lock = object.__new__(Lock if type(real) is REAL_LOCK else RLock)
     lock._wrap(real, is_quiet)
     return lock
 
