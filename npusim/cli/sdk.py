@@ -19,8 +19,10 @@ def sdk(folder: Folder) -> None:
     They are built with the C compiler that CC names, or else the system's.
     """
     from npusim.acl.c.sdk.build import build_sdk
+    from npusim.cli.interrupts import Interrupts
 
-    home = build_sdk(folder)
+    with Interrupts():  # so that SIGTERM, too, leaves no half-built folder
+        home = build_sdk(folder)
     Terminal.stderr().show(
         styled(f"The SDK is in {home}. To build a project against it:"),
         styled(f"  source {shlex.quote(str(home / 'set_env.sh'))}"),

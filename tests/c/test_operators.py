@@ -47,6 +47,10 @@ VALUES = {
         normalized(X, 0.25, X.mean(-1, keepdims=True)) * W,
     ),
     "RmsNorm": (f"{C_X}, {C_W}, 0.5, out, Tensor({{2, 1}})", normalized(X, 0.5, 0) * W),
+    "FusedLinear": (
+        f'Tensor({{2, 4}}, -5), Tensor({{4, 4}}), {C_W}, "relu", out',
+        np.maximum(tensor(2, 4, first=-5) @ tensor(4, 4) + W, 0),
+    ),
     "SwiGlu": (f"{C_X}, 0, out", X[:1] / (1 + np.exp(-X[:1])) * X[1:]),
     "Convolution": (
         "Tensor({1, 1, 9}), Tensor({1, 1, 2}), Tensor({1}, 8), Ints({2}), Ints({1}), Ints({3}), "
@@ -172,6 +176,7 @@ def program(builder):
     cases = {name: f'Say("code", {expression});' for name, (expression, _, _) in CODES.items()}
     cases["values"] = "void *memory;" + "".join(value_case(n, *case) for n, case in VALUES.items())
     cases["repeated"] = REPEATED
+    cases["log"] = 'ACL_APP_LOG(ACL_WARNING, "%s of %.1f", "half", 2.0);'
     cases["message"] = f'{plan(y="Tensor({3})")}; std::printf("message: %s", aclGetRecentErrMsg());'
     headers = [HERE / "operators.h", *sorted((builder.sdk / "include/aclnnop").iterdir())]
     lines = [f'#include "{header}"' for header in headers]
@@ -219,3 +224,9 @@ def test_O3_a_repeatable_executor_may_get_its_addresses_after_planning(program, 
     assert numbers(printed["first"]) == first.tolist()
     assert numbers(printed["second"]) == (tensor(4) + first).tolist()
     assert (int(printed["destroy"]), findings) == (0, [])
+
+
+def test_the_application_log_is_formatted_in_c(program):
+    log = npusim.run(program, "log", logger=False).log
+    notes = [record.detail for record in log if getattr(record, "name", None) == "app_log"]
+    assert notes == [{"level": 2, "text": "half of 2.0"}]

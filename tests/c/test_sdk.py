@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -127,6 +128,22 @@ def test_a_failed_build_leaves_things_as_they_were(quick_compiler, monkeypatch, 
     use_compiler(monkeypatch, "echo 'stdio.h: No such file' >&2; exit 3")
     for folder in ("old", "new/sdk"):
         assert_refused(capsys, folder, "my cc", "status 3", "stdio.h: No such file")
+
+
+def test_an_sdk_that_another_build_finishes_meanwhile_is_updated(quick_compiler, monkeypatch):
+    assert main(["sdk", "other"]) == 0
+    finish = shlex.join(["mv", os.path.abspath("other"), os.path.abspath("sdk")])
+    use_compiler(monkeypatch, f'{finish}; while [ "$1" != -o ]; do shift; done; echo ours > "$2"')
+    assert main(["sdk", "sdk"]) == 0
+    assert Path("sdk/lib64/libascendcl.so").read_text() == "ours\n"
+
+
+def test_a_terminated_build_leaves_nothing(monkeypatch):
+    once = shlex.join(["mkdir", os.path.abspath("signalled")])
+    use_compiler(monkeypatch, f"{once} && kill -TERM $PPID; exit 1")
+    done = subprocess.run([sys.executable, "-m", "npusim", "sdk", "sdk"], capture_output=True)
+    assert (done.returncode, done.stderr) == (143, b"")
+    assert sorted(os.listdir()) == ["my cc", "signalled"]
 
 
 def test_a_compiler_that_makes_nothing(monkeypatch, capsys):

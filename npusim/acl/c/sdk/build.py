@@ -45,7 +45,10 @@ def _build_library(compiler: Compiler, stage: Path, forwarders: str) -> None:
         # Optimizing the forwarders would take longer than all the rest, and gain nothing.
         jobs = [pool.submit(compile_one, generated, "-O0")]
         jobs += [pool.submit(compile_one, source, "-O2") for source in library.sources()]
-        objects = [job.result() for job in jobs]
+        try:
+            objects = [job.result() for job in jobs]
+        finally:  # after a failure, or Ctrl-C, no more are started
+            pool.shutdown(cancel_futures=True)
     (stage / "lib64").mkdir()
     shared = "-shared", f"-Wl,-soname,{layout.LIBRARY}"
     compiler.make(stage, f"lib64/{layout.LIBRARY}", *shared, *objects, *library.LINK_FLAGS)

@@ -24,7 +24,7 @@ def staged(name: str) -> Iterator[tuple[Path, Path]]:
         raise BadInput("the folder's name is empty")
     try:
         folder = Path(os.path.realpath(name))
-        written = _written_before(name, folder)
+        _written_before(name, folder)  # a refusal comes before the build
         # A folder that exists stays itself: it may be a mount, or a shell's working directory.
         nearest = next(each for each in (folder, *folder.parents) if each.exists())
         stage = nearest / _STAGE.replace("*", secrets.token_hex(8))
@@ -34,7 +34,7 @@ def staged(name: str) -> Iterator[tuple[Path, Path]]:
             files = _files(stage)
             (stage / MANIFEST).write_text(json.dumps(_FORMAT | {"files": files}, indent=1) + "\n")
             if folder.exists():
-                _update(name, folder, stage, files, written)
+                _update(name, folder, stage, files)
             else:
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 stage.rename(folder)
@@ -67,8 +67,9 @@ def _files(folder: Path) -> list[str]:
     return sorted(each.relative_to(folder).as_posix() for each in paths)
 
 
-def _update(name: str, folder: Path, stage: Path, files: list[str], written: list[str]) -> None:
+def _update(name: str, folder: Path, stage: Path, files: list[str]) -> None:
     """Files that are the same keep their dates, so that projects don't build again for nothing."""
+    written = _written_before(name, folder)
     for file in files:
         path = folder / file
         is_taken = os.path.lexists(path) and file not in written
