@@ -173,3 +173,24 @@ def test_a_bad_grace_is_refused_by_name(monkeypatch, given):
     monkeypatch.setenv("NPUSIM_GRACE", given)
     with pytest.raises(BadInput, match=f"NPUSIM_GRACE must be seconds.*{given}"):
         play(lambda: None, grace=None)
+
+
+def test_several_threads_may_be_away_at_once():
+    def program():
+        lock, turn, order = threading.Lock(), [0], []
+
+        def work(me):
+            for _ in range(5):
+                while turn[0] != me:
+                    pass
+                with lock:
+                    order.append(me)
+                    time.sleep(0.001)
+                turn[0] = (me + 1) % 3
+
+        for thread in [threading.Thread(target=work, args=[me]) for me in range(3)]:
+            thread.start()
+        return order
+
+    outcome = play(program, grace=0.1)
+    assert (outcome.value, kinds(outcome)) == ([0, 1, 2] * 5, ["may_not_replay"])

@@ -612,3 +612,29 @@ def test_a_thread_locals_finalizer_may_make_calls():
         return list(codes), acl.finalize()
 
     assert value(program) == ([0], 0)
+
+
+def test_a_kernel_has_real_time_and_locks_and_leaves_no_trace(tmp_path):
+    seen, lock = [], []
+
+    @npusim.kernel
+    def note():
+        with lock[0]:
+            sleep(0.001)
+            seen.append(time.time())
+
+    def program():
+        import acl
+
+        lock.append(Lock())
+        acl.init(), acl.rt.set_device(0)
+        binary = acl.rt.binary_load_from_file(str(tmp_path / "kernels.o"), 0)[0]
+        function = acl.rt.binary_get_function(binary, "note")[0]
+        acl.rt.launch_kernel(function, 1, 0, 0, 0), acl.rt.synchronize_device()
+
+    (tmp_path / "kernels.o").touch()
+    before = time.time()
+    outcome = play(program, kernels=(note,))
+    outcome.check()
+    assert before < seen[0] < time.time()
+    assert not {"sleep", "lock.acquire"} & {record.name for record in outcome.log}

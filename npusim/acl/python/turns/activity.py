@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import time
+from collections import deque
 from sys import _current_frames
 from types import FrameType
 
@@ -14,6 +15,7 @@ from npusim.engine.thread import Thread
 from npusim.engine.thread_driver import ThreadDriver
 from npusim.trace.findings import Line
 
+_LOOKS_KEPT = 4
 _DEBUGGERS = ("bdb.py", "pydevd.py")
 
 
@@ -21,7 +23,7 @@ class Onlooker:
     def __init__(self, driver: ThreadDriver, collects_garbage: bool) -> None:
         self._driver = driver
         self._collects_garbage = collects_garbage
-        self._cpu_seconds: dict[Thread, float] = {}
+        self._cpu_seconds: dict[Thread, deque[float]] = {}
 
     def line_of(self, thread: Thread) -> Line | None:
         return users_line(self._frame(thread))
@@ -50,9 +52,10 @@ class Onlooker:
         return _current_frames().get(self._ident(thread))
 
     def _has_computed(self, thread: Thread) -> bool:
-        """Since the last look."""
+        """In the last few looks: on a busy machine it may well miss one."""
         if not hasattr(time, "pthread_getcpuclockid"):
             return True
         seconds = time.clock_gettime(time.pthread_getcpuclockid(self._ident(thread)))
-        before, self._cpu_seconds[thread] = self._cpu_seconds.get(thread, 0.0), seconds
-        return seconds - before > self._driver.watch.grace / 200
+        looks = self._cpu_seconds.setdefault(thread, deque([0.0], maxlen=_LOOKS_KEPT))
+        looks.append(seconds)
+        return seconds - looks[0] > self._driver.watch.grace / 200

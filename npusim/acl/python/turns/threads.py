@@ -35,6 +35,8 @@ class Life:
 class Lives:
     def __init__(self) -> None:
         self.by_object: dict[int, Life] = {}
+        self.joined: set[tuple[int, int]] = {(1, 1)}
+        """Who has joined whom."""
         self.excepthook = threading.excepthook
         """Any other is the program's own."""
         self.locals: dict[int, dict[int, weakref.ref[Any]]] = {}
@@ -108,10 +110,10 @@ def mark_all_ended(stage: Stage) -> None:
 
 def join_all(stage: Stage, place: Place) -> None:
     """As the interpreter does at its exit. Threads that it waits for may start others."""
-    joined = {1}
-    while hosts := [h for h in stage.hosts.values() if not (h.thread.daemon or h.id in joined)]:
+    joined, all_hosts = stage.parts[Lives].joined, stage.hosts.values()
+    while hosts := [h for h in all_hosts if not (h.thread.daemon or (1, h.id) in joined)]:
         for host in hosts:
-            joined.add(host.id)
+            joined.add((1, host.id))
             stage.call(place, _join_at_exit, host)
 
 
@@ -141,7 +143,8 @@ def _join(self: Any, timeout: float | None = None) -> None:
             life.running.release()
     else:
         place = (in_program() or (stage, Place()))[1]
-        stage.call(place, threads.join, life.host, _wait(timeout))
+        if stage.call(place, threads.join, life.host, _wait(timeout)):
+            stage.parts[Lives].joined.add((threading.get_ident(), life.host.id))
 
 
 def _wait(timeout: float | None) -> int | None:
