@@ -50,6 +50,14 @@ def test_the_graph_is_drawn_before_and_after_and_a_fused_box_shows_its_parts(pag
     assert page.locator(".bars span").count() == 3
 
 
+def test_parts_of_the_graph_that_share_no_edge_are_one_below_the_other(page_of):
+    page = page_of("for _ in range(3):\n    a.launch(produce, x)\n    a.launch(consume, x, y)")
+    places = [centre(box) for box in page.locator(".box rect").all()]
+    assert len({round(x) for x, _ in places}) == 1
+    assert [y for _, y in places] == sorted({y for _, y in places})
+    assert len(places) == 6
+
+
 def test_users_text_stays_text(page_of):
     page = page_of(f"""
         a.launch(npusim.kernel(duration=5e-6, name={MARKUP!r})(lambda: None))

@@ -53,7 +53,7 @@ class Marker:
             if call.line == self.line:
                 return call
         wanted = self.line
-        lines = dict.fromkeys((call.file, call.line) for call in in_file or calls if call.file)
+        lines = dict.fromkeys((call.file, call.line) for call in in_file or calls if call.line)
         near = sorted(lines, key=lambda line: abs(line[1] - wanted))[:_LINES_SHOWN]
         hint = (
             f"the nearest calls are at {', '.join(map(place, near))}"

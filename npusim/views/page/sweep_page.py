@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,9 +18,7 @@ def render_sweep_page(
     files = list(dict.fromkeys(run.site.file for run in verdicts))
     data = {
         "worstFirst": WORST_FIRST,
-        "files": [
-            {"name": place((file, 0)).rpartition(":")[0], "lines": _lines(file)} for file in files
-        ],
+        "files": [{"name": os.path.basename(file), "lines": _lines(file)} for file in files],
         "runs": [_run(run, files.index(run.site.file), replay_command) for run in verdicts],
     }
     return assemble("sweep", title, data)

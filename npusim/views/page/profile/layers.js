@@ -17,6 +17,26 @@ function rowsOf(boxes) {
   );
 }
 
+/** Parts that share no edge, such as the rounds of a loop, go one below the other. */
+function stacked(boxes, rows) {
+  const leaders = boxes.map((_, index) => index);
+  const partOf = (index) => (leaders[index] === index ? index : partOf(leaders[index]));
+  boxes.forEach((box, index) => {
+    for (const input of box.inputs) leaders[partOf(index)] = partOf(input);
+  });
+  const heights = new Map();
+  rows.forEach((row, index) => {
+    heights.set(partOf(index), Math.max(heights.get(partOf(index)) ?? 0, row + 1));
+  });
+  const tops = new Map();
+  let top = 0;
+  for (const [part, height] of heights) {
+    tops.set(part, top);
+    top += height;
+  }
+  return rows.map((row, index) => row + tops.get(partOf(index)));
+}
+
 /** Each as near as it can be to the middle of what it reads. */
 function spread(row) {
   for (const spot of row) {
@@ -43,7 +63,7 @@ export function arrange(boxes, widthOf) {
     return spot;
   };
   const trails = [];
-  rowsOf(boxes).forEach((row, index) => {
+  stacked(boxes, rowsOf(boxes)).forEach((row, index) => {
     const above = [...new Set(boxes[index].inputs)].map((input) => {
       const trail = trails[input];
       while (trail.at(-1).row < row - 1) trail.push(place(trail.at(-1).row + 1, 0, [trail.at(-1)]));

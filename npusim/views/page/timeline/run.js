@@ -88,5 +88,6 @@ export function momentsOf(runs) {
 }
 
 export function placeText(source) {
-  return source.file ? `${source.file.split(/[\\/]/).pop()}:${source.line}` : "";
+  const name = source.file.split(/[\\/]/).pop();
+  return name && source.line ? `${name}:${source.line}` : name;
 }
