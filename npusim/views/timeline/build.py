@@ -35,6 +35,9 @@ _TaskKey: TypeAlias = tuple[int | None, int | None, int | None]
 _WAITING_CALLS = (
     *("aclrtSynchronize", "aclrtProcessReport", "join", "sleep"),
     *("signal.wait", "queue.get", "lock.acquire"),
+    *("queue.put", "queue.join", "Event.wait", "Condition.wait", "condition.wait", "Barrier.wait"),
+    *("Semaphore.acquire", "Future.result", "Future.exception", "futures.", "pool.idle"),
+    "asyncio.wait",
 )
 _UNFINISHED = ("queued", "waiting", "running")
 _MOST_WAITS_AT_A_LINE = 100
