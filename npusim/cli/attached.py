@@ -58,7 +58,7 @@ def _serve(greeting: Greeting) -> None:
 
             subscribers.append(to_json_lines(stack.enter_context(output.open())))
         run = Run(options, subscribers, keep_log=False)
-        server = Server(run, greeting, target.path, target.stand_ins, target.grace)
+        server = Server(run, greeting, target.stand_ins, target.grace)
         welcome(greeting.door)
         server.play()
         outcome = run.finish()

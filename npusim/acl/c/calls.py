@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import os
 import struct
@@ -23,8 +22,10 @@ from npusim.trace.codes import Code
 MAX_ITEMS = 1 << 16
 
 _RETURN = struct.Struct("=IIQ")
+_COUNT = struct.Struct("=4xI")
 _POKE = struct.Struct("=QQ")
 _IN_A_WORD = ("number", "pointer", "handle", "user_data")
+_PATHS = ("path", "Path", "fileName")
 _ACLNN_NULL = Code(161001)  # O2
 
 
@@ -51,22 +52,33 @@ class Plan:
         ]
         self.returned = [(self.index[each.name], each) for each in function.returned]
         self.is_plain = not self.fetched and not self.returned
+        self.only_result: tuple[int, int, struct.Struct] | None = None
+        """For a lone out-parameter that is one word: its place and size, and the whole reply."""
+        if len(self.returned) == 1 and (lone := function.returned[0]).form in _IN_A_WORD:
+            whole = struct.Struct(f"={len(_SUCCESS)}sQQ{values.code_of(lone.base)}")
+            self.only_result = self.index[lone.name], values.size_of(lone.base), whole
 
 
 def _is_its_word(parameter: Parameter) -> bool:
     return parameter.form in _IN_A_WORD and not parameter.is_returned
 
 
+def function_named(name: str) -> Function | None:
+    """Operators are slow to load, so that waits for a name that may be one of theirs."""
+    function = functions(operators=False).get(name)
+    return function if function and function.emulation else functions().get(name)
+
+
 @functools.cache
 def _plan(name: bytes) -> Plan:
-    if (function := functions().get(name.decode(errors="replace"))) is None:
+    if (function := function_named(name.decode(errors="replace"))) is None:
         raise Damaged("it calls a function that this npusim lacks; run `npusim sdk` again")
     return Plan(function)
 
 
 def read_call(data: bytes) -> tuple[Plan, tuple[Any, ...]]:
     """Every forwarded call comes this way, so it skips `wire.decode`."""
-    end = 8 + 8 * int.from_bytes(data[4:8], "little")
+    end = 8 + 8 * _COUNT.unpack_from(data)[0] if len(data) >= 8 else 0
     plan = _plan(data[end:])
     if plan.words.size != end:
         raise Damaged(f"{plan.function.name} has the wrong number of arguments")
@@ -80,16 +92,21 @@ class _Refused(Exception):
 
 class Calls:
     def __init__(
-        self, library: Library, memory: RemoteMemory, callback: Callable[[int], object]
+        self,
+        library: Library,
+        memory: RemoteMemory,
+        callback: Callable[[int], object],
+        path_as_ours: Callable[[str], str],
     ) -> None:
         self.library = library
-        self.counts: collections.Counter[str] = collections.Counter()
+        self.counts: dict[str, int] = {}
         self._memory = memory
         self._callback = callback
+        self._path_as_ours = path_as_ours
 
     def answer(self, host: HostThread, plan: Plan, words: tuple[Any, ...]) -> bytes:
         function = plan.function
-        self.counts[function.name] += 1
+        self.counts[function.name] = self.counts.get(function.name, 0) + 1
         try:
             given = words[1:] if plan.is_plain else self._arguments(host, plan, words)
             results = self.library.call(host, function, given)
@@ -101,7 +118,16 @@ class Calls:
             return reply(self._result(function, results[0]))
         if results[0]:
             return reply(results[0])
-        return _SUCCESS + self._pokes(host, plan, words, results[1:]) if plan.returned else _SUCCESS
+        if not plan.returned:
+            return _SUCCESS
+        if plan.only_result is not None:
+            index, size, whole = plan.only_result
+            try:
+                if words[index]:
+                    return whole.pack(_SUCCESS, words[index], size, results[1])
+            except struct.error:
+                pass  # it has to wrap, or there is none
+        return _SUCCESS + self._pokes(host, plan, words, results[1:])
 
     def _arguments(self, host: HostThread, plan: Plan, words: tuple[Any, ...]) -> list[Any]:
         if (emulation := plan.function.emulation) is None:
@@ -111,7 +137,7 @@ class Calls:
                 is_aclnn = plan.function.returns == "aclnnStatus"
                 code = _ACLNN_NULL if is_aclnn else Code.INVALID_PARAM
                 raise _Refused(code, f"`{parameter.name}` is null")
-        given = [words[index] for index in plan.given]
+        given = list(map(words.__getitem__, plan.given))
         for place, parameter in plan.fetched:
             try:
                 given[place] = self._fetch(plan, words, parameter) if given[place] else None
@@ -124,7 +150,8 @@ class Calls:
         if parameter.form == "callback":
             return self._callback(address)
         if parameter.form == "text":
-            return self._memory.read_text(address)
+            text = self._memory.read_text(address)
+            return self._path_as_ours(text) if parameter.name.endswith(_PATHS) else text
         if parameter.length is None:
             return values.unpack(base, self._memory.read_bytes(address, values.size_of(base)))
         if not 0 <= (count := words[plan.index[parameter.length]]) <= MAX_ITEMS:

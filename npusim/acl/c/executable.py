@@ -46,7 +46,7 @@ class Executable:
             stack.callback(child.end)
             if (greeting := child.greeting(run)) is None:
                 return
-            server = Server(run, greeting, self.path, self.stand_ins, self.grace, child.last_status)
+            server = Server(run, greeting, self.stand_ins, self.grace, child.last_status)
             stack.callback(server.close)
             try:
                 server.play()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
@@ -33,7 +33,8 @@ class _Module:
 class Lines:
     """An address is a return address: one past the instruction that it stands for."""
 
-    def __init__(self, errands: Errands) -> None:
+    def __init__(self, errands: Errands, path_as_ours: Callable[[str], str]) -> None:
+        self._path_as_ours = path_as_ours
         self._errands = errands
         self._modules: Spans[_Module] = Spans()
         self._symbols: dict[str, Symbols] = {}
@@ -62,6 +63,11 @@ class Lines:
         """Those of the library's headers too."""
         return [short_name(frame.function) for _, _, frame in self._frames(stack)]
 
+    def is_leak_checkers(self, stack: Sequence[int]) -> bool:
+        """A sanitizer's runtime is on the stack more often than an interceptor would put it."""
+        modules = filter(None, (self._module(address - 1) for address in stack))
+        return sum(module.name.startswith(("libasan", "liblsan")) for module in modules) > 2
+
     def name_of(self, function: int) -> str | None:
         """Of the user's function that begins at the address."""
         names = [name or line[0] for name, line in self.users_frames([function + 1])]
@@ -84,7 +90,7 @@ class Lines:
         (low, high, bias, is_ours), path = answer.words, os.fsdecode(answer.tail)
         name, symbols = os.path.basename(path), None
         if not is_ours and not _SYSTEM_MODULE.match(name):
-            symbols = self._symbols.setdefault(path, Symbols(path))
+            symbols = self._symbols.setdefault(path, Symbols(self._path_as_ours(path)))
         self._modules.add(low, high, module := _Module(name, bias, symbols))
         return module
 

@@ -52,7 +52,7 @@ class SharedFile:
             raise Damaged(f"its file of {size:,} bytes can't be mapped")
         pages = (ctypes.c_uint8 * size).from_address(self._address)
         weakref.finalize(pages, _libc.munmap, self._address, size).atexit = False
-        self.array: Bytes = np.frombuffer(pages, np.uint8)
+        self.array: Bytes = np.frombuffer(memoryview(pages), np.uint8)
 
     def release(self) -> None:
         """Give the memory back now. Views of it may outlive the run, so they get blank pages."""

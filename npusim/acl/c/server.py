@@ -16,7 +16,6 @@ from typing import Any, NoReturn
 from npusim.acl.c import crashes
 from npusim.acl.c.calls import Calls, read_call, reply
 from npusim.acl.c.cases import Cases
-from npusim.acl.c.debugger import is_debugged, is_stopped
 from npusim.acl.c.door import Door
 from npusim.acl.c.errands import Errands
 from npusim.acl.c.functions import ProgramFunction, Reach
@@ -24,6 +23,7 @@ from npusim.acl.c.greeting import Greeting
 from npusim.acl.c.lines import Lines
 from npusim.acl.c.locks import Locks
 from npusim.acl.c.memory import RemoteMemory
+from npusim.acl.c.procfs import is_debugged, is_stopped, path_as_ours
 from npusim.acl.c.threads import Threads
 from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode, words_in
 from npusim.acl.library import Library
@@ -31,7 +31,6 @@ from npusim.acl.standins import StandIns
 from npusim.engine.endings import Crashed, Finished, Halted, Interrupted
 from npusim.runtime.host import HostThread
 from npusim.runtime.real_time import make_driver
-from npusim.runtime.threads import read_clock
 from npusim.session.run import Run
 from npusim.trace.findings import Finding
 
@@ -45,7 +44,6 @@ class Server:
         self,
         run: Run,
         greeting: Greeting,
-        program: str,
         stand_ins: StandIns,
         grace: float | None,
         status_of_dead: Callable[[], int | None] = lambda: None,
@@ -65,23 +63,24 @@ class Server:
         self._driver = driver = make_driver(run.process, grace)
         driver.watch.activity = lambda _: "works" if is_stopped(greeting.pid) else "unknown"
         errands = self._errands = Errands(greeting.service, self._break_off, self._hear_last_words)
+        as_ours = functools.partial(path_as_ours, greeting.pid)
         memory = self._memory = RemoteMemory(greeting, errands)
-        lines = self._lines = Lines(errands)
+        lines = self._lines = Lines(errands, as_ours)
         threads = self._threads = Threads(
             run.process, lines, self._serve, bool(greeting.sees_threads)
         )
         new_library = functools.partial(Library, run, driver, memory, stand_ins, threads)
         reach = Reach(errands, memory, lines, self._invoke)
         function_at = functools.cache(functools.partial(ProgramFunction, reach))
-        self._calls = Calls(new_library(), memory, function_at)
+        self._calls = Calls(new_library(), memory, function_at, as_ours)
         self._cases = Cases(self._calls, new_library)
-        self._main = threads.start_first(greeting.thread_ident, greeting.first_thread, program)
+        self._main = threads.start_first(greeting.thread_ident, greeting.first_thread)
         locks = Locks(memory, greeting.held_locks_address, self._main)
         self._operations: dict[Op, tuple[int, Callable[..., Any]]] = {
             Op.JOIN: (2, threads.join),
             Op.DETACH: (1, threads.detach),
             Op.SLEEP: (1, threads.sleep),
-            Op.CLOCK: (0, functools.partial(driver.call, read_clock)),
+            Op.CLOCK: (0, functools.partial(threads.read_clock, driver)),
             Op.LOCK: (3, locks.lock),
             Op.UNLOCK: (2, locks.unlock),
             Op.AWAIT: (3, locks.await_notice),
@@ -133,6 +132,8 @@ class Server:
         """A thread's whole life. It has been waiting for this, its first turn."""
         self._own.link = link
         self._converse(link, reply(0), Op.END)
+        while self._threads.is_last():  # `main` has left by `pthread_exit`; this one is to exit
+            self._converse(link, reply(1), Op.END)
         with contextlib.suppress(Broken):
             link.send(reply(0))
         self._links.pop(link, None)
@@ -189,6 +190,8 @@ class Server:
             return self._driver.call(self._threads.spawn, host, child, *packet.words)
         if packet.op not in self._operations:
             raise Damaged(f"{packet.op.name} came out of turn")
+        if packet.op == Op.SLEEP and self._lines.is_leak_checkers(words_in(packet.tail)):
+            return None  # it yields until its helper is done, which would spoil a replay
         count, operation = self._operations[packet.op]
         self._locate(host, packet.expect(packet.op, count))
         result = operation(host, *packet.words)

@@ -10,6 +10,8 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
+from npusim.acl.c.line_tables import FirstFiles, misreads
+
 _TOOLS = ("addr2line", "llvm-addr2line")
 _LAST = "0xffffffff"  # in no program's code; its echo marks the end of an answer
 _PLACE = re.compile(r"(.*):(\d+|\?)( \(discriminator \d+\))?")
@@ -28,9 +30,9 @@ UNKNOWN = Frame("", "", 0)
 
 
 @functools.lru_cache(maxsize=_FILES_KEPT)
-def _known(path: str, version: tuple[int, int, int]) -> dict[int, tuple[Frame, ...]]:
+def _known(path: str, version: object) -> tuple[dict[int, tuple[Frame, ...]], FirstFiles]:
     """Kept from run to run, so that a search soon needs no addr2line at all."""
-    return {}
+    return {}, FirstFiles(path)
 
 
 class Symbols:
@@ -39,15 +41,16 @@ class Symbols:
         self._tool: subprocess.Popen[bytes] | None = None
         try:
             stat = os.stat(path)
-            self._known = _known(path, (stat.st_ino, stat.st_mtime_ns, stat.st_size))
+            version = stat.st_ino, stat.st_mtime_ns, stat.st_size
         except (OSError, ValueError):
-            self._known = {}
+            version = None
+        self._known, self._first_files = _known(path, version)
 
     def frames(self, offset: int) -> tuple[Frame, ...]:
         """The innermost first, where functions have been inlined."""
         if offset not in self._known:
             try:
-                self._known[offset] = self._ask(offset) or (UNKNOWN,)
+                self._known[offset] = self._ask(offset)
             except (OSError, ValueError):
                 return (UNKNOWN,)
         return self._known[offset]
@@ -61,12 +64,14 @@ class Symbols:
             if not (line := tool.stdout.readline()):
                 raise OSError("addr2line has ended")
             lines.append(os.fsdecode(line).rstrip("\n"))
-        return tuple(map(_frame, lines[1:-3:2], lines[2:-3:2]))
+        inner, *outer = (*map(_frame, lines[1:-3:2], lines[2:-3:2]),)
+        if inner.file and misreads(_tool()) and (file := self._first_files.at(offset)):
+            inner = inner._replace(file=file)
+        return inner, *outer
 
     def _start(self) -> subprocess.Popen[bytes]:
-        tool = next(filter(None, map(shutil.which, _TOOLS)), _TOOLS[0])
         return subprocess.Popen(
-            [tool, "--addresses", "--functions", "--inlines", "--demangle", "-e", self._path],
+            [_tool(), "--addresses", "--functions", "--inlines", "--demangle", "-e", self._path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -79,6 +84,10 @@ class Symbols:
             self._tool = None
             with contextlib.suppress(OSError), tool:
                 tool.kill()
+
+
+def _tool() -> str:
+    return next(filter(None, map(shutil.which, _TOOLS)), _TOOLS[0])
 
 
 def _frame(function: str, place: str) -> Frame:

@@ -11,12 +11,14 @@ from npusim.acl.c.lines import Lines
 from npusim.acl.c.locks import timeout_of
 from npusim.acl.c.wire import Link
 from npusim.engine.thread import Blocking
+from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime import threads
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.trace.findings import place
 
 _FOR_EVER = 1 << 62
+_POLLS_IN_A_ROW = 100
 
 
 @attrs.frozen
@@ -40,8 +42,8 @@ class Threads:
         self._unowned: list[HostThread] = []
         """Those that nobody is to join."""
 
-    def start_first(self, ident: int, link: Link, program: str) -> HostThread:
-        host = self._hosts[ident] = HostThread(self._process, "main", False, (program, 0))
+    def start_first(self, ident: int, link: Link) -> HostThread:
+        host = self._hosts[ident] = HostThread(self._process, "main", False, ("", 0))
         threads.start(host, threads.invoke(self._serve, (link,)))
         return host
 
@@ -61,7 +63,7 @@ class Threads:
         self._expected.pop(ident).put(link)
 
     def _expect(self, ident: int) -> None:
-        self._expected[ident] = arrival = queue.SimpleQueue()
+        arrival = self._expected[ident] = queue.SimpleQueue[Link | None]()
 
         def serve() -> None:
             if (link := arrival.get()) is not None:
@@ -85,6 +87,15 @@ class Threads:
     def sleep(self, host: HostThread, deadline: int) -> Blocking[None]:
         duration = timeout_of(host, deadline)
         return threads.sleep(host, _FOR_EVER if duration is None else duration)
+
+    def read_clock(self, driver: ThreadDriver, host: HostThread) -> int:
+        """Only a thread that polls gives way: allocators read clocks under their own locks."""
+        if host.thread.polls > _POLLS_IN_A_ROW:
+            driver.offer_turn()
+        return threads.read_clock(host)
+
+    def is_last(self) -> bool:
+        return sum(not host.is_runtimes for host in list(self._process.hosts.values())) == 1
 
     def drop_unowned(self, exiting: HostThread) -> None:
         """The program has ended, and is not to be told that it should have joined these."""

@@ -68,7 +68,9 @@ def inject(c: Caller, text: str | None) -> None:
 
 @emulates("npusimCallCount", local=True)
 def count(c: Caller, name: str | None) -> int:
-    if name not in functions():  # a count of 0 would pass a test
+    from npusim.acl.c.calls import function_named
+
+    if name is None or function_named(name) is None:  # a count of 0 would pass a test
         why = unknown("function", name, functions())
         c.blame("bad_arguments", Code.INVALID_PARAM, why, "name a function of the runtime")
     return _cases(c).count(name)

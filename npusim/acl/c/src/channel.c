@@ -19,7 +19,8 @@ static _Atomic uint64_t is_ours[MAX_SOCKETS / 64];
 
 void *find_real(const char *name) {
     /* Older loaders would give the condition variables of glibc 2.2. */
-    void *found = strncmp(name, "pthread_cond_", 13) ? NULL : dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
+    void *found =
+        strncmp(name, "pthread_cond_", 13) ? NULL : dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
     return found ? found : dlsym(RTLD_NEXT, name);
 }
 
@@ -181,7 +182,10 @@ uint64_t npusim_forward(const char *name, const void *caller, uint64_t if_dead, 
     }
     uint64_t all[1 + MAX_ARGUMENTS] = {WORD(caller)}, result;
     if (count) memcpy(all + 1, words, count * sizeof *words);
-    struct message call = {
-        .op = OP_CALL, .count = 1 + count, .words = all, .size = strnlen(name, MAX_NAME), .bytes = name};
+    struct message call = {.op = OP_CALL,
+                           .count = 1 + count,
+                           .words = all,
+                           .size = strnlen(name, MAX_NAME),
+                           .bytes = name};
     return converse(&call, &result) ? result : if_dead;
 }

@@ -27,8 +27,10 @@ static int64_t local_now(void) {
 
 static struct timespec read_clock(void) {
     uint64_t now;
-    if (takes_turns() && converse(MESSAGE(OP_CLOCK), &now)) lead = (int64_t)now - real_now();
-    else now = (uint64_t)local_now();
+    if (takes_turns() && converse(MESSAGE(OP_CLOCK), &now))
+        lead = (int64_t)now - real_now();
+    else
+        now = (uint64_t)local_now();
     return (struct timespec){NPUSIM_EPOCH + (int64_t)now / SECOND, (int64_t)now % SECOND};
 }
 
@@ -109,7 +111,9 @@ EXPORTED int nanosleep(const struct timespec *time, struct timespec *left) {
     return sleep_until(deadline_after(time));
 }
 
-EXPORTED int usleep(useconds_t microseconds) { return sleep_until(-1 - (int64_t)microseconds * 1000); }
+EXPORTED int usleep(useconds_t microseconds) {
+    return sleep_until(-1 - (int64_t)microseconds * 1000);
+}
 
 EXPORTED unsigned sleep(unsigned seconds) { return (unsigned)sleep_until(-1 - seconds * SECOND); }
 

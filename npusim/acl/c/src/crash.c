@@ -44,16 +44,18 @@ size_t walk_stack(uint64_t frames[MAX_FRAMES]) {
 static void report(int signal, const siginfo_t *info, const struct walk *walk) {
     const struct type_info *type =
         signal == SIGABRT && __cxa_current_exception_type ? __cxa_current_exception_type() : NULL;
-    uint64_t words[3 + MAX_FRAMES] = {
-        (uint64_t)signal, info->si_code > 0 ? WORD(info->si_addr) : 0, walk->is_terminating};
+    uint64_t words[3 + MAX_FRAMES] = {(uint64_t)signal, info->si_code > 0 ? WORD(info->si_addr) : 0,
+                                      walk->is_terminating};
     memcpy(words + 3, walk->frames, walk->count * sizeof *words);
     flush_output();
     send_message(self.socket, MESSAGE(OP_CRASH, .count = 3 + walk->count, .words = words,
                                       .size = type ? strnlen(type->name, MAX_TYPE_NAME) : 0,
                                       .bytes = type ? type->name : NULL));
     uint64_t unwanted;
-    if (is_service_thread()) serve();
-    else await_return(&unwanted);
+    if (is_service_thread())
+        serve();
+    else
+        await_return(&unwanted);
     outlive_emulator();
 }
 
@@ -66,7 +68,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     _Unwind_Backtrace(step, &walk);
     abandon_kernel(number, frames, walk.count);
     enum state was = CONNECTED;
-    if (is_known && atomic_compare_exchange_strong(&state, &was, ENDING)) report(number, info, &walk);
+    if (is_known && atomic_compare_exchange_strong(&state, &was, ENDING))
+        report(number, info, &walk);
     signal(number, SIG_DFL);
     raise(number);
 }
@@ -75,7 +78,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
 void make_signal_stack(void) {
     stack_t stack;
     if (sigaltstack(NULL, &stack) || !(stack.ss_flags & SS_DISABLE)) return;
-    void *base = mmap(NULL, SIGNAL_STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *base =
+        mmap(NULL, SIGNAL_STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED) return;
     self.signal_stack = base;
     sigaltstack(&(stack_t){.ss_sp = base, .ss_size = SIGNAL_STACK}, NULL);
@@ -90,7 +94,8 @@ void drop_signal_stack(void) {
 
 void catch_crashes(void) {
     const int fatal[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
-    struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK}, theirs;
+    struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK},
+                     theirs;
     for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
         /* A sanitizer's handler stays. */
         if (!sigaction(fatal[i], NULL, &theirs) && theirs.sa_handler == SIG_DFL)

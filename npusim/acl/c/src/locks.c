@@ -59,8 +59,10 @@ static bool take_alone(void *lock, enum lock_mode mode) {
     guard_held();
     uint64_t *slot = has_company ? NULL : slot_of(NULL);
     bool is_taken = slot && !try_really(lock, mode);
-    if (is_taken) *slot = WORD(lock) | mode;
-    else has_company = true;
+    if (is_taken)
+        *slot = WORD(lock) | mode;
+    else
+        has_company = true;
     release_held();
     return is_taken;
 }
@@ -99,7 +101,8 @@ bool is_shared_mutex(const pthread_mutex_t *mutex) { return mutex->__data.__kind
 static int take_mutex(pthread_mutex_t *mutex, int64_t deadline) {
     int kind = mutex->__data.__kind & KIND_MASK;
     bool knows_owner = kind == PTHREAD_MUTEX_RECURSIVE || kind == PTHREAD_MUTEX_ERRORCHECK;
-    if (is_shared_mutex(mutex) || (knows_owner && mutex->__data.__owner == REAL(syscall)(SYS_gettid)))
+    if (is_shared_mutex(mutex) ||
+        (knows_owner && mutex->__data.__owner == REAL(syscall)(SYS_gettid)))
         return take_really(mutex, MUTEX, deadline);
     return take(mutex, MUTEX, deadline);
 }
@@ -129,18 +132,18 @@ EXPORTED int pthread_mutex_unlock(pthread_mutex_t *mutex) {
 
 /* Read-write locks */
 
-#define RWLOCK_FUNCTIONS(word, mode)                                                              \
+#define RWLOCK_FUNCTIONS(word, mode)                                                               \
     EXPORTED int pthread_rwlock_##word(pthread_rwlock_t *lock) { return take(lock, mode, NEVER); } \
-    EXPORTED int pthread_rwlock_try##word(pthread_rwlock_t *lock) {                               \
-        return busy_if_late(take(lock, mode, AT_ONCE));                                           \
-    }                                                                                             \
+    EXPORTED int pthread_rwlock_try##word(pthread_rwlock_t *lock) {                                \
+        return busy_if_late(take(lock, mode, AT_ONCE));                                            \
+    }                                                                                              \
     EXPORTED int pthread_rwlock_timed##word(pthread_rwlock_t *lock, const struct timespec *time) { \
-        return take(lock, mode, deadline_at(time));                                               \
-    }                                                                                             \
-    EXPORTED int pthread_rwlock_clock##word(pthread_rwlock_t *lock, clockid_t clock,              \
-                                            const struct timespec *time) {                        \
-        (void)clock;                                                                              \
-        return take(lock, mode, deadline_at(time));                                               \
+        return take(lock, mode, deadline_at(time));                                                \
+    }                                                                                              \
+    EXPORTED int pthread_rwlock_clock##word(pthread_rwlock_t *lock, clockid_t clock,               \
+                                            const struct timespec *time) {                         \
+        (void)clock;                                                                               \
+        return take(lock, mode, deadline_at(time));                                                \
     }
 
 RWLOCK_FUNCTIONS(rdlock, READER)

@@ -25,27 +25,40 @@ bool is_service_thread(void) { return is_service; }
 
 static void answer(uint64_t word) { send_message(self.socket, MESSAGE(OP_ANSWER, WORDS(word))); }
 
-static int describe_module(struct dl_phdr_info *module, size_t size, void *wanted) {
+static void describe_module(uint64_t low, uint64_t high, uint64_t bias, const char *path) {
+    char own[2048];
+    ssize_t length = (ssize_t)strnlen(path, sizeof own);
+    if (!length) length = readlink("/proc/thread-self/exe", own, sizeof own);
+    bool is_this = low <= WORD(describe_module) && WORD(describe_module) < high;
+    send_message(self.socket,
+                 MESSAGE(OP_ANSWER, WORDS(low, high, bias, is_this),
+                         .size = length > 0 ? (size_t)length : 0, .bytes = *path ? path : own));
+}
+
+#if __GLIBC_PREREQ(2, 35)
+/* Takes no lock, where the thread that waits for the answer may hold the loader's. */
+static bool find_module(void *address) {
+    struct dl_find_object found;
+    if (_dl_find_object(address, &found)) return false;
+    describe_module(WORD(found.dlfo_map_start), WORD(found.dlfo_map_end),
+                    found.dlfo_link_map->l_addr, found.dlfo_link_map->l_name);
+    return true;
+}
+#else
+static int try_module(struct dl_phdr_info *module, size_t size, void *address) {
     (void)size;
     for (int i = 0; i < module->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
         uint64_t low = module->dlpi_addr + segment->p_vaddr, high = low + segment->p_memsz;
-        if (segment->p_type != PT_LOAD || WORD(wanted) < low || WORD(wanted) >= high) continue;
-        char own[2048];
-        const char *path = module->dlpi_name;
-        size_t length = strnlen(path, sizeof own);
-        if (!length) {
-            ssize_t found = readlink("/proc/thread-self/exe", own, sizeof own);
-            path = own;
-            length = found > 0 ? (size_t)found : 0;
-        }
-        bool is_this = low <= WORD(describe_module) && WORD(describe_module) < high;
-        send_message(self.socket, MESSAGE(OP_ANSWER, WORDS(low, high, module->dlpi_addr, is_this),
-                                          .size = length, .bytes = path));
+        if (segment->p_type != PT_LOAD || WORD(address) < low || WORD(address) >= high) continue;
+        describe_module(low, high, module->dlpi_addr, module->dlpi_name);
         return 1;
     }
     return 0;
 }
+
+static bool find_module(void *address) { return dl_iterate_phdr(try_module, address); }
+#endif
 
 /* Followed by `guard` bytes that fault. */
 static void *map(size_t size, size_t guard) {
@@ -75,7 +88,8 @@ void abandon_kernel(int signal, const uint64_t *frames, size_t count) {
 
 static void add_thread(void) {
     int socket = start_callback_thread();
-    send_message(self.socket, MESSAGE(OP_ANSWER, .descriptor_count = socket >= 0, .descriptors = &socket));
+    send_message(self.socket,
+                 MESSAGE(OP_ANSWER, .descriptor_count = socket >= 0, .descriptors = &socket));
     if (socket >= 0) close_socket(socket);
 }
 
@@ -89,12 +103,18 @@ void serve(void) {
         /* Through a file, so that a wild pointer gives an error and not a signal. */
         case OP_READ: answer((uint64_t)pwrite(staging_file, address, second, 0)); break;
         case OP_WRITE: answer((uint64_t)pread(staging_file, address, second, 0)); break;
-        case OP_MODULE: if (!dl_iterate_phdr(describe_module, address)) answer(0); break;
+        case OP_MODULE:
+            if (!find_module(address)) answer(0);
+            break;
         case OP_MAP: answer(WORD(map(first, second))); break;
         case OP_UNMAP: answer((uint64_t)munmap(address, second)); break;
         case OP_THREAD: add_thread(); break;
         case OP_KERNEL: run_kernel((void (*)(void *))(uintptr_t)first, POINTER(second)); break;
-        case OP_QUIT: state = ENDING; flush_output(); outlive_emulator(); quit((int)first);
+        case OP_QUIT:
+            state = ENDING;
+            flush_output();
+            outlive_emulator();
+            quit((int)first);
         default: return;
         }
     }

@@ -14,11 +14,11 @@
 
 #define PINNED_LEAST (UINT64_C(1) << 24)
 
-/* By its path, since the program's folder and PYTHONPATH may hold another npusim, or none. */
-#define BOOTSTRAP                                                           \
-    "import sys, os\n"                                                      \
-    "sys.path[0] = os.path.dirname(sys.argv.pop(1))\n"                      \
-    "from npusim.cli.attached import main\n"                                \
+/* Not from the program's folder, which may hold anything. */
+#define BOOTSTRAP                                                              \
+    "import sys, os\n"                                                         \
+    "sys.path = [*filter(None, sys.path), os.path.dirname(sys.argv.pop(1))]\n" \
+    "from npusim.cli.attached import main\n"                                   \
     "sys.exit(main())"
 
 int door;
@@ -101,7 +101,9 @@ static void *map_pinned(int file, uint64_t *size) {
 }
 
 /* Not if the C library comes before this one, as it does after `dlopen`. */
-static bool sees_threads(void) { return dlsym(RTLD_DEFAULT, "pthread_create") != find_real("pthread_create"); }
+static bool sees_threads(void) {
+    return dlsym(RTLD_DEFAULT, "pthread_create") != find_real("pthread_create");
+}
 
 static bool greet(void) {
     int own[2], service[2];
@@ -111,10 +113,11 @@ static bool greet(void) {
     uint64_t size;
     void *base = map_pinned(pinned, &size);
     bool sent = send_message(
-        door, MESSAGE(OP_HELLO,
-                      WORDS(program, pthread_self(), WORD(base), size, WORD(held_alone), sees_threads()),
-                      .size = strlen(NPUSIM_BUILD), .bytes = NPUSIM_BUILD, .descriptor_count = 4,
-                      .descriptors = (int[]){own[1], service[1], pinned, staging}));
+        door,
+        MESSAGE(OP_HELLO,
+                WORDS(program, pthread_self(), WORD(base), size, WORD(held_alone), sees_threads()),
+                .size = strlen(NPUSIM_BUILD), .bytes = NPUSIM_BUILD, .descriptor_count = 4,
+                .descriptors = (int[]){own[1], service[1], pinned, staging}));
     close_socket(own[1]);
     close_socket(service[1]);
     close(pinned);
@@ -140,7 +143,8 @@ static int say_goodbye(int status) {
     self.inside = true;
     if (!atomic_compare_exchange_strong(&state, &was, ENDING)) park();
     size_t size = walk_stack(frames) * sizeof(uint64_t);
-    send_message(self.socket, MESSAGE(OP_EXIT, WORDS(status & 0xff), .size = size, .bytes = frames));
+    send_message(self.socket,
+                 MESSAGE(OP_EXIT, WORDS(status & 0xff), .size = size, .bytes = frames));
     if (is_service_thread()) serve();
     bool is_judged = await_return(&result);
     outlive_emulator();
@@ -179,7 +183,9 @@ __attribute__((constructor)) void start(void) {
     on_exit(at_exit, NULL);
     if (door < 0 || !greet()) {
         state = LOST;
-        complain("npusim: the emulator did not start, so every call fails with 507010\n");
+        complain(
+            "npusim: the emulator did not start, so every call fails with 507010; "
+            "if npusim has moved, run `npusim sdk` again\n");
         return;
     }
     pthread_atfork(NULL, NULL, in_forked_child);

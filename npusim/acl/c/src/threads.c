@@ -20,7 +20,9 @@ static void end_turn(void *round) {
         pthread_setspecific(end_key, (char *)round + 1);
         return;
     }
-    if (state == CONNECTED) converse(MESSAGE(OP_END), &(uint64_t){0});
+    uint64_t is_last = 0;
+    if (state == CONNECTED && !self.inside) converse(MESSAGE(OP_END), &is_last);
+    if (is_last) exit(0); /* as the C library would, if it did not count our own threads */
     self.inside = true;
     if (state != FORKED) close_socket(self.socket);
     self.socket = 0;
@@ -91,8 +93,10 @@ EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
     }
     /* Announced first, so that the emulator looks for a descriptor only when there is one. */
     send_message(self.socket, MESSAGE(OP_SPAWN));
-    ask(MESSAGE(OP_SPAWN, WORDS(*thread, (uintptr_t)function, detachment == PTHREAD_CREATE_DETACHED),
-                .descriptor_count = 1, .descriptors = &ends[1]), NULL);
+    ask(MESSAGE(OP_SPAWN,
+                WORDS(*thread, (uintptr_t)function, detachment == PTHREAD_CREATE_DETACHED),
+                .descriptor_count = 1, .descriptors = &ends[1]),
+        NULL);
     close_socket(ends[1]);
     return 0;
 }

@@ -1,4 +1,5 @@
-/* Condition variables, semaphores, barriers, and the futexes under std::future and local statics. */
+/* Condition variables, semaphores, barriers, and the futexes under std::future and local statics.
+ */
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -20,7 +21,8 @@ static int await(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t dead
     if (error) return error;
     /* Without the emulator it wakes for no reason, which is allowed, until the time is up. */
     uint64_t is_woken;
-    if (!is_ours || !ask(MESSAGE(OP_AWAIT, WORDS(WORD(condition), WORD(mutex), deadline)), &is_woken))
+    if (!is_ours ||
+        !ask(MESSAGE(OP_AWAIT, WORDS(WORD(condition), WORD(mutex), deadline)), &is_woken))
         is_woken = nap_until(&deadline);
     REAL(pthread_mutex_lock)(mutex);
     pthread_testcancel();
@@ -73,7 +75,8 @@ static uint64_t wake(const void *address, enum waited what, int count) {
 /* False when the time is up. */
 static bool wait_on(const void *address, enum waited what, uint64_t seen, int64_t *deadline) {
     uint64_t is_woken;
-    if (takes_turns() && ask(MESSAGE(OP_WAIT, WORDS(WORD(address), what, seen, *deadline)), &is_woken))
+    if (takes_turns() &&
+        ask(MESSAGE(OP_WAIT, WORDS(WORD(address), what, seen, *deadline)), &is_woken))
         return is_woken;
     return nap_until(deadline);
 }
@@ -99,7 +102,8 @@ static int take(sem_t *semaphore, int64_t deadline) {
         if (!(is_ours ? wait_on(semaphore, SEMAPHORE, seen, &deadline) : nap_until(&deadline)))
             return fail(ETIMEDOUT);
     }
-    if (is_ours && takes_turns() && !is_alone()) ask(MESSAGE(OP_TAKEN, WORDS(WORD(semaphore))), NULL);
+    if (is_ours && takes_turns() && !is_alone())
+        ask(MESSAGE(OP_TAKEN, WORDS(WORD(semaphore))), NULL);
     return 0;
 }
 
@@ -124,13 +128,15 @@ EXPORTED int sem_post(sem_t *semaphore) {
 
 /* Barriers */
 
-EXPORTED int pthread_barrier_init(pthread_barrier_t *barrier, const pthread_barrierattr_t *attributes,
-                                  unsigned count) {
+EXPORTED int pthread_barrier_init(pthread_barrier_t *barrier,
+                                  const pthread_barrierattr_t *attributes, unsigned count) {
     int sharing = PTHREAD_PROCESS_PRIVATE;
     if (attributes) pthread_barrierattr_getpshared(attributes, &sharing);
     int error = REAL(pthread_barrier_init)(barrier, attributes, count);
     if (!error && takes_turns())
-        ask(MESSAGE(OP_BARRIER_INIT, WORDS(WORD(barrier), sharing == PTHREAD_PROCESS_PRIVATE ? count : 0)), NULL);
+        ask(MESSAGE(OP_BARRIER_INIT,
+                    WORDS(WORD(barrier), sharing == PTHREAD_PROCESS_PRIVATE ? count : 0)),
+            NULL);
     return error;
 }
 

@@ -1,6 +1,17 @@
-"""Whether a debugger holds the program, in which case its silences are not its own doing."""
+"""What Linux tells of a running program: its folder, and whether a debugger holds it."""
 
 from __future__ import annotations
+
+import os
+
+
+def path_as_ours(pid: int, path: str) -> str:
+    """The program, or the script that started it, may have changed its folder."""
+    try:
+        folder = os.readlink(f"/proc/{pid}/cwd")
+        return path if not path or folder == os.getcwd() else os.path.join(folder, path)
+    except OSError:
+        return path
 
 
 def is_debugged(pid: int) -> bool:
