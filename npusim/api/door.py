@@ -9,13 +9,13 @@ import os
 import sys
 from collections.abc import Callable, Generator
 from threading import get_ident
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
-from npusim.api.escape import raise_in_the_handler
 from npusim.api.unawaited import report_unawaited
 from npusim.engine import fiber
 from npusim.engine.endings import Foreign, Halted, RunOver
+from npusim.engine.escape import raise_in_the_handler
 from npusim.engine.thread import Blocking
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
@@ -25,9 +25,11 @@ from npusim.trace.findings import Line
 
 if TYPE_CHECKING:
     from npusim.ops.selection import Selector
+    from npusim.runtime.binding import Binding
 
 T = TypeVar("T")
 
+_UNKNOWN: tuple[None, Line] = None, ("", 0)
 _CALLS_AFTER_THE_END = 10_000
 
 # These call the API on the program's behalf.
@@ -49,6 +51,10 @@ class Door:
         """The real thread that runs the program, while it does."""
         self.pending: Pending[Any] | None = None
         self._calls_after_the_end = 0
+        self._lines: dict[int, tuple[CodeType | None, Line]] = {}
+        """By the offset of an instruction, as Python is slow to work out its line."""
+        self.bindings: dict[tuple[object, ...], Binding] = {}
+        """By the kernel, and the region of each argument that is a buffer."""
         self.default_selector: Selector | None = None
         """Chooses algorithms for operators that are given no handle."""
 
@@ -64,10 +70,14 @@ class Door:
             self._refuse()
         host: HostThread = thread.owner
         frame = sys._getframe(2)
-        if (file := frame.f_code.co_filename) in _NOT_THE_USERS:
-            host.line = _users_line(frame) or host.line
-        else:
-            host.line = file, frame.f_lineno
+        code, line = self._lines.get(frame.f_lasti, _UNKNOWN)
+        if code is not frame.f_code:
+            if frame.f_code.co_filename in _NOT_THE_USERS:
+                line = _users_line(frame) or host.line
+            else:
+                line = frame.f_code.co_filename, frame.f_lineno
+                self._lines[frame.f_lasti] = frame.f_code, line
+        host.line = line
         return host
 
     def _refuse(self) -> NoReturn:

@@ -28,12 +28,15 @@ from npusim.runtime import (
     synchronize,
     values,
 )
+from npusim.runtime.binding import Binding
 from npusim.runtime.capture import CaptureMode, CaptureStatus
 from npusim.runtime.host import HostThread
 from npusim.runtime.kernel import Kernel
-from npusim.runtime.launch import Buffers, launch
+from npusim.runtime.launch import launch
 from npusim.runtime.region import Array
 from npusim.support.bad_input import one_of, whole_number
+
+_BINDINGS_KEPT = 4_096
 
 FailureMode: TypeAlias = Literal["continue", "stop"]
 Condition: TypeAlias = Literal["geq", "eq", "and", "nor"]
@@ -51,10 +54,14 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
     def launch(self, kernel: Kernel, *args: Any) -> Task:
         door = self._door
         host = door.enter()
-        if type(kernel) is not Kernel:
-            raise TypeError("`launch` takes a kernel: put `@npusim.kernel` on the function")
-        buffers = _buffers(door, kernel, args) if args or kernel.needs_arguments else ()
-        return Task(door, launch(host, self._it, kernel, args, buffers))
+        key: tuple[object, ...] = (kernel,)
+        for arg in args:
+            key += (arg._region if type(arg) is Buffer else None,)
+        if type(kernel) is Kernel and (binding := door.bindings.get(key)) is not None:
+            binding.is_reused = True
+        else:
+            binding = _bind(door, key, kernel, args)
+        return Task(door, launch(host, self._it, binding, args))
 
     def memcpy(self, dst: Buffer, src: Buffer) -> Task:
         """Queue a copy of `src`'s bytes. A pinned source is read when the task runs."""
@@ -190,7 +197,9 @@ def capture_mode(mode: CaptureMode) -> CaptureMode:
     return cast(CaptureMode, one_of("capture mode", mode, capture_calls.MODES))
 
 
-def _buffers(door: Door, kernel: Kernel, args: tuple[Any, ...]) -> Buffers:
+def _bind(door: Door, key: tuple[object, ...], kernel: Kernel, args: tuple[Any, ...]) -> Binding:
+    if type(kernel) is not Kernel:
+        raise TypeError("`launch` takes a kernel: put `@npusim.kernel` on the function")
     buffers = []
     for position, (name, mode) in enumerate(kernel.layout(len(args))):
         arg = args[position]
@@ -203,4 +212,8 @@ def _buffers(door: Door, kernel: Kernel, args: tuple[Any, ...]) -> Buffers:
                 f"`{name}` of kernel `{kernel.name}` is given a buffer, so declare what the kernel "
                 f"does with it: `{name}: npusim.In`, `npusim.Out` or `npusim.InOut`"
             )
-    return tuple(buffers)
+    if len(door.bindings) >= _BINDINGS_KEPT:
+        door.bindings.clear()
+    door.process.kernels_run[kernel.name] = None
+    binding = door.bindings[key] = Binding(kernel, tuple(buffers))
+    return binding

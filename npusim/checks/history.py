@@ -13,6 +13,7 @@ Touch: TypeAlias = tuple[Record, Access, int]
 """An access, its record, and how many like it came before (counted only in a search)."""
 
 _LONGEST_RUN = 512
+_MOST_PINNED = 1_024
 _THE_ONLY_RUN = range(1)
 
 
@@ -30,12 +31,16 @@ class _Cell:
 class _Run:
     """Neighbouring cells. Runs are kept short, since cutting a cell shifts those behind it."""
 
-    __slots__ = ("cells", "end", "starts")
+    __slots__ = ("cells", "end", "is_reshaped", "starts")
 
     def __init__(self, starts: list[int], cells: list[_Cell], end: int) -> None:
         self.starts = starts
         self.cells = cells
         self.end = end
+        self.is_reshaped = False
+
+    def end_of(self, index: int) -> int:
+        return self.starts[index + 1] if index + 1 < len(self.starts) else self.end
 
     def add(self, touch: Touch, writes: bool, found: list[Touch]) -> None:
         record, access, _ = touch
@@ -55,6 +60,7 @@ class _Run:
             cells[first].write = touch
             cells[first].reads.clear()
             if stop > first + 1:
+                self.is_reshaped = True
                 del cells[first + 1 : stop], self.starts[first + 1 : stop]
 
     def span(self, access: Access, cut: bool) -> tuple[int, int]:
@@ -69,12 +75,12 @@ class _Run:
         if cut and starts[first] < low:
             first = self._cut(first, low)
         last = bisect_right(starts, high - 1, first) - 1
-        if cut and high < (starts[last + 1] if last + 1 < len(starts) else self.end):
+        if cut and high < self.end_of(last):
             self._cut(last, high)
         return first, last + 1
 
     def _cut(self, index: int, address: int) -> int:
-        cell = self.cells[index]
+        cell, self.is_reshaped = self.cells[index], True
         self.starts.insert(index + 1, address)
         self.cells.insert(index + 1, _Cell(cell.write, cell.reads.copy()))
         return index + 1
@@ -89,7 +95,7 @@ class _Run:
 
 
 class History:
-    __slots__ = ("_runs", "_starts", "_strided")
+    __slots__ = ("_pinned", "_runs", "_starts", "_strided", "has_raced")
 
     def __init__(self, block: Block) -> None:
         self._starts = [block.address]
@@ -97,6 +103,29 @@ class History:
         # Cutting a column into cells would take one a row, so these are kept whole: by actor,
         # oldest first.
         self._strided: dict[int, dict[tuple[object, ...], Touch]] = {}
+
+        self._pinned: list[Access] = []
+        self.has_raced = False
+
+    def pin(self, access: Access) -> None:
+        """Give the access its `cell`, if it has one to itself, for as long as that holds."""
+        if self._strided or len(reached := self._reached(access)) != 1:
+            return
+        run = self._runs[reached[0]]
+        first, stop = run.span(access, cut=False)
+        if stop == first + 1 and (run.starts[first], run.end_of(first)) == (
+            access.low,
+            access.high,
+        ):
+            if len(self._pinned) >= _MOST_PINNED:
+                self.unpin()
+            access.cell = run.cells[first]
+            self._pinned.append(access)
+
+    def unpin(self) -> None:
+        for access in self._pinned:
+            access.cell = None
+        self._pinned.clear()
 
     def add(self, touch: Touch) -> list[Touch]:
         """Keep the access, and give the earlier ones that conflict and aren't ordered before it."""
@@ -106,6 +135,9 @@ class History:
         for index in reversed(self._reached(access)):  # so that a split moves none still to come
             run = self._runs[index]
             run.add(touch, writes, found)
+            if run.is_reshaped:
+                run.is_reshaped = False
+                self.unpin()
             if len(run.cells) > _LONGEST_RUN:
                 self._runs.insert(index + 1, run.split())
                 self._starts.insert(index + 1, run.end)
@@ -117,6 +149,7 @@ class History:
                     found.append(old)
 
         if not access.is_contiguous:
+            self.unpin()
             own = self._strided.setdefault(record.clock.actor.slot, {})
             key = writes, access.address, access.shape, access.strides, access.itemsize
             own.pop(key, None)

@@ -33,6 +33,9 @@ class Lifetimes:
         self._ends[block] = record
         self.any_ended = True
 
+    def has_ended(self, block: Block) -> bool:
+        return block in self._ends
+
     def is_dead(self, record: Record, access: Access) -> bool:
         if (end := self._ends.get(access.block)) is not None:
             self._used(record, access, end)

@@ -37,12 +37,32 @@ class MemoryChecks:
         self._on_race(record)
 
     def task(self, record: TaskRecord) -> None:
-        if record.state in ("done", "failed"):
+        if record.state == "done" and record.kind != "memcpy":
+            if rest := self.races.touch_pinned(record):
+                self._use(record, rest, is_copy=False)
+                self._pin(rest)
+        elif record.state in ("done", "failed"):
             self._use(record, record.accesses, is_copy=record.kind == "memcpy" and not record.code)
         else:  # it touched nothing; what it should have written is poison's business
             for access in record.accesses:
                 if access.mode in ("write", "update"):
                     self._uninitialized.write(access)
+
+    def _pin(self, accesses: tuple[Access, ...]) -> None:
+        """Let those that have come before skip all but the race check from now on."""
+        for access in accesses:
+            if not access.is_repeated:
+                access.is_repeated = True
+            elif (
+                access.lease is None
+                and access.mode != "watch"
+                and access.buffer not in self._reserved
+                and access.block.address <= access.low < access.high
+                and access.high <= access.block.address + access.block.size
+                and not self._lifetimes.has_ended(access.block)
+                and self._uninitialized.stays_written(access)
+            ):
+                self.races.pin(access)
 
     def call(self, record: CallRecord) -> None:
         first = record.accesses[0]
@@ -55,6 +75,7 @@ class MemoryChecks:
             if access.mode == "reserve":
                 self._mappings.reserve(access)
             elif access.mode == "lend":
+                self.races.unpin(access.buffer)
                 self._uninitialized.lend(access)
             elif access.mode == "take_back" and access.lease is not None:
                 self._lifetimes.end(record, access.lease.block)
@@ -99,7 +120,8 @@ class MemoryChecks:
             if mode != "write" and not is_copy:
                 uninitialized.read(record, access)
         if is_copy:
-            uninitialized.copy(record, *accesses)
+            if not uninitialized.copy(record, *accesses):
+                races.unpin(accesses[1].buffer)
             return
         for access in accesses:
             if access.mode != "read" and access.mode != "watch":

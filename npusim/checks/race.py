@@ -80,7 +80,10 @@ class Races:
         """By buffer, the reported races that no flag could explain."""
 
     def signal_queued(self, record: Record) -> None:
-        self.has_signals = True
+        if not self.has_signals:
+            self.has_signals = True
+            for history in self._histories.values():
+                history.unpin()
 
     def acquire(self, record: Record, access: Access) -> None:
         """Whoever sees a value that was stored as a signal is ordered after the store."""
@@ -95,18 +98,58 @@ class Races:
         if history is None:
             history = self._histories[access.buffer] = History(access.block)
             self._first_uses[access.buffer] = record
-        count = 0
-        if self._proven is not None:
-            key = access.buffer, access.address, access.mode, record.line
-            count = self._counts[key] = self._counts.get(key, 0) + 1
-        touch = record, access, count
+        touch = record, access, 0 if self._proven is None else self._count(record, access)
         for earlier in history.add(touch):
+            history.has_raced = True
+            history.unpin()
             if not _are_atomic(earlier, touch):
                 self._conflict(earlier, touch)
         if self._certain and access.buffer in self._certain:
             self._extend(touch)
 
+    def _count(self, record: Record, access: Access) -> int:
+        key = access.buffer, access.address, access.mode, record.line
+        count = self._counts[key] = self._counts.get(key, 0) + 1
+        return count
+
+    def pin(self, access: Access) -> None:
+        """No other check has anything to say of this access, now or when it is repeated."""
+        may_acquire = self.has_signals and access.high - access.low <= _WORD
+        if not may_acquire and not (history := self._histories[access.buffer]).has_raced:
+            history.pin(access)
+
+    def unpin(self, buffer: int) -> None:
+        if (history := self._histories.get(buffer)) is not None:
+            history.unpin()
+
+    def touch_pinned(self, record: TaskRecord) -> tuple[Access, ...]:
+        """`touch`, for accesses that repeat with nothing new about them. Gives the others."""
+        rest: tuple[Access, ...] = ()
+        actor = record.clock.actor
+        for access in record.accesses:
+            # An actor that has touched the bytes since their last write is ordered after it.
+            if (cell := access.cell) is None or not (
+                (write := cell.write) is None
+                or write[0].clock.actor is actor
+                or actor.slot in cell.reads
+                or is_ordered(write[0], record)
+            ):
+                rest += (access,)
+                continue
+            if access.mode == "read":
+                count = 0 if self._proven is None else self._count(record, access)
+                cell.reads[actor.slot] = record, access, count
+                continue
+            if cell.reads:
+                if not all(is_ordered(read[0], record) for read in cell.reads.values()):
+                    rest += (access,)
+                    continue
+                cell.reads.clear()
+            cell.write = record, access, 0 if self._proven is None else self._count(record, access)
+        return rest
+
     def forget(self, buffer: int) -> None:
+        self.unpin(buffer)
         self._histories.pop(buffer, None)
         self._first_uses.pop(buffer, None)
         self._certain.pop(buffer, None)

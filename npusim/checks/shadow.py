@@ -66,6 +66,8 @@ def _simplest(marks: Marks) -> Marks:
 
 def _view(marks: NDArray[Any], access: Access) -> NDArray[Any]:
     start = access.block.address
+    if access.is_contiguous and access.low >= start:
+        return marks[access.low - start : access.high - start]
     inside = start <= access.low and access.high <= start + len(marks)
     if access.is_contiguous or not inside or not math.prod(access.shape):
         return marks[max(0, access.low - start) : max(0, access.high - start)]

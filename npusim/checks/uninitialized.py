@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from npusim.checks.shadow import Shadow
+from npusim.checks.shadow import Marks, Shadow
 from npusim.checks.wording import site_of, who
 from npusim.trace.findings import Finding, Severity, Site
 from npusim.trace.recorder import Recorder
@@ -38,13 +38,14 @@ class Uninitialized:
                 if lease.low < access.high and access.low < lease.high:
                     self._shadow.set(lease, _WRITTEN)
 
-    def copy(self, record: Record, source: Access, target: Access) -> None:
+    def copy(self, record: Record, source: Access, target: Access) -> bool:
+        """False if it passes on unwritten bytes."""
         origin = source.lease or source
         marks = self._shadow.get(origin)
         is_excused = source.buffer in self._excused or source.block.is_open
-        if marks is _WRITTEN or is_excused or np.all(marks):
+        if is_excused or _is_written(marks):
             self.write(target)
-            return
+            return True
         marks = marks if isinstance(marks, int) else marks.copy()
         if target.buffer in self._leases and np.any(marks):
             self.write(target)  # for those who reach these bytes another way
@@ -52,10 +53,15 @@ class Uninitialized:
         what = f"copies it from {origin.block.label}"
         copied = source, Site(record.file, record.line, what, record.seq)
         self._copied_from[target.buffer] = self._copied_from.get(source.buffer, copied)
+        return False
+
+    def stays_written(self, access: Access) -> bool:
+        """Until unwritten bytes are copied over it, or it becomes a pool."""
+        return access.buffer not in self._leases and _is_written(self._shadow.get(access))
 
     def read(self, record: Record, access: Access) -> None:
         marks = self._shadow.get(access.lease or access)
-        if marks is _WRITTEN or np.all(marks):
+        if _is_written(marks):
             return
         source, copy = self._copied_from.get(access.buffer, (access, None))
         if access.buffer in self._excused or source.buffer in self._excused or source.block.is_open:
@@ -113,6 +119,11 @@ class Uninitialized:
         self._once_lent.forget(buffer)
         self._shadow.forget(buffer)
         self._copied_from.pop(buffer, None)
+
+
+def _is_written(marks: Marks) -> bool:
+    # Counting is several times quicker than `all` on the small arrays that most are.
+    return bool(marks) if isinstance(marks, int) else np.count_nonzero(marks) == marks.size
 
 
 def _fix(access: Access) -> str:

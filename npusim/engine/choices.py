@@ -39,19 +39,32 @@ class Chooser:
         self.last_choice: ChoiceKey = "", "", 0
         # Only `random()` is used: its sequence is the same in every version of Python.
         self._random = random.Random(self.seed or 0).random
-        self._ordinals: dict[tuple[str, str], int] = {}
+        self._ordinals: dict[str, dict[str, int]] = {kind: {} for kind in CHOICE_KINDS}
         self._nominal_draws: dict[str, random.Random] = {}
 
     def lateness(self, actor: str, may_jitter: bool = True) -> int:
         """Nanoseconds by which the actor's next step is late."""
-        return self._choose(actor, "turn", 0, self._draw_lateness if may_jitter else int)
+        if self.seed is None:
+            return self._choose(actor, "turn", 0, 0)
+        # Mostly a jitter of a few calls, and now and then as if the thread was descheduled.
+        late = 0
+        if may_jitter and (draw := self._random()) >= 0.5:
+            late = int(self._random() * (10 * _US if draw < 0.95 else 300 * _US))
+        return late if self.departures is None else self._choose(actor, "turn", 0, late)
 
     def duration(self, actor: str, nominal: int) -> int:
-        return self._choose(actor, "duration", nominal, self._draw_duration)
+        if self.seed is None:
+            return self._choose(actor, "duration", nominal, nominal)
+        draw = self._random()
+        drawn = int(nominal * (0.5 + draw if draw < 0.5 else 2 * draw))
+        return drawn if self.departures is None else self._choose(actor, "duration", nominal, drawn)
 
     def notice(self, actor: str) -> int:
         """Nanoseconds until news from the actor arrives, or WHEN_ASKED."""
-        return self._choose(actor, "notice", WHEN_ASKED, self._draw_notice, (0, 0.5))
+        drawn = WHEN_ASKED
+        if self.seed is not None and (draw := self._random()) >= 1 / 3:
+            drawn = 0 if draw < 2 / 3 else int(self._random() * 100 * _US)
+        return self._choose(actor, "notice", WHEN_ASKED, drawn, (0, 0.5))
 
     def chance(self, actor: str, probability: float) -> bool:
         """Nominally a fixed sequence of draws, so things happen at their rate with no seed."""
@@ -59,11 +72,8 @@ class Chooser:
             self._nominal_draws[actor] = random.Random(actor)
         nominal = self._nominal_draws[actor].random() < probability
         other = int(not nominal), 1 - probability if nominal else probability
-        return bool(
-            self._choose(
-                actor, "chance", int(nominal), lambda _: int(self._random() < probability), other
-            )
-        )
+        drawn = nominal if self.seed is None else self._random() < probability
+        return bool(self._choose(actor, "chance", int(nominal), int(drawn), other))
 
     def depart(self, choice: ChoiceKey, value: int) -> None:
         if self.departures is not None:
@@ -74,40 +84,20 @@ class Chooser:
         actor: str,
         kind: str,
         nominal: int,
-        draw: Callable[[int], int],
+        drawn: int,
         other: tuple[int, float] | None = None,
     ) -> int:
         """`other` is the one value besides the nominal that a decider may take, and its odds."""
-        if self.seed is not None and self.departures is None:
-            return draw(nominal)
-        ordinal = self._ordinals.get((actor, kind), 0)
-        self._ordinals[actor, kind] = ordinal + 1
+        ordinals = self._ordinals[kind]
+        ordinal = ordinals[actor] = ordinals.get(actor, -1) + 1
         self.last_choice = choice = actor, kind, ordinal
-        if self.seed is not None:
-            value = draw(nominal)
-        elif self._decider is not None and other is not None:
+        value = drawn
+        if other is not None and self._decider is not None:
             value = self._decider.decide(choice, nominal, *other)
-        else:
+        elif self._given:
             value = self._given.get(choice, nominal)
         if value != nominal:
             self.depart(choice, value)
             if self.on_departure is not None:
                 self.on_departure(choice, nominal, value)
         return value
-
-    def _draw_lateness(self, nominal: int) -> int:
-        # Mostly a jitter of a few calls, and now and then as if the thread was descheduled.
-        draw = self._random()
-        if draw < 0.5:
-            return nominal
-        return int(self._random() * (10 * _US if draw < 0.95 else 300 * _US))
-
-    def _draw_duration(self, nominal: int) -> int:
-        draw = self._random()
-        return int(nominal * (0.5 + draw if draw < 0.5 else 2 * draw))
-
-    def _draw_notice(self, nominal: int) -> int:
-        draw = self._random()
-        if draw < 1 / 3:
-            return nominal
-        return 0 if draw < 2 / 3 else int(self._random() * 100 * _US)

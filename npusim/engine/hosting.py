@@ -35,6 +35,7 @@ def run_blocking(work: Callable[[], Awaitable[T]], interrupt: Callable[[], None]
 async def run_awaiting(work: Callable[[], Awaitable[T]], interrupt: Callable[[], None]) -> T:
     """From trio or asyncio."""
     if trio.lowlevel.in_trio_task():
+        await trio.lowlevel.checkpoint()
         return await work()
     import asyncio
 

@@ -6,6 +6,7 @@ lateness is noted as a departure, so the ordinary scheduler can repeat the run f
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
@@ -20,6 +21,7 @@ from npusim.engine.thread import Thread
 SLEEP_SLACK = 20_000_000
 """Others may be this many nanoseconds late, so a short sleep orders nothing."""
 POLLS_IN_A_ROW = 12
+_DUE = operator.attrgetter("due")
 
 
 @attrs.define(eq=False)
@@ -52,9 +54,11 @@ class SteeredScheduler(Scheduler):
     def schedule(
         self, machine: Machine, delay: int, is_timer: bool = True, may_jitter: bool = False
     ) -> None:
-        self._withdraw(machine)
-        super().schedule(machine, delay, is_timer, may_jitter)
-        self._offer(machine, "machine", self.now + delay, 0 if is_timer else None)
+        if machine.ticket:
+            self._withdraw(machine)
+        Scheduler.schedule(self, machine, delay, is_timer, may_jitter)
+        due, choice = self.now + delay, self.chooser.last_choice
+        self.steps[machine.key] = Step(machine, "machine", due, choice, 0 if is_timer else None)
 
     def unschedule(self, machine: Machine) -> None:
         self._withdraw(machine)
@@ -115,8 +119,11 @@ class SteeredScheduler(Scheduler):
         step = self._strategy.pick(steps if len(steps) == 1 else self._on_offer(steps))
         del self.steps[step.actor.key]
         # No two steps share an instant, so their times alone fix their order.
-        self.now = max(self.now + 1, step.due)
-        self._note_lateness(step, self.now)
+        if step.due > self.now:
+            self.now = step.due
+        else:
+            self.now += 1
+            self.chooser.depart(step.choice, self.now - step.due)
         if not isinstance(step.actor, Thread):
             self._machines.cancel(step.actor)
             step.actor.step()
@@ -130,14 +137,15 @@ class SteeredScheduler(Scheduler):
         Otherwise every program with a timeout would be blamed for it. And so that a thread which
         polls can't starve the one that it polls for, it goes last.
         """
-        steps.sort(key=lambda step: step.due)
-        first, offered = steps[0].due, steps
+        steps.sort(key=_DUE)
+        first, offered, has_polls = steps[0].due, steps, False
         for index, step in enumerate(steps):
             if step.slack is not None and step.due > first + step.slack:
                 offered = steps[:index]
                 self.held_back["time"] = None
                 break
-        if any(step.is_poll for step in offered):
+            has_polls |= step.is_poll
+        if has_polls:
             self.held_back["polling"] = None
             return [step for step in offered if not step.is_poll] or offered[:1]
         return offered

@@ -25,7 +25,8 @@ class TrioDriver:
         self._scheduler = scheduler
         self._fibers: dict[int, Fiber] = {}
         self._lots: dict[int, trio.lowlevel.ParkingLot] = {}
-        self._nursery: trio.Nursery | None = None
+        self._nursery: trio.Nursery
+        self._scope: trio.CancelScope
         self._turns = 0
         self._outer = contextvars.copy_context()
         scheduler.driver = self
@@ -45,8 +46,12 @@ class TrioDriver:
             fiber.inherit(changed)
         self._outer = outer
         try:
-            async with trio.open_nursery() as self._nursery:
-                self._hand_to(self._scheduler.current or self._scheduler.next_thread())
+            with trio.CancelScope() as self._scope:
+                # The first thread borrows this task until it gives way: many runs need no other.
+                first = self._scheduler.current or self._scheduler.next_thread()
+                if first and (second := await self._take_turn(self._fibers[first.id])):
+                    async with trio.open_nursery() as self._nursery:
+                        self._hand_to(second)
         except BaseException as error:
             self._scheduler.end(Interrupted())
             for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
@@ -65,9 +70,8 @@ class TrioDriver:
         self._fibers.clear()
 
     def _hand_to(self, thread: Thread | None) -> None:
-        assert self._nursery is not None
         if thread is None:
-            self._nursery.cancel_scope.cancel()
+            self._scope.cancel()
         elif thread.id in self._lots:
             self._lots[thread.id].unpark()
         else:
@@ -75,38 +79,42 @@ class TrioDriver:
             self._nursery.start_soon(self._live, self._fibers[thread.id], name=thread.name)
 
     async def _live(self, fiber: Fiber) -> None:
-        scheduler, thread = self._scheduler, fiber.thread
-        task = trio.lowlevel.current_task()
+        thread = fiber.thread
         while True:
-            following = None
-            try:
-                following = await self._keep_turn(fiber, task)
-            except RunOver:
-                pass
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                scheduler.end(Crashed(error, thread))
-            if following is thread:
-                await trio.lowlevel.checkpoint()
-                continue
-            self._hand_to(following)
+            self._hand_to(following := await self._take_turn(fiber))
             if following is None or thread.id not in self._fibers:
                 self._lots.pop(thread.id)
                 return
             await self._lots[thread.id].park()
 
+    async def _take_turn(self, fiber: Fiber) -> Thread | None:
+        """Run the thread until another is to run, and say which."""
+        task = trio.lowlevel.current_task()
+        while True:
+            try:
+                following = await self._keep_turn(fiber, task)
+            except RunOver:
+                return None
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                self._scheduler.end(Crashed(error, fiber.thread))
+                return None
+            if following is not fiber.thread:
+                return following
+            await trio.lowlevel.checkpoint()
+
     async def _keep_turn(self, fiber: Fiber, task: trio.lowlevel.Task) -> Thread | None:
         """Run the thread for as long as it is the next to run, and say who follows."""
         scheduler, thread = self._scheduler, fiber.thread
-        scope = _innermost_scope(task)
+        scope, nurseries = _innermost_scope(task), len(task.child_nurseries)
         while scheduler.ending is None:
             request = fiber.advance()
             if request is DONE:
                 del self._fibers[thread.id]
                 scheduler.retire(thread)
             elif type(request) is not Wait or _innermost_scope(task) is not scope:
-                scheduler.end(_foreign(fiber, request, task))
+                scheduler.end(_foreign(fiber, request, len(task.child_nurseries) > nurseries))
                 self._hand_to(None)
                 await fiber.unwind(request)
             elif request is PAUSE:
@@ -126,7 +134,7 @@ def _innermost_scope(task: trio.lowlevel.Task) -> object:
     return task._cancel_status  # trio has no public way to ask
 
 
-def _foreign(fiber: Fiber, request: object, task: trio.lowlevel.Task) -> Foreign:
+def _foreign(fiber: Fiber, request: object, in_a_nursery: bool) -> Foreign:
     what = "another library's awaitable"
     if type(request).__name__ == "_GatheringFuture":
         what = "asyncio.gather"
@@ -138,7 +146,7 @@ def _foreign(fiber: Fiber, request: object, task: trio.lowlevel.Task) -> Foreign
             break
         if package != "npusim":
             file, line = frame.f_code.co_filename, frame.f_lineno
-    if task.child_nurseries:
+    if in_a_nursery:
         what = "a trio nursery"
     elif type(request) is Wait:
         what = "a trio timeout or cancel scope"

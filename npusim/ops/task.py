@@ -13,6 +13,7 @@ import numpy as np
 
 from npusim.ops.declaration import Values
 from npusim.ops.plan import Plan
+from npusim.runtime.binding import Binding
 from npusim.runtime.launch import Launch
 from npusim.runtime.region import Array, Region
 from npusim.runtime.task import TaskError
@@ -49,7 +50,7 @@ class OperatorTask(Launch):
         if workspace is not None and uses_workspace:
             pairs.append((workspace.view(_BYTES, (plan.workspace,)), "write"))
         buffers = tuple((position, *pair) for position, pair in enumerate(pairs))
-        super().__init__(plan.algorithm.kernel, shown[: len(buffers)], buffers, timeout)
+        super().__init__(Binding(plan.algorithm.kernel, buffers), shown[: len(buffers)], timeout)
         if workspace is not None and uses_workspace and workspace.nbytes < plan.workspace:
             # The overrun has its own finding, so the checks are shown only what was given.
             self.accesses = (*self.accesses[:-1], workspace.access("write"))

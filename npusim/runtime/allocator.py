@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import hashlib
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import attrs
 import numpy as np
@@ -30,6 +30,7 @@ SPACE_BYTES = 1 << 41
 # Real pointers share the address range with these, and Linux puts none of its own here.
 HOST_BASE = 0x1000_8000_0000
 DEVICE_BASE = 0x1200_0000_0000
+_MAX_VIEWERS = 1_024
 _CHUNK = 1 << 16
 _FILLED_AT_ONCE = 4 << 20
 _PATTERN_BYTES = 4_099  # a prime, so that it lines up with no shape
@@ -44,10 +45,15 @@ def charged(size: int) -> int:
     return _round_up(size, 32) + 32
 
 
-@functools.lru_cache(maxsize=8)
-def _pattern(seed: int) -> Bytes:
-    block = hashlib.shake_128(str(seed).encode()).digest(_PATTERN_BYTES)
+@functools.cache
+def _junk() -> Bytes:
+    block = hashlib.shake_128(b"0").digest(_PATTERN_BYTES)
     return np.frombuffer(block * (_CHUNK // _PATTERN_BYTES + 2), np.uint8)
+
+
+def _pattern(seed: int, address: int, size: int) -> Bytes:
+    phase = (address + 1_009 * seed) % _PATTERN_BYTES
+    return _junk()[phase : phase + size]
 
 
 @attrs.frozen
@@ -57,6 +63,12 @@ class Broken:
     low: int
     high: int
     error: TaskError
+
+
+class Viewer(Protocol):
+    """Keeps arrays over an allocation's bytes."""
+
+    def drop_views(self) -> None: ...
 
 
 class Allocation(Handle):
@@ -79,6 +91,7 @@ class Allocation(Handle):
         self.watchers = Waiters()
         self.leases: dict[int, Lease] = {}
         """If it is a pool: the block last lent at each address."""
+        self._viewers: dict[Viewer, None] = {}
         self._bytes: Bytes | None = None
         self._unfilled = bytearray()
         self._unfilled_count = 0
@@ -103,8 +116,7 @@ class Allocation(Handle):
             start = chunk * _CHUNK
             part = data[start : start + _CHUNK]
             if not (overwriting and low <= start and start + len(part) <= high):
-                phase = (self.address + start) % _PATTERN_BYTES
-                part[:] = _pattern(self.space.pattern_seed)[phase : phase + len(part)]
+                part[:] = _pattern(self.space.pattern_seed, self.address + start, len(part))
             self._unfilled[chunk] = 0
             self._unfilled_count -= 1
             chunk = self._unfilled.find(1, chunk, stop)
@@ -117,7 +129,17 @@ class Allocation(Handle):
     def scramble(self, low: int, high: int) -> None:
         """Replace what these addresses hold with junk."""
         part = self.bytes(low, high)[low - self.address : high - self.address]
-        part[:] = np.resize(_pattern(self.space.pattern_seed + 1), len(part))
+        part[:] = np.resize(_pattern(self.space.pattern_seed + 1, low, _PATTERN_BYTES), len(part))
+
+    def add_viewer(self, viewer: Viewer) -> None:
+        if len(self._viewers) >= _MAX_VIEWERS:
+            self._drop_views()
+        self._viewers[viewer] = None
+
+    def _drop_views(self) -> None:
+        for viewer in self._viewers:
+            viewer.drop_views()
+        self._viewers.clear()
 
     def room_from(self, address: int) -> int:
         """The bytes that a bare pointer to this address is good for."""
@@ -135,6 +157,7 @@ class Allocation(Handle):
     def release(self, death: Death) -> None:
         self.death = death
         self._bytes = None
+        self._drop_views()
         self.watchers.wake_all()
 
 

@@ -1,6 +1,8 @@
 """NumPy's types, and bfloat16, which NumPy lacks."""
 
+import contextvars
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,3 +26,11 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 def name_of(dtype: np.dtype[Any]) -> str:
     """NumPy works the name out afresh each time, which is slow."""
     return dtype.name
+
+
+def quiet_caller() -> Callable[..., Any]:
+    """Calls functions with NumPy's warnings off. Entering `errstate` each time is slow."""
+    if np.__version__.startswith("1."):  # which keeps that state by thread, not by context
+        return lambda function, *args: np.errstate(all="ignore")(function)(*args)
+    with np.errstate(all="ignore"):
+        return contextvars.copy_context().run

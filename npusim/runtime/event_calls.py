@@ -83,29 +83,31 @@ def wait_event(host: HostThread, stream: Stream, handle: object, timeout: int | 
     event = _for_stream(host, name, stream, handle)
     wait = WaitEvent(event, host.process.wait_timeout)
 
-    def vet(call: Call) -> None:
-        _refuse_if_only_for_the_host(call, event)
-        wait.timeout = wait_timeout(call, timeout)
-        if event.latest is None and event.kind == "ex" and event.mark is None:
-            call.detail(unrecorded=event.label)
-        elif event.latest is None and event.kind == "plain":
-            why = f'{event.label} has not been recorded; only a "sync" event can be awaited first'
-            fix = 'queue the record first, or create the event as "sync"'
-            call.report(
-                "wait_before_record", "diagnosis", why, fix, (event.made, "makes the event")
-            )
-            raise call.error(Code.RT_PARAM_INVALID, why)
-
-    if stream.capture is not None or event.mark is not None:
+    if stream.capture is None and event.mark is None:
+        is_usual = timeout is None and event.latest is not None and not event.only_for_the_host
+        vet = None if is_usual else functools.partial(_vet_wait, wait, timeout)
+        submit(host, name, stream, wait, event.detail, vet)
+    else:
         with Call(host, name, stream, detail=event.detail) as call:
             admit(call, stream)
-            vet(call)
+            _vet_wait(wait, timeout, call)
             return capture_events.wait(call, stream, event)
-    is_usual = timeout is None and event.latest is not None and not event.only_for_the_host
-    submit(host, name, stream, wait, event.detail, None if is_usual else vet)
     if event.kind != "ex" and event.latest is not None and not event.reset_is_queued:
         event.pending_waits[wait] = None
     return wait
+
+
+def _vet_wait(wait: WaitEvent, timeout: int | None, call: Call) -> None:
+    event = wait.event
+    _refuse_if_only_for_the_host(call, event)
+    wait.timeout = wait_timeout(call, timeout)
+    if event.latest is None and event.kind == "ex" and event.mark is None:
+        call.detail(unrecorded=event.label)
+    elif event.latest is None and event.kind == "plain":
+        why = f'{event.label} has not been recorded; only a "sync" event can be awaited first'
+        fix = 'queue the record first, or create the event as "sync"'
+        call.report("wait_before_record", "diagnosis", why, fix, (event.made, "makes the event"))
+        raise call.error(Code.RT_PARAM_INVALID, why)
 
 
 def _for_stream(host: HostThread, name: str, stream: Stream, handle: object) -> Event:

@@ -222,7 +222,7 @@ def _variables_of(task: Task) -> list[_Variable]:
 
 def _python_of(task: Launch) -> tuple[bool, list[_Variable]]:
     """Does the kernel see only buffers and constants (no list to log to)? And by which names?"""
-    kernel, buffers = task.kernel, {position for position, _, _ in task.buffers}
+    kernel, buffers = task.kernel, {position for position, _, _ in task.binding.buffers}
     values = [arg for position, arg in enumerate(task.args) if position not in buffers]
     values += [kernel.function, kernel.duration_of, kernel.spin_until]
     variables: list[_Variable] = []

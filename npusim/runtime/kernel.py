@@ -82,6 +82,7 @@ class Kernel:
         self.duration_of = duration if callable(duration) else None
         self.duration = None if callable(duration) else nanoseconds("duration", duration)
         self.spin_until = spin_until
+        self.spins = spin_until is not None
         self.unwatched = _unused_parameters(spin_until)
         """The positions of the arguments that `spin_until` never looks at."""
         self.c_args = c_args

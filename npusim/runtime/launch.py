@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
-from typing import Any, TypeAlias
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from npusim.engine.endings import Crashed
+from npusim.runtime.binding import Binding
 from npusim.runtime.device_fault import CoreError
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.kernel import Kernel, Trap
@@ -18,34 +17,33 @@ from npusim.runtime.submit import submit
 from npusim.runtime.task import Task, TaskError
 from npusim.support.units import nanoseconds, show_time
 from npusim.trace.findings import place
-from npusim.trace.records import Access, AccessMode
+from npusim.trace.records import AccessMode
 
-Buffers: TypeAlias = tuple[tuple[int, Region, AccessMode], ...]
-"""The arguments that are buffers: their positions, regions and declared modes."""
+_NOTHING: Sequence[Callable[[], None]] = ()
 
 
 class Launch(Task):
-    __slots__ = ("args", "buffers", "kernel")
+    __slots__ = ("args", "binding")
 
     kind = "kernel"
     wait_state = "running"
 
-    def __init__(
-        self, kernel: Kernel, args: tuple[Any, ...], buffers: Buffers, timeout: int
-    ) -> None:
-        accesses = accesses_of(kernel, buffers) if buffers else ()
-        spins = kernel.spin_until is not None
-        Task.__init__(self, kernel.name, accesses, spins, timeout, kernel.duration)
-        self.kernel = kernel
+    def __init__(self, binding: Binding, args: tuple[Any, ...], timeout: int) -> None:
+        kernel = binding.kernel
+        Task.__init__(self, kernel.name, binding.accesses, kernel.spins, timeout, kernel.duration)
+        self.binding = binding
         self.args = args
-        self.buffers = buffers
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.binding.kernel
 
     @property
     def label(self) -> str:
         return f"kernel `{self.name}`"
 
     def regions(self) -> list[tuple[Region, AccessMode]]:
-        return [(region, mode) for _, region, mode in self.buffers]
+        return [(region, mode) for _, region, mode in self.binding.buffers]
 
     def exception(self, reason: str) -> TaskError:
         core = self.kernel.core
@@ -60,7 +58,7 @@ class Launch(Task):
         return TaskError(core.timeout, reason, core.fault, CoreError.UNKNOWN)
 
     def _explain_spin(self, limit: str) -> None:
-        inputs = [region.allocation for region in _watched(self.kernel, self.buffers)]
+        inputs = [region.allocation for region in self.binding.watched()]
         self.stream.process.report(
             "spin_timeout",
             "diagnosis",
@@ -81,12 +79,12 @@ class Launch(Task):
         except TaskError as error:
             self.doom = error
             return True
-        for _, region, _ in self.buffers:
+        for _, region, _ in self.binding.buffers:
             region.watch(self.stream)
         return False
 
     def awaited(self) -> Awaited:
-        labels = [region.allocation.label for region in _watched(self.kernel, self.buffers)]
+        labels = [region.allocation.label for region in self.binding.watched()]
         return Awaited(
             " and ".join(dict.fromkeys(labels)) or "a condition that no buffer can change"
         )
@@ -107,11 +105,25 @@ class Launch(Task):
         self, function: Callable[..., Any] | None = None, writing: bool = True
     ) -> Any:
         """Call the kernel, or another function of its arguments, as the core would."""
-        process = self.stream.process
+        binding, device = self.binding, self.stream.device
+        process, stores = device.process, _NOTHING
         process.in_kernel = True
         try:
-            function = function or self.kernel.function
-            return self._on_arrays(function, writing) if self.buffers else function(*self.args)
+            if binding.device is device and writing and not device.memory.broken:
+                arrays = binding.arrays
+                for waiters in binding.watchers:
+                    if waiters:
+                        stores = [*stores, waiters.wake_all]
+            else:
+                arrays, stores = binding.open(device, writing)
+                if writing and binding.is_reused:
+                    binding.keep(device, arrays)
+            args: Sequence[Any] = arrays
+            if len(arrays) != len(self.args):
+                args = list(self.args)
+                for (position, _, _), array in zip(binding.buffers, arrays, strict=True):
+                    args[position] = array
+            return process.quietly(function or binding.kernel.function, *args)
         except TaskError:
             raise
         except BadAddress as error:
@@ -130,48 +142,13 @@ class Launch(Task):
             )
             process.scheduler.halt(Crashed(error, None))
         finally:
+            for store in stores:
+                store()
             process.in_kernel = False
 
     run = call_on_arrays
 
-    def _on_arrays(self, function: Callable[..., Any], writing: bool) -> Any:
-        device, args, stores = self.stream.device, list(self.args), []
-        for position, region, mode in self.buffers:
-            home = region.allocation.space.device
-            if home is not device and home not in device.peers:
-                where = (
-                    "host memory" if home is None else f"on device {home.id}, no peer of this one"
-                )
-                raise BadAddress(f"{region.allocation.label} is {where}")
-            if writing and mode != "read":
-                args[position], store = region.open()
-                stores.append(store)
-            else:
-                args[position] = region.read()
-        try:
-            # A core computes on junk, and overflows, without a word.
-            with np.errstate(all="ignore"):
-                return function(*args)
-        finally:
-            for store in stores:
-                store()
 
-
-def accesses_of(kernel: Kernel, buffers: Buffers) -> tuple[Access, ...]:
-    accesses = [region.access(mode) for _, region, mode in buffers]
-    if kernel.spin_until is not None:
-        accesses += [region.access("watch") for region in _watched(kernel, buffers)]
-    return tuple(accesses)
-
-
-def _watched(kernel: Kernel, buffers: Buffers) -> list[Region]:
-    return [region for position, region, _ in buffers if position not in kernel.unwatched]
-
-
-def launch(
-    host: HostThread, stream: Stream, kernel: Kernel, args: tuple[Any, ...], buffers: Buffers
-) -> Task:
-    process = host.process
-    process.kernels_run[kernel.name] = None
-    task = Launch(kernel, args, buffers, process.op_timeout)
-    return submit(host, "aclrtLaunchKernel", stream, task, kernel.detail)
+def launch(host: HostThread, stream: Stream, binding: Binding, args: tuple[Any, ...]) -> Task:
+    task = Launch(binding, args, host.process.op_timeout)
+    return submit(host, "aclrtLaunchKernel", stream, task, binding.kernel.detail)

@@ -13,6 +13,7 @@ from npusim.engine.endings import Halted
 from npusim.engine.scheduler import Scheduler
 from npusim.runtime.allocator import AddressSpace
 from npusim.runtime.device import Device
+from npusim.runtime.dtypes import quiet_caller
 from npusim.runtime.exception_callbacks import ExceptionCallbacks
 from npusim.runtime.points import FaultHooks
 from npusim.runtime.profile import Profile
@@ -84,6 +85,8 @@ class Process:
         self.calls_made: dict[str, None] = {}
         self.kernels_run: dict[str, None] = {}
         self.in_kernel = False
+        self.quietly = quiet_caller()
+        """Calls a kernel: a core computes on junk, and overflows, without a word."""
         self.on_task: list[Callable[[Task], None]] = []
         """Told of each task as it is queued."""
         # What aclInit sets up (L1, E7). A scenario needs no aclInit.

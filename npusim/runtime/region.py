@@ -92,6 +92,12 @@ class Region:
         """None for pinned host memory."""
         return self.allocation.space.device
 
+    @property
+    def is_in_place(self) -> bool:
+        """It lies within bytes that its own, living allocation has to itself."""
+        own = self.allocation
+        return own.death is None and own.address <= self.low and self.high <= own.backed_to
+
     def view(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Region:
         return Region(self.allocation, self.address, dtype, shape, None, self.lease)
 
@@ -211,7 +217,7 @@ class Region:
         for broken in own.space.broken:
             if self.touches(broken.low, broken.high):
                 raise BadAddress(broken.error.reason, attrs.evolve(broken.error))
-        if own.death is None and own.address <= self.low and self.high <= own.backed_to:
+        if self.is_in_place:
             return [own]
         if holders := own.space.covering(self.low, self.high):
             return holders

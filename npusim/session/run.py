@@ -72,6 +72,8 @@ class Run:
             self.injector.arm(fault)
         self.scheduler.on_stuck = self._explain
         self.value: Any = None
+        self.always_makes_a_token = True
+        """A search needs one only for a finding, and it is a fair part of a short run's cost."""
         self.dialect: Dialect = "async"
         """The front end's, in which advice is given."""
         self.function_name: Naming = str
@@ -134,16 +136,9 @@ class Run:
             report_leaks(self.process)
         if gave_up:
             report_unjoined(self.process, with_daemons=self.dialect == "c")
-        checksum = self._checksum()
         if not isinstance(ending, Interrupted):
             report_unfired(self.process, self.injector.armed)
-            self._compare(checksum)
-        options = self.options
-        if isinstance(self.scheduler, SteeredScheduler) and recorder.has_findings:
-            options = attrs.evolve(options, schedule=self.scheduler.chooser.departures or None)
-        if self.process.tasks_left < 0:
-            options = attrs.evolve(options, limits=self.process.limits)
-        token = replay.encode(options, checksum)
+        token = self._token() if self.always_makes_a_token or recorder.has_findings else ""
         findings = self.findings(failed, token)
         now = self.scheduler.now
         if not isinstance(ending, Interrupted):
@@ -156,6 +151,16 @@ class Run:
         return Outcome(
             self.value, error, findings, self.log, self.injector.fired, now / SECOND, token
         )
+
+    def _token(self) -> str:
+        checksum, options = self._checksum(), self.options
+        if not isinstance(self.scheduler.ending, Interrupted):
+            self._compare(checksum)
+        if isinstance(self.scheduler, SteeredScheduler) and self.recorder.has_findings:
+            options = attrs.evolve(options, schedule=self.scheduler.chooser.departures or None)
+        if self.process.tasks_left < 0:
+            options = attrs.evolve(options, limits=self.process.limits)
+        return replay.encode(options, checksum)
 
     def _met_a_gap(self, error: BaseException) -> bool:
         """It ended for want of a function that isn't emulated, which is no bug of its own."""

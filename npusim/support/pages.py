@@ -1,5 +1,6 @@
 """Large zeroed arrays that cost nothing until they are used."""
 
+import contextlib
 import mmap
 import sys
 
@@ -7,11 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MAP_NORESERVE = 0x4000
+_PAGE = 4_096
+_LARGEST_HUGE = 1 << 30
 
 
 def untouched_pages(size: int) -> NDArray[np.uint8]:
+    if size < 1 << 20:
+        return np.zeros(size, np.uint8)
     if sys.platform == "linux" and size >= 1 << 28:
         # Without this flag Linux refuses more than the machine has, even if it is never used.
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-        return np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
-    return np.zeros(size, np.uint8)
+        mapped = mmap.mmap(-1, size + _PAGE, flags)
+        if size <= _LARGEST_HUGE:
+            with contextlib.suppress(OSError):  # as NumPy does: it makes first writes much quicker
+                mapped.madvise(mmap.MADV_HUGEPAGE)
+        pages = np.frombuffer(mapped, np.uint8)
+    else:
+        pages = np.zeros(size + _PAGE, np.uint8)
+    # Some processors are slow to copy between nearly the same offsets of two pages.
+    start = (_PAGE // 2 - pages.__array_interface__["data"][0]) % _PAGE
+    return pages[start : start + size]

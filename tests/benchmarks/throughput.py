@@ -3,6 +3,7 @@
 import collections
 import math
 
+import numpy as np
 import simpy
 import trio
 
@@ -19,7 +20,7 @@ CALL_NS, KERNEL_NS, RECORD_NS, DEPTH = 2_000, 10_000, 1_000, 1_792
 
 
 @npusim.kernel(duration=KERNEL_NS / 1e9)
-def empty():
+def empty(weights: npusim.In, result: npusim.Out):
     pass
 
 
@@ -27,10 +28,12 @@ async def program(rt, tasks):
     rt.set_device(0)
     streams = [rt.create_stream() for _ in range(STREAMS)]
     events = [rt.create_event("ex") for _ in range(STREAMS)]
+    weights = await rt.to_device(np.zeros(16, "float32"))
+    work = [(stream, rt.malloc(16, "float32")) for stream in streams]
     start = rt.now
     for step in range(tasks // STREAMS):
-        for stream in streams:
-            stream.launch(empty)
+        for stream, result in work:
+            stream.launch(empty, weights, result)
         if step % KERNELS_BETWEEN_EVENTS == 0:
             for index, stream in enumerate(streams):
                 stream.record(events[index])
@@ -60,12 +63,15 @@ def on_simpy(tasks):
     env = simpy.Environment()
     queues = [simpy.Store(env, DEPTH) for _ in range(STREAMS)]
 
+    weights = np.zeros(16, "float32")
+
     def stream(queue):
+        result = np.empty(16, "float32")
         while True:
             kind, argument = yield queue.get()
             if kind == "kernel":
                 yield env.timeout(KERNEL_NS)
-                argument()
+                argument(weights, result)
             elif kind == "record":
                 yield env.timeout(RECORD_NS)
                 argument.succeed()

@@ -19,6 +19,7 @@ from npusim.runtime import (
     synchronize,
     threads,
 )
+from npusim.runtime.binding import Binding
 from npusim.runtime.host import HostThread
 from npusim.runtime.launch import launch
 from npusim.session.replay import make_options
@@ -77,7 +78,7 @@ def with_report_thread(call):
     call(exception_callbacks.register, lambda info: note(info.kernel))
     try:
         call(callbacks.launch_callback, stream, note, ("before",), True)
-        call(launch, stream, nop, (), ())
+        call(launch, stream, Binding(nop, ()), ())
         call(callbacks.launch_callback, stream, note, ("after",), True)
         call(synchronize.synchronize_stream, stream, None)
     except AclError as error:

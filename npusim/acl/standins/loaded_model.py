@@ -9,6 +9,7 @@ import numpy as np
 
 from npusim.acl.standins.datasets import DataBuffer, Dataset
 from npusim.acl.standins.model import Model, Tensor
+from npusim.runtime.binding import Binding
 from npusim.runtime.call import Call
 from npusim.runtime.device import Device
 from npusim.runtime.device_fault import ErrorType
@@ -87,7 +88,7 @@ class ModelTask(Launch):
         ]
         buffers = tuple((position, *pair) for position, pair in enumerate(pairs + loaded.memory))
         super().__init__(
-            loaded.kernel, (None,) * len(buffers), buffers, call.host.process.op_timeout
+            Binding(loaded.kernel, buffers), (None,) * len(buffers), call.host.process.op_timeout
         )
         self.loaded = loaded
 

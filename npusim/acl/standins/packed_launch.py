@@ -17,7 +17,8 @@ from npusim.acl.standins.binaries import Function
 from npusim.acl.standins.c_args import NUM_BLOCKS, POINTER, Parameter
 from npusim.acl.standins.kernel import PACKED, KernelStandIn, Taken
 from npusim.runtime.allocator import Allocation
-from npusim.runtime.launch import Launch, accesses_of
+from npusim.runtime.binding import Binding
+from npusim.runtime.launch import Launch
 from npusim.runtime.region import Array, BadAddress, Region
 from npusim.runtime.task import TaskError
 from npusim.trace.records import AccessMode, ReplayedCall
@@ -78,7 +79,7 @@ class PackedLaunch(Launch):
     def __init__(
         self, stand_in: KernelStandIn, packed: Packed, locate: Locate, timeout: int
     ) -> None:
-        super().__init__(stand_in.kernel, (), (), timeout)
+        super().__init__(Binding(stand_in.kernel, ()), (), timeout)
         self._stand_in = stand_in
         self._packed = packed
         self._locate = locate
@@ -121,13 +122,14 @@ class PackedLaunch(Launch):
         self.args = unpacked = Unpacked(None if isinstance(arg, Region) else arg for arg in args)
         unpacked.packed = self._packed
         modes: list[Any] = [taken.mode for taken in self._stand_in.taken]
-        self.buffers = tuple(
+        buffers = tuple(
             (position, arg, modes[position])
             for position, arg in enumerate(args)
             if isinstance(arg, Region)
         )
         reads = tuple(region.access("read") for region in self._read)
-        self.accesses = accesses_of(self.kernel, self.buffers) + reads
+        self.binding = Binding(self.kernel, buffers)
+        self.accesses = self.binding.accesses + reads
         return problem
 
     def _arguments(self) -> list[Any]:

@@ -53,7 +53,7 @@ class Witness:
             runs_left -= 1
             return runs_left >= 0 and await self._repeat(subject, departures) is not None
 
-        departures = self.trial.departures
+        departures = self.trial.departures or await self._departures_of_seed(subject)
         if not departures or await still_fails(departures):
             smallest = departures and await shrink(departures, still_fails, self.trial.time)
             if found := await self._repeat(subject, smallest):
@@ -73,6 +73,17 @@ class Witness:
     @property
     def as_found(self) -> Shown:
         return Shown(self.finding, self.trial.output)
+
+    async def _departures_of_seed(self, subject: Subject) -> Departures:
+        async def note(target: Target) -> Departures:
+            run = subject.run(self.trial.seed)
+            await run.play(target)
+            return run.scheduler.chooser.departures or {}
+
+        try:
+            return {} if self.trial.seed is None else (await apart(subject.target, note))[0]
+        except Died:
+            return {}
 
     async def _repeat(self, subject: Subject, schedule: Schedule) -> Shown | None:
         try:

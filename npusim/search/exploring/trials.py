@@ -58,7 +58,7 @@ class Trial:
     findings: list[Finding]
     seed: int | None = None
     departures: Departures = attrs.field(factory=dict)
-    """Kept only if the run found something."""
+    """Kept only if the run found something, and had no seed."""
     doubts: dict[int, tuple[int, frozenset[Line]]] = attrs.field(factory=dict)
     records: int = 0
     time: int = 0
@@ -84,6 +84,7 @@ def cause_of(finding: Finding) -> Hashable:
 
 
 async def _play(target: Target, run: Run) -> Trial:
+    run.always_makes_a_token = False
     findings = (await run.play(target)).findings
     chooser = run.scheduler.chooser
     departures = chooser.departures if findings and chooser.departures else {}
@@ -115,7 +116,13 @@ class Seeded:
 
     async def run(self, subject: Subject) -> Trial:
         options = attrs.evolve(subject.options, schedule=self.seed)
-        return await _try(subject, lambda target: _play(target, subject.run(self.seed)), options)
+
+        def play(target: Target) -> Awaitable[Trial]:
+            run = subject.run(self.seed)
+            run.scheduler.chooser.departures = None  # the seed gives them again, if it is shrunk
+            return _play(target, run)
+
+        return await _try(subject, play, options)
 
     def died(self, subject: Subject) -> Trial:
         return _died(attrs.evolve(subject.options, schedule=self.seed))
