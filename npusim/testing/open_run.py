@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any, cast
 
 from npusim.acl.python.exiting import objects_of_one_run, tear_down_users_of_acl
@@ -37,9 +37,8 @@ class OpenRun:
             stack.push(self._wind_up)
             self._stack = stack.pop_all()
 
-    @contextlib.contextmanager
-    def calling(self, is_last: bool) -> Iterator[None]:
-        """Goes round the test itself. `is_last`: no tear-down is going to need the run."""
+    def calling(self, is_last: bool) -> Generator[None, Any, None]:
+        """Wraps the test itself. `is_last`: no tear-down is going to need the run."""
         __tracebackhide__ = True
         try:
             yield
@@ -56,8 +55,7 @@ class OpenRun:
         elif has_failed:
             self._fail_so_far()
 
-    @contextlib.contextmanager
-    def tearing_down(self) -> Iterator[None]:
+    def tearing_down(self) -> Generator[None, Any, None]:
         """Fixtures can't tidy up after a run that was cut short, and that is no news."""
         __tracebackhide__ = True
         try:

@@ -111,9 +111,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     __tracebackhide__ = True
     if isinstance(item, pytest.Function) and (run := item.stash.get(_OPEN_RUN, None)):
-        with run.calling(is_last=items.is_torn_down_by_pytest_alone(item)):
-            yield
-        return None
+        return (yield from run.calling(is_last=items.is_torn_down_by_pytest_alone(item)))
     if not items.is_ours(item):
         return (yield)
     running.append(_case(item))
@@ -129,9 +127,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, Any]:
     if (run := item.stash.get(_OPEN_RUN, None)) is None:
         return (yield)
     del item.stash[_OPEN_RUN]
-    with run.tearing_down():
-        yield
-    return None
+    return (yield from run.tearing_down())
 
 
 def _case(item: pytest.Item) -> Case:

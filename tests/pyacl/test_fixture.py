@@ -105,7 +105,7 @@ def test_a_finding_fails_the_test_once_and_the_next_goes_on(suite, body, shown, 
             pass
     """)
     result.assert_outcomes(failed=1, passed=1)
-    assert shown in result.stdout.str()
+    assert shown in result.stdout.str() and "RunOver" not in result.stdout.str()
 
 
 def test_what_is_known_only_at_the_end_fails_or_warns(suite):
