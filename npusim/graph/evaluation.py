@@ -13,7 +13,7 @@ from npusim.ops.declaration import Values
 from npusim.runtime.dtypes import is_inexact
 from npusim.runtime.region import Array, BadAddress
 
-_LOOKED_AT = 1 << 16
+_LOOKED_AT = 1 << 12
 
 
 def evaluate(node: Node, array_of: Callable[[Value], Array]) -> dict[Value, Array]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from npusim.graph.dataflow import Dataflow, Node
 from npusim.graph.intervals import Intervals
 from npusim.graph.values import NEVER, Value, View, steps_of
@@ -64,9 +66,11 @@ class _Lifter:
         self._lasting = [write for write in writes.all if write.kept]
         self._overwritten = Intervals(NEVER)
         self._values: dict[object, Value] = {}
-        self._constants: dict[int, list[Region]] = {}
+        self._constant_views = {region.access("read") for region in constants}
+        self._constant_bytes = Intervals(False)
         for region in constants:
-            self._constants.setdefault(region.allocation.id, []).append(region)
+            if region.is_contiguous and region.nbytes:
+                self._constant_bytes.put(region.low, region.high, True)
 
     def node(self, position: int) -> Node:
         step, writes, segment = self._steps[position], self._writes, self._segments[position]
@@ -106,6 +110,10 @@ class _Lifter:
         if isinstance(seen, Write):
             offset = (region.address - seen.access.address) // region.dtype.itemsize
             return View(self._result(seen), region.shape, steps_of(region), offset)
+        axes = sorted(range(len(region.shape)), key=lambda axis: -region.strides[axis])
+        shape, strides = (tuple(each[a] for a in axes) for each in (region.shape, region.strides))
+        if not region.is_contiguous and (dense := region.strided(shape, strides, 0)).is_contiguous:
+            return self._view(dense, seen, segment).transposed(np.argsort(axes).tolist())
         until = self._next_write(region)
         key = region.access("read"), region.dtype, until, segment
         if (value := self._values.get(key)) is None:
@@ -121,8 +129,5 @@ class _Lifter:
         return value.whole
 
     def _is_constant(self, region: Region) -> bool:
-        return any(
-            each.access("read") == region.access("read")
-            or (each.is_contiguous and each.low <= region.low and region.high <= each.high)
-            for each in self._constants.get(region.allocation.id, ())
-        )
+        is_inside = all(self._constant_bytes.within(region.low, region.high))
+        return is_inside or region.access("read") in self._constant_views

@@ -67,7 +67,8 @@ class Narrower:
         if producer is None or producer.declaration is not cast:
             return None
         narrow = producer.inputs["self"]
-        is_ours = narrow.value.home is None and producer.step.lane == node.step.lane
+        is_current = view.value.home is None or producer.segment == node.segment
+        is_ours = narrow.value.home is None and is_current
         is_alike = narrow == narrow.value.whole and narrow.of(view.value) == producer.result
         return (
             view.of(narrow.value) if is_ours and is_alike and narrow.dtype == self._dtype else None

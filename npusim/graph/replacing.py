@@ -21,7 +21,7 @@ from npusim.graph.terms import (
     default_of,
     parameters_of,
 )
-from npusim.graph.values import View
+from npusim.graph.values import Value, View
 from npusim.ops.declaration import BadArgument, Declaration
 from npusim.ops.problem import read_setting
 from npusim.ops.selection import Selector
@@ -59,7 +59,7 @@ class Replacement:
 
     def changes(self, term: Term) -> Changes:
         root, gone = self._root, dict.fromkeys(self._match.nodes, ())
-        result, wanted = self._tensor(term), root.result
+        result, wanted = self._tensor(term, is_result=True), root.result
         if result.shape != wanted.shape:
             raise WrongShape(f"it gives the shape {result.shape} in place of {wanted.shape}")
         if result.dtype != wanted.dtype:
@@ -107,20 +107,20 @@ class Replacement:
             changes[reader] = (attrs.evolve(reader, inputs=inputs),)
         return changes
 
-    def _value(self, term: Term) -> Any:
+    def _value(self, term: Term, is_result: bool = False) -> Any:
         if isinstance(term, Operation):
             return self._operation(term)
         if isinstance(term, Helper):
-            return self._view(term)
+            return self._view(term, is_result)
         return term.value if isinstance(term, Literal) else self._names[term.name]
 
-    def _tensor(self, term: Term) -> View:
-        if not isinstance(view := self._value(term), View):
+    def _tensor(self, term: Term, is_result: bool = False) -> View:
+        if not isinstance(view := self._value(term, is_result), View):
             raise Refusal(f"the replacement has {view!r} for a tensor")
         return view
 
-    def _view(self, term: Helper) -> View:
-        view = self._tensor(term.arguments[0])
+    def _view(self, term: Helper, is_result: bool) -> View:
+        view = self._tensor(term.arguments[0], is_result)
         if term.name == "swapped":
             how = (*range(view.ndim - 2), -1, -2)
         elif len(term.arguments) == 1:
@@ -130,7 +130,9 @@ class Replacement:
         if not isinstance(how, tuple) or not all(isinstance(each, int) for each in how):
             raise Refusal(f"`{term.name}` takes a tuple of integers, not {how!r}")
         if term.name == "reshaped":
-            if (result := view.reshaped(how)) is None:
+            # The last operator writes through the inverse views, so only its shape counts here.
+            free = Value(view.shape, view.dtype).whole if is_result and self._drafts else view
+            if (result := free.reshaped(how)) is None:
                 raise Refusal(_TAKES_A_COPY)
             self._undo.append(lambda later: later.reshaped(view.shape))
             return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Mapping
 
 import attrs
@@ -25,8 +24,18 @@ def resized(graph: Dataflow, variant: int, selector: Selector) -> tuple[Dataflow
     """With as many of its sources' lengths changed as its operators allow, and those changes."""
     sources = [v.value for node in graph for v in node.inputs.values()]
     shapes = [value.shape for value in sources if value not in graph.producers]
-    counts = collections.Counter(n for shape in shapes for n in shape if n > 1)
-    wanted = {n: n // 2 + 1 if variant == 1 and n > 2 else n + variant for n in counts}
+    found = dict.fromkeys(n for shape in shapes for n in shape if n > 1)
+    near = {n: n // 2 + 1 if variant == 1 and n > 2 else n + variant for n in found}
+    result, lengths = _most_of(graph, near, selector)
+    if lengths:
+        return result, lengths
+    # An axis that a reshape splits can only be multiplied.
+    return _most_of(graph, {n: n * (variant + 1) for n in found}, selector)
+
+
+def _most_of(
+    graph: Dataflow, wanted: dict[int, int], selector: Selector
+) -> tuple[Dataflow, dict[int, int]]:
     if wanted and (whole := _attempt(graph, wanted, selector)) is not None:
         return whole, wanted
     lengths: dict[int, int] = {}
@@ -39,24 +48,30 @@ def resized(graph: Dataflow, variant: int, selector: Selector) -> tuple[Dataflow
 
 def _attempt(graph: Dataflow, lengths: Mapping[int, int], selector: Selector) -> Dataflow | None:
     values: dict[Value, Value] = {}
+    results = {view for node in graph for view in node.outputs.values()}
     try:
-        return Dataflow(_node(node, lengths, values, selector) for node in graph)
+        return Dataflow(_node(node, lengths, values, results, selector) for node in graph)
     except (_Rigid, BadArgument):
         return None
 
 
 def _node(
-    node: Node, lengths: Mapping[int, int], values: dict[Value, Value], selector: Selector
+    node: Node,
+    lengths: Mapping[int, int],
+    values: dict[Value, Value],
+    results: set[View],
+    selector: Selector,
 ) -> Node:
     if node.plan is None:
         return node
-    if any(view != view.value.whole for view in node.outputs.values()):
-        raise _Rigid  # only a piece of a rewritten graph writes through a view
     for view in node.inputs.values():
         if view.value not in values:
             shape = tuple(lengths.get(n, n) for n in view.value.shape)
             values[view.value] = _with_shape(view.value, shape)
-    inputs = {name: _view(view, values[view.value]) for name, view in node.inputs.items()}
+    inputs = {
+        name: values[view.value].whole if view in results else _view(view, values[view.value])
+        for name, view in node.inputs.items()
+    }
     settings, first = dict(node.settings), next(iter(inputs), "")
     if "normalized_shape" in settings and first:
         settings["normalized_shape"] = inputs[first].shape[-len(settings["normalized_shape"]) :]
@@ -84,7 +99,7 @@ def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
 
 
 def _view(view: View, value: Value) -> View:
-    """A view follows a changed axis if each of its own lies inside, outside or right across it."""
+    """A view follows a changed axis that it takes whole, even if it splits or merges it."""
     old = view.value
     if old.shape == value.shape:
         return view.of(value)
@@ -103,10 +118,12 @@ def _view(view: View, value: Value) -> View:
         for axis, (length, step) in enumerate(zip(shape, steps, strict=True)):
             if step % span == 0:
                 steps[axis] = step // was * now
-            elif length * step > inner:
-                if inner % step or length * step % span:
+            elif length * step >= span:
+                if span % step or length * step % span or length * now % was:
                     raise _Rigid
-                shape[axis] = length // was * now
+                shape[axis] = length * now // was
+            elif length * step > inner and view.size != old.whole.size:
+                raise _Rigid
     reach = offset + sum((length - 1) * step for length, step in zip(shape, steps, strict=True))
     if reach >= value.whole.size:
         raise _Rigid

@@ -172,7 +172,7 @@ class Rewriter:
 
     def _is_news(self, rule: Rule, nodes: Sequence[Node]) -> bool:
         """A part of a pattern that has been logged is not logged again."""
-        is_new = (rule, nodes[0]) not in self._noted
+        is_new = not any((rule, node) in self._noted for node in nodes)
         self._noted.update((rule, node) for node in nodes)
         return is_new
 

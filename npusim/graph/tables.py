@@ -63,7 +63,7 @@ FUSION = (
                 maybe(cast(softmax(maybe(cast(
                     maybe(add(maybe(muls(matmul(
                         maybe(permute(maybe(reshape(q, q_shape)), q_dims)),
-                        maybe(permute(maybe(reshape(k, k_shape)), k_dims))
+                        maybe(permute(maybe(permute(maybe(reshape(k, k_shape)), k_dims)), turn))
                     ), scale)), mask)),
                 "float32")), dim), narrow)),
                 maybe(permute(maybe(reshape(v, v_shape)), v_dims))
@@ -73,7 +73,7 @@ FUSION = (
         """
         reshaped(transposed(attention(
             transposed(reshaped(q, q_shape), q_dims),
-            swapped(transposed(reshaped(k, k_shape), k_dims)),
+            swapped(transposed(transposed(reshaped(k, k_shape), k_dims), turn)),
             transposed(reshaped(v, v_shape), v_dims),
             mask, scale
         ), dims), shape)

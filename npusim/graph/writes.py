@@ -33,7 +33,7 @@ class Write:
     access: Access
     region: Region | None
     """None unless an operator made it."""
-    fence: int = 0
+    fence: int | None = None
     kept: Kept | None = None
     is_read: bool = False
 
@@ -92,16 +92,16 @@ class Writes:
         """By an operator's position and the name of its output."""
         self.seen: dict[tuple[int, str], Write | tuple[int, ...]] = {}
         """For an input, the one write that holds it, or else the positions of those in it."""
-        self.has_fences = False
         self._live = Intervals[tuple[Write, ...]](())
         self._inputs: list[Access] = []
-        self._fence = 0
+        self._fence: int | None = None
+        """The position of the latest."""
         for position, step in enumerate(steps):
             if (tensors := tensors_of(step.task)) is None:
                 self._opaque(position, step)
             else:
                 self._operator(position, step, tensors)
-        if self.has_fences:
+        if self._fence is not None:
             self._keep_shared(steps)
 
     def _operator(self, position: int, step: Step, tensors: dict[str, Region]) -> None:
@@ -122,14 +122,14 @@ class Writes:
         writes = self.visible(access)
         for write in writes:
             write.is_read = True
-        if writes and writes[-1].holds(region) and writes[-1].fence == self._fence:
+        if writes and writes[-1].holds(region):
+            if writes[-1].fence != self._fence:
+                writes[-1].keep("is read after a wait or a callback", self._fence)
             if writes[-1].lane != lane:
                 writes[-1].keep("is read on another stream", position)
             return writes[-1]
         for write in writes:
-            is_late = write.fence != self._fence
-            how = "after a wait or a callback" if is_late else "as part of another tensor"
-            write.keep(f"is read {how}", position)
+            write.keep("is read as part of another tensor", position)
         self._note_input(access)
         return tuple(write.position for write in writes)
 
@@ -147,8 +147,7 @@ class Writes:
             if access.mode in ("write", "update") and access.low < access.high:
                 self._add(Write(position, step.lane, access, None, kept=Kept("is no operator's")))
         if is_fence(step.task):
-            self._fence += 1
-            self.has_fences = True
+            self._fence = position
 
     def _note_input(self, access: Access) -> None:
         """Some of it may be from before the graph, and so from the last replay."""
@@ -195,7 +194,7 @@ class Writes:
                 named.put(region.low, region.high, True)
                 for write in self.visible(region.access("read")):
                     write.keep("is an output")
-        for write in self.all if self.has_fences else ():
+        for write in self.all if self._fence is not None else ():
             is_named = any(named.within(write.access.low, write.access.high))
             if is_named and write.fence != self._fence:
                 write.keep("is in an output at a wait or a callback")

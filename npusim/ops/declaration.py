@@ -77,6 +77,11 @@ class Algorithm:
     strided: tuple[str, ...]
 
 
+def _type_name(dtype: str) -> str:
+    """Looking bfloat16 up would import ml_dtypes, which is slow."""
+    return dtype if dtype == "bfloat16" else as_dtype(dtype).name
+
+
 class Declaration:
     def __init__(
         self,
@@ -89,7 +94,7 @@ class Declaration:
         self.rule = rule
         self.name = name or rule.__name__
         self.c_name = "aclnn" + (c_name or self.name.title().replace("_", ""))
-        self.dtypes = None if dtypes is None else tuple(as_dtype(each).name for each in dtypes)
+        self.dtypes = None if dtypes is None else tuple(map(_type_name, dtypes))
         self.fixed = tuple(fixed)
         self.signature = inspect.signature(rule)
         self.algorithms: dict[str, Algorithm] = {}

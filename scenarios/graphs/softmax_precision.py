@@ -1,6 +1,6 @@
 """The error of float16 grows over 20 attention layers, and more if softmax is in float16 too.
 
-Each figure is a layer's root-mean-square error against NumPy in float64, as a share of the output's.
+Each figure is a layer's root-mean-square error against NumPy in float64, relative to its output.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ from _layers import Layers, numpy_attention, random_weights
 import npusim
 from npusim import graph, ops
 
-LAYERS, LENGTH, WIDTH, HEADS = 20, 128, 64, 2
+LAYERS, LENGTH, WIDTH, HEADS = 20, 128, 32, 1
 
 # At this size the casts cost more than they save, and the error is what is to be seen.
 NARROW = {"precision": "float16", "force": True, "tolerance": 0.1}
@@ -21,22 +21,22 @@ POLICIES = {
 
 
 def layer(layers, w, x, mask):
-    q, k, v = (layers.split_heads(layers.matmul(x, w[name]), HEADS) for name in "qkv")
-    mixed = layers.matmul(layers.attention(q, k, v, mask), w["o"])
-    return layers.like(ops.layer_norm, layers.like(ops.add, x, mixed), WIDTH)
+    normed = layers.like(ops.layer_norm, x, WIDTH)
+    q, k, v = (layers.split_heads(layers.matmul(normed, w[name]), HEADS) for name in "qkv")
+    return layers.like(ops.add, x, layers.matmul(layers.attention(q, k, v, mask), w["o"]))
 
 
 def numpy_layer(w, x, mask):
-    q, k, v = ((x @ w[name]).reshape(1, LENGTH, HEADS, -1) for name in "qkv")
-    x = x + numpy_attention(q, k, v, mask) @ w["o"]
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    normed = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    q, k, v = ((normed @ w[name]).reshape(1, LENGTH, HEADS, -1) for name in "qkv")
+    return x + numpy_attention(q, k, v, mask) @ w["o"]
 
 
 async def main(rt: npusim.Runtime):
     random = np.random.default_rng(0)
     stack = [random_weights(random, dict.fromkeys("qkvo", (WIDTH, WIDTH))) for _ in range(LAYERS)]
     for weights in stack:
-        weights["q"] *= 2  # sharper, as trained attention is: flat, it soon makes all tokens alike
+        weights["q"] *= 3  # sharper, as trained attention is: flat, it soon makes all tokens alike
     future = np.triu(np.full((LENGTH, LENGTH), -1e4), 1)
     expected = [random.standard_normal((1, LENGTH, WIDTH), np.float32).astype(float)]
     for weights in stack:
@@ -51,6 +51,7 @@ async def main(rt: npusim.Runtime):
     stack = [
         {name: await rt.to_device(each) for name, each in weights.items()} for weights in stack
     ]
+    constants = [buffer for weights in stack for buffer in weights.values()]
     with stream.capture() as captured:
         for weights in stack:
             states.append(layer(Layers(rt, stream), weights, states[-1], mask))
@@ -58,7 +59,7 @@ async def main(rt: npusim.Runtime):
     errors, shown = {}, (1, 5, 10, 15, 20)
     print(f"{'after layer':<28}" + "".join(f"{number:>9}" for number in shown))
     for name, policy in POLICIES.items():
-        optimized, _ = graph.optimize(captured, policy, outputs=states[1:])
+        optimized, _ = graph.optimize(captured, policy, outputs=states[1:], constants=constants)
         optimized.launch(stream)
         await stream.synchronize()
         errors[name] = [

@@ -12,6 +12,8 @@ from tests.ops.tensors import FLOATS, INTEGERS, ROWS, on_device, on_stream, zero
 
 OPERATORS = [name for name in dir(ops) if isinstance(getattr(ops, name), ops.Operator)]
 M, INTS, HALVES = zeros(2, 4), zeros(2, 4, dtype="int32"), zeros(2, 4, dtype="float16")
+BOOLS = zeros(2, 4, dtype="bool")
+ACTIVATED = {"x": M, "residual": M, "activation": "relu", "out": M}
 
 # For each operator, a call that is accepted and gives only what is required.
 GOOD = {
@@ -29,6 +31,16 @@ GOOD = {
     "layer_norm": {"input": M, "normalized_shape": 4, "out": M},
     "rms_norm": {"x": M, "gamma": zeros(4), "y_out": M, "rstd_out": zeros(2, 1)},
     "swi_glu": {"x": M, "out": zeros(2, 2)},
+    **{name: {"self": M, "other": M, "out": BOOLS} for name in ["gt", "lt"]},
+    "where": {"condition": BOOLS, "self": M, "other": M, "out": M},
+    "reshape": {"self": M, "shape": 8, "out": zeros(8)},
+    "pad": {"self": M, "shape": (3, 4), "out": zeros(3, 4)},
+    "attention": {"query": M, "key": M, "value": M, "out": M},
+    "linear": {"x": M, "weight": zeros(4, 4), "bias": zeros(4), "out": M},
+    "add_layer_norm": {"x": M, "residual": M, "normalized_shape": 4, "out": M},
+    "layer_norm_act_add": {**ACTIVATED, "normalized_shape": 4},
+    "rms_norm_act_add": {**ACTIVATED, "gamma": zeros(4)},
+    "rms_norm_swi_glu_matmul": {"x": M, "gamma": zeros(4), "weight": M, "out": M},
     "convolution": {
         "input": zeros(1, 4, 5, 5),
         "weight": zeros(3, 4, 3, 3),
