@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
-.PHONY: demo test lint lint-pages bench screenshot course docs lock clean
+.PHONY: demo test lint lint-pages bench screenshot docs lock clean
 
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
@@ -31,10 +31,8 @@ screenshot: .venv/installed-dev
 	@$(BIN)/python -m tests.page.chromium
 	$(BIN)/python -m tests.page.screenshot docs/images/timeline.png
 
-course: .venv/installed
+docs: .venv/installed-dev
 	$(BIN)/python -m npusim.learn.course docs/course
-
-docs: .venv/installed course
 	$(BIN)/python -m npusim.acl.coverage > docs/coverage.md
 
 bench: .venv/installed-dev

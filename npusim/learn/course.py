@@ -1,4 +1,4 @@
-"""Writes the lessons as the pages of docs/course, for `make course`."""
+"""Writes the lessons as the pages of docs/course, for `make docs`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from npusim.support.atomic import Output
 from npusim.views.timeline import timeline_of
 from npusim.views.timeline.svg import render_svg
 
-COMMAND = "make course"
+COMMAND = "make docs"
 
 _NOTICE = f"<!-- Generated from npusim/learn/lessons by `{COMMAND}`. -->"
 _WIDTH = 100

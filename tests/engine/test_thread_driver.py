@@ -194,7 +194,7 @@ def test_a_full_stream_blocks_its_thread_until_another_makes_room(tmp_path):
         stream = open_stream(call)
         call(callbacks.launch_host_func, stream, call, (threads.sleep, 5_000 * MILLISECOND))
         for _ in range(3):
-            call(launch, stream, busy, (1,), ())
+            call(launch, stream, Binding(busy, ()), (1,))
         call(synchronize.synchronize_stream, stream, None)
 
     outcome = run_plain(main, profile=profile)

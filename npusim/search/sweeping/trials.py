@@ -171,7 +171,7 @@ class FaultedRun:
         ]
         if name in ("hang", "crash", "wrong"):  # a dropped code may be how it came to that
             result.findings += [f for f in errors if f.kind == "unchecked_error" and run.returned]
-        if name in ("reported", "leak") and run.dialect != "async":
+        if name in ("reported", "leak", "crash") and run.dialect != "async":
             left = left_behind(run, outcome, subject.clean_alive)
             result.left_behind = [finding for finding in left if finding is not reason]
         if name not in ("hang", "crash"):
