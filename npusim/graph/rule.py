@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal, Protocol, TypeAlias
@@ -14,6 +15,8 @@ from npusim.support.bad_input import BadInput, one_of, quoted, unknown
 
 Table: TypeAlias = Literal["layout", "fusion", "precision"]
 TABLES: tuple[Table, ...] = ("layout", "fusion", "precision")
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class Declared(Protocol):
@@ -41,7 +44,7 @@ class Rule:
         let: Mapping[str, Callable[[SimpleNamespace], Any]] | None = None,
         operators: Sequence[Declared] = (),
     ) -> None:
-        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        if not isinstance(name, str) or not name.strip() or _CONTROL.search(name):
             raise BadInput(f"a rule's name must be a line of text, not {quoted(name)}")
         self.name, self.pattern, self._when, self._let = name.strip(), pattern, when, let or {}
         part = "table"

@@ -13,7 +13,8 @@ def _is_last_axis(dim: int, rank: int) -> bool:
 
 
 def _scores_are_rows(m: SimpleNamespace) -> bool:
-    return _is_last_axis(m.dim, max(len(m.q_shape or m.q.shape), len(m.k_shape or m.k.shape)))
+    shapes = m.q_shape or m.q.shape, m.k_shape or m.k.shape, m.mask.shape if m.mask else ()
+    return _is_last_axis(m.dim, max(map(len, shapes)))
 
 
 LAYOUT = (

@@ -157,6 +157,23 @@ def test_constants_are_transposed_once_and_may_not_be_written():
         both(lambda b: b.relu(b.input(4), out=b.input(4)), constants=weight)
 
 
+@pytest.mark.parametrize(("waits", "kinds"), [(True, []), (False, ["race"])])
+def test_a_constant_that_is_still_being_written_is_a_race(waits, kinds):
+    async def main(rt):
+        rt.set_device(0)
+        upload, stream = rt.create_stream(), rt.create_stream()
+        b, weight = Bench(rt, stream), rt.malloc((4, 4), "float32")
+        upload.memset(weight, 0)
+        if waits:
+            await upload.synchronize()
+        with stream.capture() as captured:
+            out = b.matmul(b.input(4, 4), b.exp(weight))
+        graph.optimize(captured, outputs=out, constants=weight)
+        await rt.reset_device(0)
+
+    assert [finding.kind for finding in npusim.run(main, logger=False).findings] == kinds
+
+
 SIDE = 4
 
 
