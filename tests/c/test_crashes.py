@@ -62,10 +62,12 @@ def test_an_early_return_past_a_thread_is_named_with_its_leaks(builder, capfd, f
     assert [crashes.line("first")] in leaks
 
 
-def test_a_sweep_calls_that_early_return_a_crash(crashes):
+def test_a_sweep_calls_that_early_return_a_crash_and_shows_its_leaks(crashes):
     swept = npusim.sweep(crashes.path, "returns_early", kinds=["out_of_memory"], jobs=1)
     verdicts = {(each.site.file, each.site.line): each.verdict for each in swept.verdicts}
     assert verdicts[crashes.line("first")] == verdicts[crashes.line("second")] == "crash"
+    leaks = [lines_of(each)[-1] for each in swept.findings if each.kind == "leak"]
+    assert crashes.line("first") in leaks
 
 
 def test_a_static_destructor_that_calls_after_finalize_I12(crashes):

@@ -197,8 +197,9 @@ def test_plain_it_takes_faults_a_seed_and_a_log_from_the_environment(calls, tmp_
     assert token in json.loads(log.read_text().splitlines()[-1]).values()
 
 
-def test_plain_an_error_is_shown_and_fails_the_exit_status(calls):
-    status, _, errors = calls.plain("double_free")
+def test_plain_an_error_is_shown_and_fails_the_exit_status_even_in_a_small_address_space(calls):
+    little_room = "sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh"
+    status, _, errors = calls.plain("double_free", under=little_room)
     assert status == 1
     assert "error[double_free]" in errors
     assert f"calls.c:{calls.line('second_free')[1]}" in errors

@@ -36,6 +36,11 @@ def test_findings_that_no_case_asked_for_come_at_the_end_and_blame_no_later_case
     assert lines_of(stale)[0] == cases.line("stale")
 
 
+def test_a_report_thread_may_serve_case_after_case(cases):
+    for seed in (None, 1, 2, 3):
+        assert cases.output("shares_a_thread", seed=seed) == "10\n"
+
+
 def test_a_misspelt_fault_kernel_or_function_is_an_error_with_a_guess(cases):
     outcome, printed = cases.run("misspells")
     assert printed == "100000 100000 100000 0\n"

@@ -13,11 +13,12 @@ import numpy as np
 
 from npusim.acl.c.errands import Errands, whole_pages
 from npusim.acl.c.greeting import Greeting
-from npusim.acl.c.wire import Damaged, Op
+from npusim.acl.c.wire import Op
 from npusim.acl.pointers import ARENA_BYTES
 from npusim.runtime.allocator import Bytes
 from npusim.runtime.ordinary import BadPointer
 from npusim.runtime.region import Array
+from npusim.support.bad_input import BadInput
 
 MAX_TEXT_BYTES = 1 << 20
 
@@ -49,7 +50,7 @@ class SharedFile:
         finally:
             os.close(descriptor)
         if self._address == -1:
-            raise Damaged(f"its file of {size:,} bytes can't be mapped")
+            raise BadInput(f"can't share {size:,} bytes with the program; see `ulimit -v` and `-f`")
         pages = (ctypes.c_uint8 * size).from_address(self._address)
         weakref.finalize(pages, _libc.munmap, self._address, size).atexit = False
         self.array: Bytes = np.frombuffer(memoryview(pages), np.uint8)

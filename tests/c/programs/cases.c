@@ -1,4 +1,7 @@
 /* Test cases in one process, as a test framework would run them. */
+#include <pthread.h>
+#include <unistd.h>
+
 #include "common.h"
 
 static aclrtStream stream;
@@ -66,6 +69,34 @@ static int never_asks(void) {
     return clean_case();
 }
 
+static _Atomic int stop, called;
+
+static void *report(void *none) {
+    while (!stop)
+        if (aclrtProcessReport(100) == 107012) usleep(100);
+    return none;
+}
+
+static void note(void *none) { called += !none; }
+
+/* Each case leaves its subscription and a host function behind, at one stage or another. */
+static int shares_a_thread(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, report, NULL);
+    for (int i = 0; i < 10; i++) {
+        CHECK(begin(&stream));
+        CHECK(aclrtSubscribeReport(thread, stream));
+        CHECK(aclrtLaunchCallback(note, NULL, ACL_CALLBACK_BLOCK, stream));
+        CHECK(aclrtSynchronizeStream(stream));
+        CHECK(aclrtLaunchHostFunc(NULL, note, &stream));
+        usleep(i);
+        npusimReset();
+    }
+    stop = 1;
+    printf("%d\n", called);
+    return pthread_join(thread, NULL);
+}
+
 static int misspells(void) {
     printf("%d ", npusimInjectFault("kind = 'trapp'"));
     printf("%d ", npusimInjectFault("kind = trap"));
@@ -79,6 +110,7 @@ int main(int argc, char **argv) {
     PART(afresh);
     PART(leaks_twice);
     PART(never_asks);
+    PART(shares_a_thread);
     PART(misspells);
     return 64;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -89,7 +90,10 @@ static int inherit_channel(const char *number) {
 
 /* At the emulated address if that is free. Its pages cost nothing until they are touched. */
 static void *map_pinned(int file, uint64_t *size) {
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &limit);
     for (*size = NPUSIM_PINNED_BYTES; *size >= PINNED_LEAST; *size /= 2) {
+        if (*size > limit.rlim_cur / 8) continue; /* the rest is the program's */
         void *base = mmap(POINTER(NPUSIM_PINNED_ADDRESS), *size, PROT_READ | PROT_WRITE,
                           MAP_SHARED | MAP_NORESERVE, file, 0);
         if (base == MAP_FAILED) continue;
