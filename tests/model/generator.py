@@ -1,7 +1,5 @@
 """Small programs for the model. Each keeps to a few themes, so that its operations meet."""
 
-from hypothesis import strategies as st
-
 from tests.model.reference import WORD, Program
 
 ROWS = ("row0", "row1")
@@ -10,13 +8,22 @@ SIGNALS = ("plain", "sync", "ex", "notify")
 THEMES = (*SIGNALS, "kernels", "copies", "values", "host_funcs", "failures", "locks", "queues")
 
 # A phrase is one operation, or a few that belong together. "work" is any task on memory, "host"
-# any use of pinned memory, and a signal's theme says what is recorded, awaited or reset.
+# any use of pinned memory, and a signal's theme says what is recorded, awaited or reset. "again"
+# repeats the phrase's first operation.
 _EVENTS = ["record", "work record", "record wait work", "wait work", "wait", "record wait"]
-_EVENTS += ["work record wait work"] * 3
+_EVENTS += ["work record wait work"] * 3 + ["work record again wait work"]
 _LOOKS = ["sync_event", "query_event", "reset", "work record query_event look", "sync_event look"]
 PHRASES = {
     "base": ["update", "sync", "read_now", "query"],
-    "kernels": ["kernel", "kernel", "update_all", "sync_device", "checkpoint"],
+    "kernels": [
+        "kernel",
+        "kernel",
+        "kernel again",
+        "update again again",
+        "update_all",
+        "sync_device",
+        "checkpoint",
+    ],
     "copies": ["copy", "copy", "host", "memcpy", "upload", "work query look"],
     **dict.fromkeys(("plain", "sync", "ex"), _EVENTS + _LOOKS),
     "notify": _EVENTS,
@@ -94,15 +101,10 @@ def generate(pick, size, themes=THEMES):
         for name in pick(PHRASES[theme]).split():
             if name.startswith("wait"):
                 s = (s + pick((1, 1, 0))) % streams
-            ops.append(_operation(pick, name, s, theme))
+            ops.append(ops[0] if name == "again" else _operation(pick, name, s, theme))
         pick(threads).append(ops)
         budget -= len(ops)
     for t in range(1, count):
         threads[0].insert(pick(range(len(threads[0]) + 1)), [("spawn", t)])
     flat = [[op for ops in thread for op in ops] for thread in threads]
     return program(*flat, streams=streams, stop="failures" in chosen and pick((False, True)))
-
-
-@st.composite
-def programs(draw, size=5, themes=THEMES):
-    return generate(lambda items: items[draw(st.integers(0, len(items) - 1))], size, themes)

@@ -1,61 +1,32 @@
 """npusim against the brute-force model, on generated programs and on some that once differed."""
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given
 
-import npusim
-from npusim.checks.race import Races
-from tests.model.generator import program, programs
-from tests.model.interpreter import Interpreter, site_at
-from tests.model.reference import WORD, Model
+from tests.drawing import drawn, examples
+from tests.model.comparing import (
+    assert_agrees,
+    assert_replays,
+    assert_within,
+    every_pair,
+    explore,
+    races_in,
+)
+from tests.model.generator import generate, program
+from tests.model.reference import WORD
 
 ROW, OTHER_ROW, COLUMN = ("device", "row0"), ("device", "row1"), ("device", "col0")
 PINNED = ("pinned", "row0")
-# Findings are shrunk by running the program again, which only these tests' subjects should cost.
-ASIDES = ["leak", "tainted_read", "unchecked_error", "event_reused", "undefined_reset"]
-ASIDES += ["wait_before_record"]
 
 
 @pytest.fixture(autouse=True)
-def every_pair(monkeypatch):
-    """The model names each racing pair, where a report leaves out those that another fix covers."""
-    monkeypatch.setattr(Races, "_needs_its_own_fix", lambda races, pair: True)
-    monkeypatch.setattr(Races, "withdraw", lambda races, explains: None)
-
-
-def examples(count):
-    return settings(
-        max_examples=count,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-
-
-def explore(subject, strategy, schedules, *suppress):
-    interpreter = Interpreter(subject)
-    report = npusim.explore(
-        interpreter.main, strategy=strategy, schedules=schedules, suppress=[*ASIDES, *suppress]
-    )
-    return report, interpreter
-
-
-def races_in(report):
-    races = [finding for finding in report.findings if finding.kind == "race"]
-    return {frozenset(site_at(site.line) for site in race.sites) for race in races}
-
-
-def assert_agrees(subject, report, interpreter):
-    model, races = Model(subject), races_in(report)
-    assert report.complete, report.summary
-    assert interpreter.outcomes == model.outcomes
-    # One run keeps only the last write to some bytes, but all the orderings name every pair.
-    assert races == model.races
+def _every_pair():
+    with every_pair():
+        yield
 
 
 @examples(40)
-@given(programs(size=4))
+@given(drawn(generate, size=4))
 def test_exhaustive_finds_the_models_outcomes_and_races(subject):
     report, interpreter = explore(subject, "exhaustive", 30)
     assume(report.bounds != ["schedules"])
@@ -64,20 +35,11 @@ def test_exhaustive_finds_the_models_outcomes_and_races(subject):
 
 @pytest.mark.parametrize("strategy", ["random", "pct"])
 @examples(15)
-@given(programs(size=5))
+@given(drawn(generate, size=5))
 def test_sampling_stays_within_the_model_and_its_findings_replay(strategy, subject):
     report, interpreter = explore(subject, strategy, 6)
-    model = Model(subject)
-    assert interpreter.outcomes <= model.outcomes
-    assert races_in(report) <= model.races
+    assert_within(subject, report, interpreter)
     assert_replays(report, interpreter)
-
-
-def assert_replays(report, interpreter):
-    for finding in report.findings:
-        again = npusim.run(interpreter.main, replay=finding.replay, suppress=ASIDES).findings
-        assert "replay_diverged" not in [other.kind for other in again]
-        assert (finding.kind, finding.sites) in [(other.kind, other.sites) for other in again]
 
 
 CASES = {

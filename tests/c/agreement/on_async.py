@@ -1,6 +1,7 @@
 """Follows a generated program on the async API."""
 
 import inspect
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -11,25 +12,33 @@ from tests.c.agreement import kernels
 
 
 async def main(rt, program, answers):
-    slots = {}
-    rt.set_device(0)
-    with open(answers, "w", buffering=1) as out:
-        for name, *words in map(str.split, Path(program).read_text().splitlines()):
+    slots, heard = {}, []
+
+    async def follow(lines, out):
+        for name, *words in (lines := iter(lines)):
             given = [slots.get(w[1:]) if w[0] == "$" else int(w) for w in words if w[0] != ">"]
-            if any(each is None for each in given):
-                print(name, "skipped", file=out)
-                continue
-            try:
-                value = await perform(rt, name, *given)
-            except npusim.AclError as error:
-                print(name, int(error.code), file=out)
-                continue
-            if words and words[0][0] == ">":
-                slots[words[0][1:]] = value
-            print(name, 0, *(value if isinstance(value, list) else []), file=out)
+            if None in given:
+                out.write(f"{name} skipped\n")
+            elif name == "spawn":
+                thread = rt.spawn(follow, list(itertools.islice(lines, *given)), out)
+            elif name == "join":
+                await thread.join()
+            else:
+                try:
+                    value = await perform(rt, heard, name, *given)
+                except npusim.AclError as error:
+                    out.write(f"{name} {int(error.code)}\n")
+                    continue
+                if words and words[0][0] == ">":
+                    slots[words[0][1:]] = value
+                print(name, 0, *(value if isinstance(value, list) else []), file=out)
+
+    rt.set_device(0)
+    with open(answers, "a") as out:
+        await follow(map(str.split, Path(program).read_text().splitlines()), out)
 
 
-async def perform(rt, name, *given):
+async def perform(rt, heard, name, *given):
     match name, *given:
         case "read", buffer, n:
             return (await rt.read_now(front(buffer, n))).tolist()
@@ -40,6 +49,10 @@ async def perform(rt, name, *given):
             return [int(await handle.query())]
         case ("last_error",):
             return [int(rt.get_last_error())]
+        case "host_func", stream, value:
+            return stream.host_func(heard.append, value)
+        case ("heard",):
+            return heard
     result = start(rt, name, *given)
     return await result if inspect.isawaitable(result) else result
 

@@ -1,4 +1,5 @@
 /* Follows a generated program on the C library. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,10 +12,10 @@
 #define BYTES(i) (4 * (size_t)given[i])
 
 static aclrtFuncHandle mix, slow, trap;
-static intptr_t given[8];
-static void *made;
-static int32_t values[64];
-static size_t value_count;
+static _Thread_local intptr_t given[8];
+static _Thread_local void *made;
+static _Thread_local int32_t values[64];
+static _Thread_local size_t value_count;
 
 static aclError add(aclrtStream stream, int64_t n, int32_t alpha) {
     aclTensor *tensors[3];
@@ -122,6 +123,44 @@ static aclError perform(const char *name) {
     abort();
 }
 
+typedef char Line[100];
+typedef struct { Line *next, *end; } Lines;
+
+static void *slots[16];
+static FILE *out;
+
+static void *follow(void *argument) {
+    Lines *lines = argument, theirs;
+    pthread_t thread;
+    for (; lines->next < lines->end; fflush(out)) {
+        char *rest;
+        const char *name = strtok_r(*lines->next++, " \n", &rest);
+        int count = 0, target = -1, skipped = 0;
+        for (const char *word; (word = strtok_r(NULL, " \n", &rest));) {
+            if (*word == '>') target = atoi(word + 1);
+            else if (*word == '$') skipped |= !(given[count++] = (intptr_t)slots[atoi(word + 1)]);
+            else given[count++] = atoi(word);
+        }
+        if (skipped) {
+            fprintf(out, "%s skipped\n", name);
+        } else if (IS("spawn")) {
+            theirs = (Lines){lines->next, lines->next + given[0]};
+            lines->next = theirs.end;
+            pthread_create(&thread, NULL, follow, &theirs);
+        } else if (IS("join")) {
+            pthread_join(thread, NULL);
+        } else {
+            value_count = 0;
+            aclError code = perform(name);
+            if (code == 0 && target >= 0) slots[target] = made;
+            fprintf(out, "%s %d", name, code);
+            for (size_t i = 0; code == 0 && i < value_count; i++) fprintf(out, " %d", values[i]);
+            fputc('\n', out);
+        }
+    }
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     aclrtBinHandle binary;
     if (argc != 3 || aclInit(NULL) || aclrtSetDevice(0)) return 1;
@@ -130,26 +169,11 @@ int main(int argc, char **argv) {
     aclrtBinaryGetFunction(binary, "slow", &slow);
     aclrtBinaryGetFunction(binary, "trap", &trap);
 
-    FILE *program = fopen(argv[1], "r"), *out = fopen(argv[2], "w");
-    void *slots[16] = {0};
-    for (char line[100]; fgets(line, sizeof line, program); fflush(out)) {
-        const char *name = strtok(line, " \n");
-        int count = 0, target = -1, skipped = 0;
-        for (const char *word; (word = strtok(NULL, " \n"));) {
-            if (*word == '>') target = atoi(word + 1);
-            else if (*word == '$') skipped |= !(given[count++] = (intptr_t)slots[atoi(word + 1)]);
-            else given[count++] = atoi(word);
-        }
-        if (skipped) {
-            fprintf(out, "%s skipped\n", name);
-            continue;
-        }
-        value_count = 0;
-        aclError code = perform(name);
-        if (code == 0 && target >= 0) slots[target] = made;
-        fprintf(out, "%s %d", name, code);
-        for (size_t i = 0; code == 0 && i < value_count; i++) fprintf(out, " %d", values[i]);
-        fputc('\n', out);
-    }
+    static Line text[512];
+    Lines lines = {text, text};
+    FILE *program = fopen(argv[1], "r");
+    while (fgets(*lines.end, sizeof(Line), program)) lines.end++;
+    out = fopen(argv[2], "a");
+    follow(&lines);
     return 0;
 }

@@ -1,7 +1,9 @@
 """Follows a generated program on pyACL."""
 
+import itertools
 import struct
 import sys
+import threading
 from pathlib import Path
 
 import acl
@@ -9,7 +11,7 @@ import numpy as np
 
 BY_POINTERS, EVENT_SYNC, STOP_ON_FAILURE = 4, 1, 1
 rt = acl.rt
-heard = []
+slots, heard = {}, []
 
 
 def main(program, answers):
@@ -18,13 +20,22 @@ def main(program, answers):
         sys.exit(1)
     binary, _ = rt.binary_load_from_file("kernels.o", None)
     kernels = {name: rt.binary_get_function(binary, name)[0] for name in ("mix", "slow", "trap")}
-    slots = {}
-    with open(answers, "w", buffering=1) as out:
-        for name, *words in map(str.split, Path(program).read_text().splitlines()):
-            given = [slots.get(w[1:]) if w[0] == "$" else int(w) for w in words if w[0] != ">"]
-            if None in given:
-                print(name, "skipped", file=out)
-                continue
+    with open(answers, "a") as out:
+        follow(map(str.split, Path(program).read_text().splitlines()), kernels, out)
+
+
+def follow(lines, kernels, out):
+    for name, *words in (lines := iter(lines)):
+        given = [slots.get(w[1:]) if w[0] == "$" else int(w) for w in words if w[0] != ">"]
+        if None in given:
+            out.write(f"{name} skipped\n")
+        elif name == "spawn":
+            theirs = list(itertools.islice(lines, *given))
+            thread = threading.Thread(target=follow, args=(theirs, kernels, out))
+            thread.start()
+        elif name == "join":
+            thread.join()
+        else:
             result = perform(kernels, name, *given)
             *values, code = result if isinstance(result, tuple) else [result]
             if code == 0 and words and words[0][0] == ">":
