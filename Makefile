@@ -36,7 +36,7 @@ docs: .venv/installed-dev
 	$(BIN)/python -m npusim.acl.coverage > docs/coverage.md
 
 bench: .venv/installed-dev
-	$(BIN)/python -m tests.benchmarks
+	$(BIN)/python -m tests.benchmarks --json benchmarks.json
 
 lock: .venv/installed
 	$(BIN)/python -m pip install --quiet uv

@@ -80,7 +80,7 @@ def figures():
         "a 40-task scenario explored, all checks: rate against SimPy",
         theirs / ours,
         f"{SCHEDULES / ours:,.0f} against {SCHEDULES / theirs:,.0f} runs a second",
-        at_least=1.0,
+        at_least=1.25,
     )
     many = 16 * SCHEDULES
     one, two = best_times(

@@ -1,14 +1,12 @@
 """What pyACL costs: a call against the async API's, and a schedule against a fresh start."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import npusim
-from tests.benchmarks.measure import Figure, best_times
+from tests.benchmarks.measure import Figure, best_times, cached_bytecode, with_children
 
 ROUNDS_OF_CALLS = 4_000
 CALLS_A_ROUND = 4
@@ -60,16 +58,10 @@ def call_figure():
     return Figure(what, ours / theirs, detail, at_most=3)
 
 
-def with_children():
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
-
-
 def schedule_figure():
     """With compiled bytecode, as an installed npusim has: to compile would flatter the forks."""
     with tempfile.TemporaryDirectory() as cache:
-        env = {name: value for name, value in os.environ.items() if "BYTECODE" not in name}
-        env |= {"PYTHONPYCACHEPREFIX": cache, "PYTHONHASHSEED": "0"}
+        env = cached_bytecode(cache) | {"PYTHONHASHSEED": "0"}
 
         def command(*words):
             line = [sys.executable, "-m", "npusim", *words, "-q", CLASSIFIER]

@@ -1,6 +1,5 @@
 """Empty kernels on four streams joined by events, on npusim and on a SimPy model of the same."""
 
-import collections
 import math
 
 import numpy as np
@@ -44,17 +43,11 @@ async def program(rt, tasks):
     return elapsed
 
 
-def on_npusim(tasks, scenario=program, checks=True):
-    """Every record is made and handed to a subscriber, which keeps the last few."""
-    recent = collections.deque(maxlen=16)
-    run = Run(
-        make_options({"max_tasks": 10 * tasks, "max_records": 30 * tasks}), [recent.append], False
-    )
-    if not checks:
-        run.recorder.check = None
-    outcome = trio.run(run.play, Scenario(scenario, (tasks,)))
+def on_npusim(size, scenario=program, devices=None):
+    """With every check, and no log, as in a search or a quiet run of the command."""
+    run = Run(make_options({"max_tasks": 10**8, "max_records": 10**8}, devices), keep_log=False)
+    outcome = trio.run(run.play, Scenario(scenario, (size,)))
     outcome.check()
-    assert recent[-1].seq > 2 * tasks
     return outcome.value
 
 
@@ -103,18 +96,16 @@ def on_simpy(tasks):
 def figures():
     ours, theirs = on_npusim(TASKS // 10), on_simpy(TASKS // 10)
     assert math.isclose(ours, theirs, rel_tol=1e-3), "the two must model the same thing"
-    unchecked, checked, simpy_time, small = best_times(
-        lambda: on_npusim(TASKS, checks=False),
+    checked, simpy_time, small = best_times(
         lambda: on_npusim(TASKS),
         lambda: on_simpy(TASKS),
         lambda: [on_npusim(TASKS // 10) for _ in range(10)],
     )
-    for what, time in (("records made and streamed", unchecked), ("every check on too", checked)):
-        yield Figure(
-            f"{TASKS:,} empty tasks, {what}: against SimPy",
-            simpy_time / time,
-            f"{time:.2f} s against {simpy_time:.2f} s",
-            at_least=1.0,
-        )
+    yield Figure(
+        f"{TASKS:,} empty tasks with two buffers, every check on: speed against SimPy",
+        simpy_time / checked,
+        f"{checked:.2f} s against {simpy_time:.2f} s",
+        at_least=1.5,
+    )
     detail = f"{checked:.2f} s against {small / 10:.3f} s"
     yield Figure("ten times the tasks: time", 10 * checked / small, detail, at_most=12)
