@@ -13,12 +13,9 @@ import trio
 import typer
 
 from npusim.cli import exits
+from npusim.cli.signals import heeded, say_interrupted
 
 GRACE_SECONDS = 1.0
-
-_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
 
 
 class Interrupts:
@@ -36,16 +33,21 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # as under nohup
-                    self._previous[number] = signal.signal(number, self._handle)
+            for number in heeded():
+                self._previous[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        if self._signal is not None and kind in (None, KeyboardInterrupt):
-            raise typer.Exit(exits.signalled(self._signal))
+        if self._signal is None:
+            return
+        # Before the work, an import may have turned our exception into another.
+        if self._stop is None or kind is KeyboardInterrupt:
+            say_interrupted()
+        elif kind is not None:
+            return
+        raise typer.Exit(exits.signalled(self._signal))
 
     @contextlib.contextmanager
     def stopping(self, stop: Callable[[], None]) -> Iterator[None]:

@@ -49,10 +49,15 @@ def run(
     if not (program.is_lone_script and CAN_FORK):
         raise typer.Exit(once())
     try:
+        if "--log" in outputs:
+            outputs["--log"].begin()
         raise typer.Exit(supervised(once))
     except Died as death:
         _report_death(program, run_options, outputs, death)
         raise typer.Exit(exits.FAILED) from None
+    finally:
+        if "--log" in outputs:
+            outputs["--log"].end(keep=False)
 
 
 def _run_once(
@@ -124,8 +129,8 @@ def _report_death(
     from npusim.search.death import death_finding
 
     findings = [death_finding(run_options, death)]
-    for flag, output in outputs.items():
-        output.clear_up(keep=flag == "--log")
+    if "--log" in outputs:
+        outputs["--log"].end(keep=True)
     with contextlib.ExitStack() as stack:
         reports: list[str] = [flag for flag in ("--report", "--junit") if flag in outputs]
         files = {flag: stack.enter_context(outputs[flag].open()) for flag in reports}

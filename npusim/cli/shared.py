@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from npusim.cli import options
+from npusim.cli import options, signals
 from npusim.support.bundled import locate
 
 OWN_PROCESS = "the command has the process to itself"
@@ -65,4 +65,5 @@ def _is_script(target: str) -> bool:
 def _fix_hashing() -> None:
     """So that a set of strings has the same order in a replay. Only a new Python can do it."""
     if os.environ.get("PYTHONHASHSEED") != "0" and os.name == "posix":
+        signals.hold_back()
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})

@@ -8,9 +8,8 @@ import signal
 from collections.abc import Callable
 
 from npusim.cli import exits
-from npusim.support.forking import Child
-
-_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP")
+from npusim.cli.signals import heeded
+from npusim.support.forking import Child, Died
 
 
 def supervised(command: Callable[[], int]) -> int:
@@ -22,11 +21,21 @@ def supervised(command: Callable[[], int]) -> int:
             finally:
                 child.answer(None)
 
+        passed_on: list[int] = []
+
         def pass_on(number: int, frame: object) -> None:
+            passed_on.append(number)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child.pid, number)
 
-        for name in _PASSED_ON:
-            signal.signal(getattr(signal, name), pass_on)
-        _, status = child.wait()
+        before = {number: signal.signal(number, pass_on) for number in heeded()}
+        try:
+            _, status = child.wait()
+        except Died:
+            if not passed_on:
+                raise
+            status = -passed_on[0]  # it left at once, which is no crash
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
     return status if status >= 0 else exits.signalled(-status)

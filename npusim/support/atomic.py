@@ -6,10 +6,9 @@ import contextlib
 import errno
 import io
 import os
-import secrets
 import stat
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from npusim.support.bad_input import BadInput
 
@@ -44,7 +43,7 @@ class Output:
             is_file = self._existing is None or stat.S_ISREG(self._existing.st_mode)
             self._replaces = is_file and self._descriptor is None
             self.path = os.path.realpath(name) if is_file else os.path.abspath(name)
-            self._temporary = self._temporary_name() if self._replaces else None
+            self._draft: IO[bytes] | None = None
             self._check()
 
     def overwrites(self, path: str | os.PathLike[str]) -> bool:
@@ -56,48 +55,59 @@ class Output:
         except (OSError, ValueError):
             return False
 
+    def begin(self) -> None:
+        """Before a fork that will `open` it, so that what the fork writes can outlive it."""
+        if self._replaces and self._draft is None:
+            with self._explained():
+                self._draft = _unnamed_file(os.path.dirname(self.path))
+
     @contextlib.contextmanager
     def open(self) -> Iterator[TextIO]:
         """Writes never raise. If one failed, leaving the block does, and the old file stays."""
-        temporary = self._temporary
+        self.begin()
         with self._explained():
-            raw = self._open_raw(temporary)
+            raw = self._open_raw()
         # On a stream that others write to as well, whole lines keep the two apart.
         shared = self._descriptor is not None
-        file = io.TextIOWrapper(io.BufferedWriter(raw), "utf-8", newline="", line_buffering=shared)
+        file = io.TextIOWrapper(
+            io.BufferedWriter(raw), "utf-8", "backslashreplace", newline="", line_buffering=shared
+        )
+        is_whole = False
         try:
             yield file
             with self._explained():
                 file.flush()
                 if raw.failure is not None:
                     raise raw.failure
-                if temporary is not None:
-                    os.fsync(raw.fileno())
-                    file.close()
-                    if self._existing is not None:
-                        os.chmod(temporary, stat.S_IMODE(self._existing.st_mode))
-                    os.replace(temporary, self.path)
+            is_whole = True
         finally:
             with contextlib.suppress(OSError):
                 file.close()
-            if temporary is not None:
-                with contextlib.suppress(OSError):
-                    os.unlink(temporary)
+            self.end(keep=is_whole)
 
-    def clear_up(self, keep: bool) -> None:
-        """After a fork has died with it open: `keep` what that wrote, or drop it."""
-        if self._temporary is not None and os.path.exists(self._temporary):
-            with self._explained():
+    def end(self, keep: bool) -> None:
+        """Put what has been written since `begin` in place, or drop it."""
+        draft, self._draft = self._draft, None
+        if draft is not None:
+            with self._explained(), draft:
                 if keep:
-                    os.replace(self._temporary, self.path)
-                else:
-                    os.unlink(self._temporary)
+                    self._put_in_place(draft)
 
-    def _open_raw(self, temporary: str | None) -> ForgivingFile:
-        if temporary is not None:
-            return ForgivingFile(temporary, "x")
-        if self._descriptor is not None:
-            return ForgivingFile(self._descriptor, "w", closefd=False)
+    def _put_in_place(self, draft: IO[bytes]) -> None:
+        temporary = self._temporary_name()
+        try:
+            _give_name(draft, temporary)
+            if self._existing is not None:
+                os.chmod(temporary, stat.S_IMODE(self._existing.st_mode))
+            os.replace(temporary, self.path)
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+
+    def _open_raw(self) -> ForgivingFile:
+        descriptor = self._descriptor if self._draft is None else self._draft.fileno()
+        if descriptor is not None:
+            return ForgivingFile(descriptor, "w", closefd=False)
         return ForgivingFile(self.path, "w")
 
     def _check(self) -> None:
@@ -108,12 +118,10 @@ class Output:
         if self._replaces:
             if not os.path.isdir(os.path.dirname(self.path)):
                 raise OSError(errno.ENOENT, "its folder doesn't exist")
-            probe = self._temporary_name()
-            io.FileIO(probe, "x").close()
-            os.unlink(probe)
+            _unnamed_file(os.path.dirname(self.path)).close()
 
     def _temporary_name(self) -> str:
-        return os.path.join(os.path.dirname(self.path), f".npusim-{secrets.token_hex(8)}.tmp")
+        return os.path.join(os.path.dirname(self.path), f".npusim-{os.urandom(8).hex()}.tmp")
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -122,6 +130,32 @@ class Output:
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             raise BadInput(f"can't write {self.name[:200]}: {reason}") from None
+
+
+def _unnamed_file(folder: str) -> IO[bytes]:
+    """It goes with the process, so that not even a kill leaves it behind."""
+    with contextlib.suppress(AttributeError, OSError):  # Linux, on most file systems
+        return io.FileIO(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+")
+    import tempfile
+
+    return tempfile.TemporaryFile(buffering=0, prefix=".npusim-", suffix=".tmp", dir=folder)
+
+
+def _give_name(draft: IO[bytes], name: str) -> None:
+    """Once it is on the disk. Where it can't be linked, it is copied."""
+    descriptor = draft.fileno()
+    os.fsync(descriptor)
+    try:
+        # Only with a `dir_fd`, which an absolute path ignores, does Python follow the link.
+        os.link(f"/proc/self/fd/{descriptor}", name, src_dir_fd=descriptor)
+    except (OSError, NotImplementedError):
+        import shutil
+
+        draft.seek(0)
+        with open(name, "xb") as copy:
+            shutil.copyfileobj(draft, copy)
+            copy.flush()
+            os.fsync(copy.fileno())
 
 
 def _status(name: str) -> os.stat_result | None:

@@ -1,10 +1,14 @@
 """The one error for input that we refuse, and the means to say what was probably meant."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 from typing import TypeVar
 
 Name = TypeVar("Name", bound=str)
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EMFILE)
+"""The errors by which the system says that it has no room for another file, or byte of one."""
 
 _LISTED = 16
 _QUOTED = 80

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import faulthandler
 import functools
+import mmap
 import os
 import pickle
 import re
@@ -14,6 +16,8 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from typing import IO, Any, Self
+
+from npusim.support.bad_input import NO_ROOM, BadInput
 
 CAN_FORK = hasattr(os, "fork")
 
@@ -45,6 +49,7 @@ class Child:
     def __init__(self) -> None:
         self.pid = 0
         self._answer, self._stack = scratch_file(), scratch_file()
+        self._error = mmap.mmap(-1, 1)  # why the answer couldn't be written
         self._is_running = False
 
     def __enter__(self) -> Self:
@@ -57,6 +62,7 @@ class Child:
                 os.waitpid(self.pid, 0)
         self._answer.close()
         self._stack.close()
+        self._error.close()
 
     def start(self) -> bool:
         """Returns twice: True in the child."""
@@ -77,13 +83,19 @@ class Child:
     def answer(self, value: object) -> None:
         """In the child."""
         if os.getpid() == self.pid:  # and not in a copy that the work made
-            with open(self._answer.fileno(), "wb", closefd=False) as file:
-                file.write(pickle.dumps(value))
+            data = pickle.dumps(value)
+            try:
+                with open(self._answer.fileno(), "wb", closefd=False) as file:
+                    file.write(data)
+            except OSError as error:
+                self._error[0] = error.errno or errno.EIO
 
     def wait(self) -> tuple[Any, int]:
         """The child's answer and its exit status."""
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self._is_running = False
+        if self._error[0] in NO_ROOM:  # which is no fault of the work
+            raise BadInput(f"can't write a scratch file: {os.strerror(self._error[0])}")
         with contextlib.suppress(EOFError, pickle.UnpicklingError):
             return pickle.loads(_contents(self._answer)), status
         frames = _FRAME.findall(_contents(self._stack).decode(errors="replace"))

@@ -18,7 +18,10 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*""")
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
+)
 
 
 def read_bytes(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> bytes:
@@ -43,12 +46,20 @@ def decode(data: bytes) -> str:
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    text = decode(read_bytes(path)).replace("\N{NO-BREAK SPACE}", " ")
-    _refuse_deep_nesting(path, text)
+    text = decode(read_bytes(path))
+    try:
+        return parse_toml(text)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    _refuse_deep_nesting(text)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: not valid TOML: {error}{_line_in(text, error)}") from None
+        raise BadInput(f"not valid TOML: {str(error)[-200:]}{_line_in(text, error)}") from None
 
 
 def _line_in(text: str, error: Exception) -> str:
@@ -58,18 +69,17 @@ def _line_in(text: str, error: Exception) -> str:
     return f", in {quoted(line)}" + "; text needs quotes" * str(error).startswith("Invalid value")
 
 
-def _refuse_deep_nesting(path: object, text: str) -> None:
+def _refuse_deep_nesting(text: str) -> None:
     # The parser recurses on brackets and is quadratic in the parts of a dotted key.
     depth = 0
-    for number, line in enumerate(_STRING_OR_COMMENT.sub("", text).split("\n"), 1):
-        deepest = line.count(".")
-        if "{" in line:  # inline tables may hold many numbers on a line
-            deepest = max(part.count(".") for part in line.split(","))
+    bare = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
+    for number, line in enumerate(bare.split("\n"), 1):
+        deepest = max(part.count(".") for part in line.split(","))  # a line may hold many numbers
         for bracket in re.findall(r"[][{}]", line):
             depth += 1 if bracket in "[{" else -1
             deepest = max(deepest, depth)
         if deepest > MAX_NESTING:
-            raise BadInput(f"{path}: line {number} nests deeper than the limit of {MAX_NESTING}")
+            raise BadInput(f"line {number} nests deeper than the limit of {MAX_NESTING}")
 
 
 def known_keys(table: Mapping[str, Any], valid: Iterable[str]) -> dict[str, Any]:

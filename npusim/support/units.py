@@ -12,7 +12,7 @@ _TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min":
 _SIZE_UNITS = {"b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("b", "ib")
 }
-_QUANTITY = re.compile(r"([-+]?(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d{1,3})?) *(\D*)")
+_QUANTITY = re.compile(r"([-+]?(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d{1,3})?) *+(\D*)")
 
 
 def nanoseconds(what: str, seconds: object) -> int:

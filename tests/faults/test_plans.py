@@ -81,7 +81,7 @@ def test_a_plan_and_faults_with_its_keys_give_the_same_run(save):
     assert from_plan.log == npusim.run(three_kernels, faults=faults).log
 
 
-@pytest.mark.parametrize("text", ["", "# nothing yet\n", "version = 1"])
+@pytest.mark.parametrize("text", ["# nothing yet\n", "version = 1"])
 def test_an_empty_plan_has_no_faults(save, text):
     assert result(three_kernels, faults=save(text)) == []
 

@@ -203,4 +203,4 @@ def test_leaving_at_a_prompt_is_clean(status):
             learner.types(b"\x04")
         # A signal that lands while Python is still flushing the prompt has it written again.
         rest = learner.sees().removeprefix("Press Enter for the program.")
-        assert (rest.strip(), learner.process.wait()) == ("", status)
+        assert (rest.strip(), learner.process.wait()) == ("interrupted" * bool(status), status)
