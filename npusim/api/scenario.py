@@ -24,6 +24,7 @@ from npusim.runtime.host import HostThread
 from npusim.session.run import Run
 from npusim.support.bad_input import BadInput, nearest
 from npusim.support.bundled import locate
+from npusim.support.collector import collecting_seldom
 from npusim.support.source import compile_source, read_source
 from npusim.trace.findings import Line
 
@@ -46,7 +47,8 @@ class Stage:
         """Until the run ends, or its main thread pauses it."""
         self.door.real_thread = get_ident()
         try:
-            await self._driver.run()
+            with collecting_seldom():
+                await self._driver.run()
             self.door.report_missing_await()
             if self.run.scheduler.ending is not None:
                 self._driver.drop_threads()

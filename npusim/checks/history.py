@@ -109,7 +109,7 @@ class History:
 
     def pin(self, access: Access) -> None:
         """Give the access its `cell`, if it has one to itself, for as long as that holds."""
-        if self._strided or len(reached := self._reached(access)) != 1:
+        if not access.is_contiguous or self._strided or len(reached := self._reached(access)) != 1:
             return
         run = self._runs[reached[0]]
         first, stop = run.span(access, cut=False)

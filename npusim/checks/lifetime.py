@@ -17,7 +17,7 @@ from npusim.checks.wording import (
 )
 from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Recorder
-from npusim.trace.records import Access, Block, Record
+from npusim.trace.records import Access, Block, CallRecord, Record
 
 
 class Lifetimes:
@@ -29,8 +29,8 @@ class Lifetimes:
         """The graphs, and streams of unfinished tasks, that a block's end was reported for."""
         self.any_ended = False
 
-    def end(self, record: Record, block: Block) -> None:
-        self._ends[block] = record
+    def end(self, record: CallRecord, block: Block) -> None:
+        self._ends[block] = record.outline()
         self.any_ended = True
 
     def has_ended(self, block: Block) -> bool:

@@ -80,8 +80,9 @@ class Order:
         stream = self.streams.get((record.device, record.stream)) or self._new_stream(record)
         call = record.queued_by
         if call.clock is not stream.clock.caller:
-            known = self._merged(stream.clock.known, call.clock.known)
-            if isinstance(stream.last, TaskRecord):
+            known = call.clock.known  # shared, if the thread has waited for all that it has run
+            if isinstance(stream.last, TaskRecord) and not is_ordered(stream.last, call):
+                known = self._merged(stream.clock.known, known)
                 _learn(known, stream.last.queued_by)
             stream.clock = Clock(stream, known, call.clock)
         record.clock, stream.last = stream.clock, record
@@ -102,11 +103,13 @@ class Order:
 
     def _join(self, record: Record, links: Sequence[Record]) -> None:
         """Order the record, and all that its actor does later, after these."""
-        clock, known = record.clock, None
+        clock, known, merged = record.clock, None, None
         for link in links:
             if is_ordered(link, record):
                 continue
-            known = self._merged(clock.known if known is None else known, link.clock.known)
+            if known is None or link.clock.known is not merged:
+                merged = link.clock.known
+                known = self._merged(clock.known if known is None else known, merged)
             _learn(known, link)
             if type(link) is TaskRecord:
                 _learn(known, link.queued_by)

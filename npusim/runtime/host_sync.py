@@ -160,7 +160,7 @@ class Queue:
                 awaited = Awaited(f"room in {self._it.label}", fix="keep a consumer running")
                 yield from host.until(lambda: len(self._items) < capacity, self._putters, awaited)
                 if self._puts >= capacity:
-                    call.record.links = (self._freed.popleft(),)
+                    call.record.links = (self._freed.popleft().outline(),)
             self._puts += 1
             self._items.append((item, call.record))
             self._getters.wake_first()

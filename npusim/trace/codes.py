@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 
 from npusim.support.bad_input import BadInput, fold, nearest, quoted
 
@@ -253,13 +254,19 @@ def c_name(member: str) -> str:
     return f"ACL_{member}" if member.endswith("SUCCESS") else f"ACL_ERROR_{member}"
 
 
-def parse_code(value: object) -> Code:
-    """A code from its number, its C name or its name in `Code`, in any case."""
-    text = str(int(value)) if isinstance(value, Code) else quoted(value).strip("'")
+@functools.cache
+def _spellings() -> dict[str, Code]:
     names = {c_name(name): code for name, code in Code.__members__.items()}
     spellings = {fold(name).removeprefix("acl_error_rt_"): code for name, code in names.items()}
     spellings |= {fold(name): code for name, code in (names | dict(Code.__members__)).items()}
-    spellings |= {str(code.value): code for code in Code}
+    return spellings | {str(code.value): code for code in Code}
+
+
+def parse_code(value: object) -> Code:
+    """A code from its number, its C name or its name in `Code`, in any case."""
+    if isinstance(value, Code):
+        return value
+    text, spellings = quoted(value).strip("'"), _spellings()
     if fold(text) in spellings:
         return spellings[fold(text)]
     guess: Code | None

@@ -146,6 +146,13 @@ class CallRecord(Record):
     links: tuple[Record, ...] = attrs.field(default=(), eq=_numbers, repr=False)
     accesses: tuple[Access, ...] = ()
 
+    def outline(self) -> CallRecord:
+        """It, to be kept for long: without the records and memory that it would keep alive."""
+        where = self.thread, self.device, self.stream, self.task, self.file, self.line
+        kept = type(self)(self.name, self.time_ns, *where, self.start_ns, self.code)
+        kept.seq, kept.clock = self.seq, self.clock
+        return kept
+
 
 @attrs.define(weakref_slot=False, getstate_setstate=False)
 class QueryRecord(CallRecord):

@@ -7,7 +7,6 @@ import functools
 from typing import Any, TextIO, cast
 
 import attrs
-import structlog
 
 from npusim.trace.codes import Code
 from npusim.trace.recorder import Subscriber
@@ -85,11 +84,15 @@ def to_logger(logger: Any) -> Subscriber:
 
 def application_logger() -> Any:
     """The `npusim` logger of the application's structlog configuration, if it has made one."""
+    import structlog  # which loads asyncio and much of rich, so only when it is wanted
+
     return structlog.get_logger("npusim").bind() if structlog.is_configured() else None
 
 
 def to_json_lines(file: TextIO) -> Subscriber:
     """Write the format's header to `file` now, and a line for each record as it comes."""
+    import structlog
+
     render = structlog.processors.JSONRenderer(separators=(",", ":"))
 
     def write(fields: dict[str, Any]) -> None:

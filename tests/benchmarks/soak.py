@@ -11,7 +11,6 @@ from tests.benchmarks.measure import Figure
 TASKS = int(os.environ.get("NPUSIM_SOAK_TASKS", "10000000"))
 
 SCENARIO = """\
-import resource
 import npusim
 
 @npusim.kernel
@@ -43,7 +42,8 @@ async def main(rt, tasks):
             stream.record(done if stream is streams[-1] else ready)
         await batches.put((done, batch))
         if round in (rounds // 10, rounds):
-            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+            with open("/proc/self/status") as status:
+                print(int(status.read().split("VmHWM:")[1].split()[0]) / 1024)
     await batches.put(None)
     await consumer.join()
     await rt.reset_device(0, force=True)
