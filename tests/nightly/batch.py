@@ -3,6 +3,7 @@
 import faulthandler
 import functools
 import random
+import sys
 import tempfile
 import traceback
 from collections import Counter
@@ -44,7 +45,7 @@ def try_seeds(executable, folder, front_ends, seeds):
             else:
                 counts.update(_tally(case, results, replay))
 
-    faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+    faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True, file=sys.__stderr__)
     trio.run(compare_front_ends)
     for seed in seeds:
         if seed % MODEL_EVERY == 0 and "async" in front_ends:

@@ -75,7 +75,9 @@ class Interpreters:
 
     async def _assert_blameless(self, case, results):
         spoiled = any(fault.kind in SPOILERS for fault in case.faults)
-        nominal = None if spoiled else await self.follow("async", case.program)
+        nominal = results.get("async") if case.seed is None and not case.faults else None
+        if nominal is None and not spoiled:
+            nominal = await self.follow("async", case.program)
         calls = [
             line for line in case.program.splitlines() if not line.startswith(("spawn", "join"))
         ]
