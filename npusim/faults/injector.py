@@ -37,6 +37,8 @@ class Armed:
     fired: int = 0
     site: Site | None = None
     """Where it first fired."""
+    passed_over: dict[str, dict[str, None]] = attrs.Factory(dict)
+    """For "stream" and "buffer", the names of those that its key turned down."""
 
     def is_about(self, sort: str, name: str, call: str) -> bool:
         """Could points of this sort and name ever match?"""
@@ -55,8 +57,14 @@ class Armed:
         if fault.stream is not None and not (
             stream and any(_is_named(each, fault.stream) for each in stream.known_as)
         ):
+            if stream is not None and stream.name:
+                self.passed_over.setdefault("stream", {})[stream.name] = None
             return False
         if self.kind.where is not None and not self.kind.where(point, fault):
+            if fault.kind == "uce" and "buffer" in fault.options:
+                own = (each.allocation for each in point._regions if each.device is point._device)
+                names = dict.fromkeys(each.name for each in own if each.name)
+                self.passed_over.setdefault("buffer", {}).update(names)
             return False
         self.matched += 1
         if fault.probability is not None or fault.at is not None:

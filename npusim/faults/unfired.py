@@ -40,6 +40,9 @@ def _fix(armed: Armed, kernels: list[str], devices: int) -> str:
         if (fault.nth or 1) > armed.matched:
             return f"lower `nth` to {armed.matched} or less"
         return "its match was skipped, aborted or failed before this fault could strike"
+    for key, wanted in (("buffer", fault.options.get("buffer")), ("stream", fault.stream)):
+        if isinstance(wanted, str) and key in armed.passed_over:
+            return _rename(key, wanted, list(armed.passed_over[key]))
     if fault.device is not None or fault.stream is not None:
         return "name a kernel or call that ran, on that device and stream"
     if fault.kernel and not any(matches(name, fault.kernel) for name in kernels):
@@ -48,6 +51,12 @@ def _fix(armed: Armed, kernels: list[str], devices: int) -> str:
     elif fault.kernel and armed.line[0] and armed.kind.where is None:
         return "inject the fault before the launch"
     return f"name a kernel or call that ran, and that a {fault.kind!r} fault can strike"
+
+
+def _rename(key: str, wanted: str, names: list[str]) -> str:
+    if not names:
+        return f"give the {key} `name={wanted!r}` where it is made"
+    return f"name a {key} on which it could have struck: {_listing(names)}"
 
 
 def _listing(names: list[str]) -> str:

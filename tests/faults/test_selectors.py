@@ -264,6 +264,24 @@ def test_a_fault_that_never_fired_says_why_and_what_ran(fault, why, fix):
     assert fix in finding.fix
 
 
+@pytest.mark.parametrize(
+    ("fault", "name", "fix"),
+    [
+        (Fault("uce", buffer="weights"), "w", "name a buffer on which it could have struck: w"),
+        (Fault("uce", buffer="weights"), None, "give the buffer `name='weights'` where it is made"),
+        (Fault("uce", stream="rank1"), "w", "name a stream on which it could have struck: rank0"),
+    ],
+    ids=str,
+)
+def test_a_fault_with_the_wrong_name_is_told_the_names_that_there_were(fault, name, fix):
+    async def main(rt):
+        rt.set_device(0)
+        async with rt.malloc(4, name=name) as buffer, rt.create_stream(name="rank0") as stream:
+            stream.memset(buffer, 0)
+
+    assert only(npusim.run(main, faults=fault), "unfired_fault").fix == fix
+
+
 def test_a_fault_injected_too_late_is_told_so():
     async def main(rt):
         await twelve_kernels(rt)
