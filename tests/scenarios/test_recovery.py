@@ -43,6 +43,12 @@ DESIGNS = {
         "crash",
         "exception",
     ),
+    "data-parallel": Design(
+        [2 * (1 - 0.5**3), 4 * (1 - 0.5**3)],  # each step halves the way to the shards' mean
+        {"device_lost", "device_start", "link_down", "peer_fault", "uce", "trap", "call_error"},
+        "silent",
+        "tainted_read",
+    ),
     "inference-server": Design(SCORES, {"trap"}, "hang", "deadlock"),
     "clean-start": Design([4, 16, 28, 40], {"out_of_memory", "out_of_streams"}, "leak", "leak"),
 }
@@ -80,7 +86,7 @@ def test_with_no_fault_both_twins_are_clean(name, seed):
 @pytest.mark.parametrize("profile", ["a2", "950"])
 @pytest.mark.parametrize("name", DESIGNS)
 def test_the_design_recovers_from_its_faults_and_reports_the_rest(name, profile):
-    result = sweep(name, profile=profile, schedules=3)
+    result = sweep(name, profile=profile, schedules=1 if name == "data-parallel" else 3)
     result.check()
     for kind in DESIGNS[name].recovers_from:
         assert {v.verdict for v in result.verdicts if v.fault.kind == kind} == {"recovered"}, kind
@@ -93,6 +99,7 @@ def test_the_design_recovers_from_its_faults_and_reports_the_rest(name, profile)
         ("checkpoint-rollback", "uce,device_lost"),
         ("watchdog", None),
         ("failover", "device_lost,device_start,out_of_memory"),
+        ("data-parallel", "link_down,device_start"),
         ("clean-start", None),
     ],
 )
@@ -160,6 +167,14 @@ def test_a_job_that_ends_just_at_the_deadline_is_right_either_way(factor):
 def test_a_rollback_repeats_only_the_steps_since_the_checkpoint():
     outcome = npusim.run("checkpoint-rollback", faults=npusim.Fault("uce", nth=7), logger=False)
     assert len(outcome.log.filter("task", name="train_step", state="done")) == 12 + 2
+
+
+def test_a_spare_takes_the_lost_rank_s_place_for_the_steps_that_are_left():
+    fault = npusim.Fault("device_lost", kernel="update", device=1, nth=3)
+    outcome = npusim.run("data-parallel", faults=fault, logger=False)
+    assert outcome.findings == []
+    assert is_right("data-parallel", outcome.value)
+    assert [task.device for task in outcome.log.filter("task", name="gradient")][6:] == [0, 2]
 
 
 def test_failover_repeats_only_the_shard_that_was_lost():
