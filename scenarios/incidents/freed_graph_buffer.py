@@ -1,6 +1,6 @@
 """A buffer is freed when the capture is over, though the graph still has its address.
 
-This is incident I7. Hardware gives 507011 at the synchronize after the launch. The finding names
+A reported bug. Hardware gives 507011 at the synchronize after the launch. The finding names
 where the address was captured, freed and replayed. `freed-graph-buffer-fixed` is the cure.
 """
 

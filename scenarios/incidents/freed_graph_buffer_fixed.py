@@ -1,6 +1,6 @@
 """The graph's temporary buffer lives as long as the graph does.
 
-This is incident I7, fixed. A graph keeps addresses, and owns none of the memory behind them.
+A graph keeps addresses, and owns none of the memory behind them.
 """
 
 import npusim

@@ -1,6 +1,6 @@
 """A server captures a graph for every batch size and layer, until the device has no stream left.
 
-This is incident I4. Each graph holds a stream, so hardware gives 207008 in the middle of warm-up.
+A reported bug. Each graph holds a stream, so hardware gives 207008 in the middle of warm-up.
 The finding counts the streams by the line that holds them. `graph-per-batch-size-fixed` is the
 cure.
 """

@@ -1,6 +1,6 @@
 """The server pads each batch to one of a few sizes, and captures graphs for those alone.
 
-This is incident I4, fixed. Seven sizes of 32 layers hold 224 of the device's 1,984 streams.
+Seven sizes of 32 layers hold 224 of the device's 1,984 streams.
 """
 
 import contextlib

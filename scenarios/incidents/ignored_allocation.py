@@ -1,6 +1,6 @@
 """An allocation's failure is ignored, and a minute later an innocent synchronize times out.
 
-This is incident I3. Hardware gives 207001, which nobody looks at, and then a timeout on another
+A reported bug. Hardware gives 207001, which nobody looks at, and then a timeout on another
 stream. The finding begins at the allocation, and follows the waits from there to the timeout.
 `ignored-allocation-fixed` is the cure.
 """

@@ -1,6 +1,6 @@
 """When the large workspace is refused, the work is queued with a small one.
 
-This is incident I3, fixed. Every path now either records the event that the other stream waits for,
+Every path now either records the event that the other stream waits for,
 or raises.
 """
 

@@ -1,6 +1,6 @@
 """Workers on devices 1 to 3 queue their copies on one stream, which was made under device 0.
 
-This is incident I2. Hardware gives 107003 at the copy. The finding adds the stream's context and
+A reported bug. Hardware gives 107003 at the copy. The finding adds the stream's context and
 the thread's, and where each was made. `shared-copy-stream-fixed` is the cure.
 """
 

@@ -1,6 +1,6 @@
 """Each worker makes a copy stream of its own, after it has set its device.
 
-This is incident I2, fixed. A stream takes tasks only from a thread that is in the stream's context.
+A stream takes tasks only from a thread that is in the stream's context.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """A library's helpers synchronize and copy, unaware that their caller is capturing.
 
-This is incident I5. Hardware gives 107027 for the synchronize, and 107030 for the synchronous copy.
+A reported bug. Hardware gives 107027 for the synchronize, and 107030 for the synchronous copy.
 The program falls back to the second helper when the first fails, so both show. Each finding names
 the call and where the capture began. `sync-in-capture-fixed` is the cure.
 """

@@ -1,6 +1,6 @@
 """The library's helpers only queue work, so they can be captured.
 
-This is incident I5, fixed. One helper skips its synchronize during a capture. The other queues its
+One helper skips its synchronize during a capture. The other queues its
 copy from pinned memory.
 """
 

@@ -1,6 +1,6 @@
 """A server parks its weights by unmapping them, while a graph that reads them is still running.
 
-This is incident I13. On hardware the worker dies; here the replay fails with 507011, which nothing
+A reported bug. On hardware the worker dies; here the replay fails with 507011, which nothing
 catches. The finding names the unmap and the unfinished task. `unmap-under-graph-fixed` is the cure.
 """
 

@@ -1,6 +1,6 @@
 """The server waits for its last replay before it parks the weights.
 
-This is incident I13, fixed. The pages keep their contents while they are unmapped, and the graph
+The pages keep their contents while they are unmapped, and the graph
 works again once they are back at the addresses that it captured.
 """
 

@@ -1,6 +1,6 @@
 """A kernel spins on a flag that the sender never writes, until the operator timeout.
 
-This is incident I8. Hardware gives 507014 at the synchronize, after minutes. Here those minutes are
+A reported bug. Hardware gives 507014 at the synchronize, after minutes. Here those minutes are
 modelled, and the finding names the kernel and the flag. `unwritten-flag-fixed` is the cure.
 """
 

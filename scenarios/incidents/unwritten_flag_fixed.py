@@ -1,6 +1,6 @@
 """The sender writes the flag behind its data, and the spinning kernel goes on.
 
-This is incident I8, fixed. The write is on another stream than the kernel: behind the kernel, it
+The write is on another stream than the kernel: behind the kernel, it
 would never run.
 """
 

@@ -1,6 +1,6 @@
 """A worker thread allocates with no context, since only the main thread set the device.
 
-This is incident I1. Hardware gives 107002 at the allocation. The finding adds which thread did set
+A reported bug. Hardware gives 107002 at the allocation. The finding adds which thread did set
 a device, and where. `worker-without-context-fixed` is the cure.
 """
 

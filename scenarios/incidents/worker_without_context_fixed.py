@@ -1,6 +1,6 @@
 """A worker thread takes the main thread's context before it allocates.
 
-This is incident I1, fixed. A context belongs to a thread, and a new thread has none.
+A context belongs to a thread, and a new thread has none.
 """
 
 import npusim

@@ -1,4 +1,4 @@
-"""The consumer is queued first, and its wait for an "ex" event with no record does nothing (V2)."""
+"""The consumer is queued first, and its wait for an "ex" event with no record does nothing."""
 
 import npusim
 

@@ -1,6 +1,6 @@
 """A model's weights are freed after the device's reset has already taken them.
 
-This is incident I12. Hardware gives 507899 (L12).
+A reported bug. Hardware gives 507899 (L12).
 """
 
 import npusim

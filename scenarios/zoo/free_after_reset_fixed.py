@@ -1,7 +1,4 @@
-"""The model is closed before its device is reset.
-
-This is incident I12, fixed.
-"""
+"""The model is closed before its device is reset."""
 
 import npusim
 

@@ -1,7 +1,4 @@
-"""The record is queued before the long run of launches, so the stream drains as it fills.
-
-This is incident I10, fixed.
-"""
+"""The record is queued before the long run of launches, so the stream drains as it fills."""
 
 import npusim
 

@@ -1,6 +1,6 @@
 """A gather kernel reads its indices while another stream is still filling them.
 
-This is incident I6. Hardware gives 507035 once in thousands of runs, at a later synchronize.
+A reported bug. Hardware gives 507035 once in thousands of runs, at a later synchronize.
 """
 
 import npusim

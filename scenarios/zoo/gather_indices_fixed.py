@@ -1,7 +1,4 @@
-"""An event holds the gather kernel back until its indices are filled.
-
-This is incident I6, fixed.
-"""
+"""An event holds the gather kernel back until its indices are filled."""
 
 import npusim
 

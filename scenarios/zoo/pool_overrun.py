@@ -1,6 +1,6 @@
 """A pool's block is sized in elements instead of bytes, and a kernel zeroes past the pool's end.
 
-This is incident I11. Hardware gives 507035, and says nothing of the block.
+A reported bug. Hardware gives 507035, and says nothing of the block.
 """
 
 import npusim

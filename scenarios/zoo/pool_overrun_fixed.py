@@ -1,7 +1,4 @@
-"""The pool's block is sized in bytes, so the tensor fits.
-
-This is incident I11, fixed.
-"""
+"""The pool's block is sized in bytes, so the tensor fits."""
 
 import npusim
 

@@ -1,6 +1,6 @@
 """A pinned staging buffer is refilled right after its copy is queued.
 
-This is incident I9. The copy reads its source when it runs (M6), so hardware gives no error and,
+A reported bug. The copy reads its source when it runs (M6), so hardware gives no error and,
 sometimes, the wrong batch.
 """
 

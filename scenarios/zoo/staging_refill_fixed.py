@@ -1,6 +1,6 @@
 """The host waits for the copy's event before it refills the staging buffer.
 
-This is incident I9, fixed. The kernel still overlaps the refill.
+The kernel still overlaps the refill.
 """
 
 import npusim

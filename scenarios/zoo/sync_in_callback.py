@@ -1,4 +1,4 @@
-"""A host function synchronizes its own stream, which is waiting for that host function (C9)."""
+"""A host function synchronizes its own stream, which is waiting for that host function."""
 
 import npusim
 

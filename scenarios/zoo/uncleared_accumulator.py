@@ -1,4 +1,4 @@
-"""Gradients are added into a fresh buffer, which is taken to hold zeros and holds junk (M1)."""
+"""Gradients are added into a fresh buffer, which is taken to hold zeros and holds junk."""
 
 import npusim
 

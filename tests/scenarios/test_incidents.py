@@ -36,7 +36,7 @@ def assert_sites(sites, *expected):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_I1_names_the_thread_that_set_a_context_and_where(seed):
+def test_no_context_names_the_thread_that_set_a_context_and_where(seed):
     _, failed, finding = broken("worker-without-context", seed, "no_context")
     assert failed == [("aclrtMalloc", 107002)]
     assert "thread `loader` has no context" in finding.message
@@ -46,7 +46,7 @@ def test_I1_names_the_thread_that_set_a_context_and_where(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_I2_names_both_contexts_and_where_each_was_made(seed):
+def test_a_shared_stream_names_both_contexts_and_where_each_was_made(seed):
     outcome, failed, finding = broken("shared-copy-stream", seed, "wrong_context")
     assert set(failed) == {("aclrtMemcpyAsync", 107003)}
     thread = outcome.log.filter("call", code=107003)[0].thread
@@ -62,7 +62,7 @@ def test_I2_names_both_contexts_and_where_each_was_made(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_I3_leads_from_the_ignored_failure_to_the_timeout(seed):
+def test_an_ignored_allocation_leads_from_the_ignored_failure_to_the_timeout(seed):
     _, failed, finding = broken("ignored-allocation", seed, "unchecked_error")
     assert failed == [("aclrtMalloc", 207001), ("aclrtSynchronizeStreamWithTimeout", 507046)]
     assert "207001" in finding.message
@@ -74,7 +74,7 @@ def test_I3_leads_from_the_ignored_failure_to_the_timeout(seed):
     )
 
 
-def test_I4_counts_the_streams_by_the_line_that_holds_them():
+def test_a_graph_per_size_counts_the_streams_by_the_line_that_holds_them():
     _, failed, finding = broken("graph-per-batch-size", None, "stream_limit")
     assert failed == [("aclmdlRICaptureBegin", 207008)]
     assert "1,984 streams" in finding.message
@@ -87,7 +87,7 @@ def test_I4_counts_the_streams_by_the_line_that_holds_them():
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_I5_names_each_offending_call_and_where_its_capture_began(seed):
+def test_a_sync_in_capture_names_each_offending_call_and_where_its_capture_began(seed):
     outcome, failed, finding = broken("sync-in-capture", seed, "illegal_in_capture")
     assert failed == [
         ("aclrtSynchronizeStream", 107027),
@@ -101,7 +101,7 @@ def test_I5_names_each_offending_call_and_where_its_capture_began(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_I7_names_where_the_address_was_captured_freed_and_replayed(seed):
+def test_a_freed_graph_buffer_names_where_the_address_was_captured_freed_and_replayed(seed):
     outcome, failed, finding = broken("freed-graph-buffer", seed, "use_after_free")
     assert failed == [("aclrtSynchronizeStream", 507011)]
     assert [each.kind for each in outcome.findings] == ["use_after_free", "exception"]
@@ -114,7 +114,7 @@ def test_I7_names_where_the_address_was_captured_freed_and_replayed(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_I13_names_the_unmap_and_the_unfinished_task(seed):
+def test_an_unmap_under_a_graph_names_the_unmap_and_the_unfinished_task(seed):
     outcome, failed, finding = broken("unmap-under-graph", seed, "use_after_unmap")
     assert failed == [("aclrtSynchronizeStream", 507011)]
     assert outcome.error.code == 507011
@@ -134,7 +134,7 @@ def test_H13_each_launch_gives_the_same_vector(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_I8_names_the_kernel_and_what_it_waited_for(seed):
+def test_an_unwritten_flag_names_the_kernel_and_what_it_waited_for(seed):
     outcome, failed, finding = broken("unwritten-flag", seed, "spin_timeout")
     assert failed == [("aclrtSynchronizeStream", 507014)]
     assert "kernel `reduce_when_ready`" in finding.message
