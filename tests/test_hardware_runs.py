@@ -1,8 +1,6 @@
 """The built-in scenarios give what real hardware gave, under every schedule tried."""
 
 import ast
-import functools
-import operator
 from pathlib import Path
 
 import pytest
@@ -13,24 +11,13 @@ from tests.hardware_expectations import HARDWARE_RUNS
 SCENARIOS = Path(__file__).parent.parent / "scenarios"
 
 
-def look_up(seen, path):
-    return functools.reduce(operator.getitem, path.split("."), seen)
-
-
 @pytest.mark.parametrize("seed", [None, *range(8)])
 @pytest.mark.parametrize("name", HARDWARE_RUNS)
 def test_the_scenario_gives_what_hardware_gave(name, seed, capsys):
     run = HARDWARE_RUNS[name]
     outcome = npusim.run(run.scenario, seed=seed, logger=False)
     outcome.check()
-    seen = outcome.value
-
-    assert {key: seen[key] for key in run.values} == run.values
-    assert not set(run.absent) & set(seen)
-    assert tuple(key for key in seen if key in run.order) == run.order
-    for series in run.rising:
-        numbers = [look_up(seen, path) for path in series]
-        assert numbers == sorted(set(numbers))
+    run.check(outcome.value)
     assert "leak" not in [finding.kind for finding in outcome.findings]
     assert capsys.readouterr().out
 
