@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable
 
 from npusim.cli import exits
-from npusim.cli.signals import heeded
+from npusim.cli.signals import SIGNALS, heeded
 from npusim.support.forking import Child, Died
 
 
@@ -21,20 +21,17 @@ def supervised(command: Callable[[], int]) -> int:
             finally:
                 child.answer(None)
 
-        passed_on: list[int] = []
-
         def pass_on(number: int, frame: object) -> None:
-            passed_on.append(number)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child.pid, number)
 
         before = {number: signal.signal(number, pass_on) for number in heeded()}
         try:
             _, status = child.wait()
-        except Died:
-            if not passed_on:
+        except Died as death:
+            if death.status not in map(exits.signalled, SIGNALS):
                 raise
-            status = -passed_on[0]  # it left at once, which is no crash
+            status = death.status  # it left at once at a signal, which is no crash
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)

@@ -28,13 +28,20 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 class Died(Exception):
     """The child ended without an answer."""
 
-    def __init__(self, how: str, stack: list[tuple[str, int]]) -> None:
-        super().__init__(how, stack)
-        self.how = how
+    def __init__(self, status: int, stack: list[tuple[str, int]]) -> None:
+        super().__init__(status, stack)
+        self.status = status
+        """As `subprocess` gives it: a signal's is negative."""
         self.stack = stack
         """The Python lines of the thread that crashed, innermost first, if they are known."""
         self.output = ""
         """What it printed, if the caller has kept that."""
+
+    @property
+    def how(self) -> str:
+        if self.status >= 0:
+            return f"exit status {self.status}"
+        return signal.strsignal(-self.status) or f"signal {-self.status}"
 
 
 def scratch_file() -> IO[bytes]:
@@ -100,9 +107,7 @@ class Child:
             return pickle.loads(_contents(self._answer)), status
         frames = _FRAME.findall(_contents(self._stack).decode(errors="replace"))
         stack = [(file.encode().decode("unicode_escape"), int(line)) for file, line in frames]
-        if status >= 0:
-            raise Died(f"exit status {status}", stack)
-        raise Died(signal.strsignal(-status) or f"signal {-status}", stack)
+        raise Died(status, stack)
 
 
 def _contents(file: IO[bytes]) -> bytes:

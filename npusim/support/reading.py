@@ -11,6 +11,7 @@ from npusim.support.bad_input import BadInput, fold, one_of, quoted
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NESTING = 16
+MAX_WORD = 1_000
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -18,6 +19,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_LONG_WORD = re.compile(rf"\b\w{{{MAX_WORD + 1}}}")
 _STRING_OR_COMMENT = re.compile(
     r'"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
     r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
@@ -55,7 +57,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def parse_toml(text: str) -> dict[str, Any]:
     text = text.replace("\N{NO-BREAK SPACE}", " ")
-    _refuse_deep_nesting(text)
+    _refuse_costly(text)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -69,17 +71,23 @@ def _line_in(text: str, error: Exception) -> str:
     return f", in {quoted(line)}" + "; text needs quotes" * str(error).startswith("Invalid value")
 
 
-def _refuse_deep_nesting(text: str) -> None:
-    # The parser recurses on brackets and is quadratic in the parts of a dotted key.
+def _refuse_costly(text: str) -> None:
+    # The parser recurses on brackets, is quadratic in the parts of a dotted key, and takes
+    # over a hundred bytes for each digit of a number.
     depth = 0
     bare = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
     for number, line in enumerate(bare.split("\n"), 1):
+        if not line:
+            continue
         deepest = max(part.count(".") for part in line.split(","))  # a line may hold many numbers
-        for bracket in re.findall(r"[][{}]", line):
-            depth += 1 if bracket in "[{" else -1
-            deepest = max(deepest, depth)
-        if deepest > MAX_NESTING:
+        for bracket in re.finditer(r"[][{}]", line):
+            depth += 1 if bracket[0] in "[{" else -1
+            if depth > MAX_NESTING:
+                break
+        if max(deepest, depth) > MAX_NESTING:
             raise BadInput(f"line {number} nests deeper than the limit of {MAX_NESTING}")
+        if len(line) > MAX_WORD and _LONG_WORD.search(line):
+            raise BadInput(f"line {number} has a key or number of over {MAX_WORD:,} characters")
 
 
 def known_keys(table: Mapping[str, Any], valid: Iterable[str]) -> dict[str, Any]:

@@ -1,0 +1,56 @@
+"""What is public stays as it is, grows only on purpose, and is documented."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.public import reference, snapshot
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture(scope="module")
+def lines():
+    return snapshot.current()
+
+
+def test_nothing_public_is_gone_or_changed(lines):
+    lost = snapshot.broken(snapshot.FILE.read_text().splitlines(), lines)
+    assert not lost, "users' code relies on these"
+
+
+def test_nothing_is_public_by_accident(lines):
+    added = sorted(set(lines) - set(snapshot.FILE.read_text().splitlines()))
+    assert not added, "if these are meant to be public, run `python -m tests.public.snapshot`"
+
+
+@pytest.mark.parametrize(
+    ("new", "is_honoured"),
+    [
+        ("f(a, b=1, *, c=2)", True),
+        ("f(a, b=1, d=0, *, e=0, c=2)", True),
+        ("f(a, b=1, c=2)", True),
+        ("g(a, b=1, *, c=2)", False),
+        ("f", False),
+        ("f(a, b=1)", False),
+        ("f(a, b=3, *, c=2)", False),
+        ("f(a, d=0, b=1, *, c=2)", False),
+        ("f(a, *, b=1, c=2)", False),
+        ("f(a, b=1, *, c=2, d)", False),
+        ("f(a, b=1, *, c=2) awaited", False),
+    ],
+)
+def test_what_counts_as_a_break(new, is_honoured):
+    assert (not snapshot.broken(["f(a, b=1, *, c=2)"], [new])) == is_honoured
+
+
+def test_every_flag_and_variable_is_in_the_manual(lines):
+    text = "".join(page.read_text("utf-8") for page in DOCS.glob("**/*.md"))
+    names = re.findall(r"^(?:variable |command .* (?=--))([-\w]+)", "\n".join(lines), re.MULTILINE)
+    assert {"--faults", "NPUSIM_SEED"} <= set(names)
+    assert [name for name in names if not re.search(rf"{name}(?![-\w])", text)] == []
+
+
+def test_the_reference_is_current():
+    assert (DOCS / "api.md").read_text("utf-8") == reference.page(), "run `make docs`"
