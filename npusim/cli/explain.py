@@ -1,21 +1,20 @@
-"""`npusim explain`: what a return code means, and what to do about it."""
+"""`npusim explain`: what a code or a name means, and what to do about it."""
 
 from typing import Annotated
 
 import typer
 
-from npusim.trace.codes import parse_code
 from npusim.views.explanation import show_explanation
 from npusim.views.terminal import Terminal
 
 
 def explain(
-    code: Annotated[
+    name: Annotated[
         str,
         typer.Argument(
-            metavar="CODE", help="A number or a name: 507035, or RT_VECTOR_CORE_EXCEPTION."
+            metavar="NAME", help="A code (507035), a finding, a verdict, or a name from the list."
         ),
     ],
 ) -> None:
-    """Say what a return code means, what causes it, and how to recover."""
-    show_explanation(Terminal.stdout(), parse_code(code))
+    """Say what a return code, a finding or a verdict means, or show a built-in scenario or plan."""
+    show_explanation(Terminal.stdout(), name)

@@ -1,5 +1,6 @@
 """Finds the scenarios and fault plans that ship with npusim."""
 
+import os
 from pathlib import Path
 
 from npusim.support.bad_input import BadInput, fold, nearest
@@ -32,4 +33,7 @@ def locate(what: str, name: str, folder: str, suffix: str) -> Path:
     problem = "is a folder, not a file" if is_folder else "no such file"
     guess = nearest(name, [*map(str, neighbours), *known])
     hint = f"did you mean {guess!r}?" if guess else "`npusim list` shows the built-in ones"
+    parts = name.split(",")
+    if parts[1:] and all(fold(each) in map(fold, known) or os.path.isfile(each) for each in parts):
+        hint = f"give one {what} at a time" + ", repeating --faults" * (folder == "faults")
     raise BadInput(f"{name}: {problem}, and no built-in {what} has that name; {hint}")

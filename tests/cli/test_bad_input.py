@@ -80,3 +80,9 @@ def test_an_unknown_option(npusim):
 
 def test_an_unknown_code(npusim):
     assert_refused(npusim("explain", "RT_VECTOR_CORE_EXEPTION"), "507035")
+
+
+def test_plans_with_commas_between_them(npusim):
+    result = npusim("run", "stop-on-failure", "--faults", "trap,uce")
+    assert result.status == 2
+    assert "give one plan at a time, repeating --faults" in result.err
