@@ -57,7 +57,9 @@ class Library:
         self.returned = ReturnedCodes(run)
         run.returned = self.returned.all
         self._parts: dict[object, Any] = {}
-        SourceWatch(run.process)
+        self.sources = SourceWatch(run.process)
+        self.let_go: list[object] = []
+        """The program's objects, to be dropped after the call: their finalizers may make others."""
 
     def part(self, kind: Callable[[], T]) -> T:
         """State that one family of calls keeps for the run, made on first use."""
@@ -122,6 +124,8 @@ class Library:
         self.returned.finish()
 
     def _failed(self, caller: Caller, function: Function, error: AclError) -> tuple[Any, ...]:
+        # It is kept, and its frames would keep all the variables of the program's.
+        error.__traceback__ = error.__context__ = error.__cause__ = None
         if function.result_form is not None:
             return (int(error.code) if function.returns in STATUS_TYPES else None,)
         self.returned.note(caller, function, error)

@@ -11,7 +11,7 @@ from npusim.engine.endings import Crashed, Stuck
 from npusim.runtime.errors import AclError
 from npusim.runtime.region import Region
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
+from npusim.trace.findings import Finding, Line
 from npusim.trace.records import HostRecord
 
 if TYPE_CHECKING:
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 _KEPT = 1_000
 # The ordinary answers to a report thread, which few programs look at.
 _POLLING = (Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
+_RELEASES = ("Destroy", "Final", "Free", "Unload", "UnLoad", "UnSub")
 # A program that makes only these after a failure is tidying up, not running past it.
-_TIDYING = ("Destroy", "Error", "ErrMsg", "Final", "Free", "Reset", "Unload", "UnLoad", "UnSub")
+_TIDYING = (*_RELEASES, "Error", "ErrMsg", "Reset")
 _BAD_DATA = ("tainted_read", "uninitialized_read")
 
 
@@ -46,6 +47,12 @@ class Returned:
         """It came from the device or a fault plan, and not from the program's own misuse."""
         return self.error.injected or self.error.failure is not None
 
+    @property
+    def is_harmless(self) -> bool:
+        """Nothing that goes wrong later can be for want of this call."""
+        is_a_release = any(word in self.name for word in _RELEASES) and self.error.failure is None
+        return is_a_release or self.error.code == Code.REPEAT_INITIALIZE
+
 
 class ReturnedCodes:
     def __init__(self, run: Run) -> None:
@@ -62,7 +69,7 @@ class ReturnedCodes:
             return
         self.went_on(caller)
         gives = any(each.form in ("pointer", "handle") for each in function.returned)
-        findings = len(self._run.findings())
+        findings = len(self._findings())
         self.latest = failure = Returned(error, function.name, host.line, host.id, gives, findings)
         self.all.append(failure)
         self._not_yet_passed = [*self._not_yet_passed[-8:], failure]
@@ -112,15 +119,20 @@ class ReturnedCodes:
                 )
                 return
 
+    def _findings(self) -> list[Finding]:
+        return self._run.recorder.findings(False, "")
+
     def _harm(self, failure: Returned) -> tuple[Line, str] | None:
         is_dropped = failure.seen is False
         if failure.harm is not None and (is_dropped or failure.harm[0][0]):
             return failure.harm
-        if not is_dropped:
+        if not is_dropped or failure.is_harmless:
             return None
-        for finding in self._run.findings()[failure.findings_before :]:
+        for finding in self._findings()[failure.findings_before :]:
             site = finding.sites[-1] if finding.sites else None
             if site is None or (site.file, site.line) == failure.line:
+                continue
+            if self._run.recorder.suppresses(finding):
                 continue
             if finding.kind in _BAD_DATA:
                 return (site.file, site.line), "it then reads bad data"

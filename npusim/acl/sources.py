@@ -6,17 +6,20 @@ until some thread has waited for it: any change before then is a race, whoever m
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
 from npusim.checks.order import is_ordered
+from npusim.runtime.allocator import Allocation
 from npusim.runtime.copies import Copy
 from npusim.runtime.process import Process
 from npusim.runtime.region import Array, BadAddress
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
-from npusim.trace.findings import place
+from npusim.trace.findings import Line, place
 from npusim.trace.records import CallbackRecord, CallRecord, Record
 
 # The latest source of each stream is also looked at in every call, to narrow down the lines.
@@ -31,6 +34,8 @@ class _Source:
         self.intact_at = copy.call.file, copy.call.line
         self.changed_by: Record | None = None
         """The first record to find it changed."""
+        self.stored_at: Line | None = None
+        """The line that changed it, if a front end saw that."""
         copy.src.allocation.watchers[self] = None
 
     def wake(self) -> None:
@@ -40,21 +45,22 @@ class _Source:
     def look(self, record: Record) -> None:
         if self.kept is None:
             return
-        if not np.array_equal(self.kept, self._now()):
+        if self.has_changed():
             self.kept, self.changed_by = None, record
         elif record.thread == self.copy.call.thread:
             self.intact_at = record.file, record.line
 
     def keep_afresh(self) -> None:
         if self.kept is not None:
-            self.kept = self._now().copy()
+            with contextlib.suppress(BadAddress):
+                self.kept, self.stored_at = self.copy.src.read().copy(), None
 
-    def _now(self) -> Array:
-        assert self.kept is not None
+    def has_changed(self) -> bool:
+        kept = self.kept
         try:
-            return self.copy.src.read()
+            return kept is not None and not np.array_equal(kept, self.copy.src.read())
         except BadAddress:
-            return self.kept
+            return False
 
 
 class SourceWatch:
@@ -66,7 +72,26 @@ class SourceWatch:
         self._callbacks_running = 0
         self._changed: list[_Source] = []
         self._is_subscribed = False
+        self.on_watch: Callable[[], None] = lambda: None
+        """Told of each new source."""
         process.on_task.append(self._queued)
+
+    def allocations_in_view(self) -> list[Allocation]:
+        return [source.copy.src.allocation for source in self._in_view()]
+
+    def after_line(self, line: Line) -> int:
+        """For a front end that can follow the program line by line. Gives the bytes compared."""
+        sources = [source for source in self._in_view() if source.stored_at is None]
+        for source in sources:
+            if source.has_changed():
+                source.stored_at = line
+        return sum(source.copy.src.nbytes for source in sources)
+
+    def _in_view(self) -> list[_Source]:
+        """The latest few of the first few streams."""
+        streams = list(self._sources.values())[:_FEW]
+        latest = [each[-n] for each in streams for n in range(1, min(len(each), _FEW) + 1)]
+        return [source for source in latest if source.kept is not None]
 
     def _queued(self, task: Task) -> None:
         if not isinstance(task, Copy) or task.src.device is not None or not task.src.nbytes:
@@ -79,6 +104,7 @@ class SourceWatch:
         while self._to_come and self._to_come[0].copy.state != "queued":
             self._to_come.popleft()
         self._to_come.append(source)
+        self.on_watch()
         if not self._is_subscribed:
             self._is_subscribed = True
             self._process.recorder.subscribe(self._see)
@@ -135,6 +161,7 @@ class SourceWatch:
         if not is_ordered(record, copy.record):
             queued = copy.call.file, copy.call.line
             stream = getattr(copy.call, "launcher", copy.stream.label)
+            since = f"finds it changed, through a pointer, since {place(source.intact_at)}"
             self._process.report(
                 "race",
                 "error",
@@ -142,10 +169,9 @@ class SourceWatch:
                 f"before refilling it, synchronize {stream} or an event recorded on it. "
                 "A copy uses pinned memory when it runs, not when it is queued (M6)",
                 (queued, f"reads it, on {stream}"),
-                (
-                    (record.file, record.line),
-                    f"finds it changed, through a pointer, since {place(source.intact_at)}",
-                ),
+                (source.stored_at, "changes it")
+                if source.stored_at
+                else ((record.file, record.line), since),
                 cause=("changed", queued),
             )
         return True

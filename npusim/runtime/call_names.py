@@ -103,6 +103,7 @@ CALL_NAMES = (
     "aclrtMallocPhysical",
     "aclrtMapMem",
     "aclrtMemFlush",
+    "aclrtMemGetAllocationGranularity",
     "aclrtMemInvalidate",
     "aclrtMemUceRepair",
     "aclrtMemcpy",

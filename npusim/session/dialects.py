@@ -59,7 +59,7 @@ _PHRASES = [
     )
 ]
 
-_C_NAME = re.compile(r"`(acl(?:rt|mdl)?[A-Z]\w*)`")
+_C_NAME = re.compile(r"\bacl(?:rt|mdl|sys)?[A-Z]\w*")
 
 
 def in_dialect(finding: Finding, dialect: Dialect, name_of: Naming) -> Finding:
@@ -69,7 +69,12 @@ def in_dialect(finding: Finding, dialect: Dialect, name_of: Naming) -> Finding:
     is_its_own = finding.kind == "exception"
     message = finding.message if is_its_own else _reworded(finding.message, dialect, name_of)
     fix = finding.fix if is_its_own else _ASYNC_CALL.sub(_in_c, finding.fix)
-    return attrs.evolve(finding, message=message, fix=_reworded(fix, dialect, name_of))
+    sites, story = (
+        [attrs.evolve(site, what=_renamed(site.what, name_of)) for site in each]
+        for each in (finding.sites, finding.story)
+    )
+    fix = _reworded(fix, dialect, name_of)
+    return attrs.evolve(finding, message=message, sites=sites, story=story, fix=fix)
 
 
 def _in_c(call: re.Match[str]) -> str:
@@ -79,4 +84,8 @@ def _in_c(call: re.Match[str]) -> str:
 def _reworded(text: str, dialect: Dialect, name_of: Naming) -> str:
     for pattern, replacements in _PHRASES:
         text = pattern.sub(replacements[dialect], text)
-    return _C_NAME.sub(lambda name: f"`{name_of(name[1]) or name[1]}`", text)
+    return _renamed(text, name_of)
+
+
+def _renamed(text: str, name_of: Naming) -> str:
+    return _C_NAME.sub(lambda name: name_of(name[0]) or name[0], text)

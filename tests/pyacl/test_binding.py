@@ -1,13 +1,13 @@
 """pyACL's conventions, real pointers, and codes that a program drops."""
 
 import json
+import random
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 import npusim
 from npusim.acl import coverage
@@ -119,7 +119,32 @@ WRITES = [
 @pytest.mark.parametrize("between", ["", "import time; time.sleep(1)"], ids=["early", "late"])
 def test_M6_a_pinned_source_that_changes_is_caught_however_it_was_written(write, size, between):
     finding = finds("race", REFILL.format(size=size, write=write, between=between))
-    assert "memcpy_async" in lines_of(finding)[0]
+    queued, changed = lines_of(finding)
+    assert "memcpy_async" in queued and changed == write
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "def fill():\n    view[0] += 1 # here\n    return 0\nfill()",
+        "def give(): return 7\nview[:] = give() # here",
+        "np.copyto(view, 7) # here",
+        "for i in range(9):\n    if i == 5:\n        view.fill(7) # here",
+        "def fill():\n    view[:] = 7 # here\n"
+        "(t := threading.Thread(target=fill)).start(); t.join()",
+        "acl.util.ptr_to_numpy(pinned, (4,), 2)[:] = 7 # here",
+    ],
+)
+def test_M6_the_line_that_stores_is_named(write):
+    body = REFILL.format(size=4, write=write, between="").replace("import ctypes", "")
+    tracer = sys.gettrace()
+    assert lines_of(finds("race", body))[1].endswith("# here")
+    assert sys.gettrace() is tracer
+
+
+def test_M6_a_store_that_comes_after_much_work_is_placed_between_two_calls():
+    body = REFILL.format(size=4, write="view[:] = 7", between="for _ in range(50_000): pass")
+    assert "finds it changed" in finds("race", body).sites[1].what
 
 
 @pytest.mark.parametrize("write", WRITES)
@@ -193,7 +218,7 @@ def test_a_wild_pointer_or_a_wrong_size_is_a_finding(kind, line):
 _PLAIN = [
     function
     for name, function in functions().items()
-    if function.emulation and python_name(name) and "Process" not in name
+    if function.emulation and python_name(name) and not re.search("Process|AppLog", name)
 ]
 _VALUES = {
     "number": ["0", "1", "2", "8", "-1", "2**20", "2**40"],
@@ -205,16 +230,15 @@ _VALUES = {
     "callback": ["None", "lambda *_: 0"],
     "user_data": ["None"],
 }
-_calls = st.sampled_from(_PLAIN).flatmap(
-    lambda function: st.tuples(*(st.sampled_from(_VALUES[p.form]) for p in function.given)).map(
-        lambda values: f"{python_name(function.name)}({', '.join(values)})"
-    )
-)
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
-@given(st.lists(_calls, min_size=5, max_size=15))
-def test_no_arguments_crash_npusim_and_every_recorded_call_can_be_given_a_fault(calls):
+@pytest.mark.parametrize("seed", range(30))
+def test_no_arguments_crash_npusim_and_every_recorded_call_can_be_given_a_fault(seed):
+    rng = random.Random(seed)
+    calls = [
+        f"{python_name(f.name)}({', '.join(rng.choice(_VALUES[p.form]) for p in f.given)})"
+        for f in rng.sample(_PLAIN, 60)
+    ]
     setup = """
 array = np.zeros(8, "uint8")
 device, pinned, freed = empty(8), ok(acl.rt.malloc_host(8)), empty(8)
@@ -269,3 +293,53 @@ def test_a_dropped_code_is_blamed_when_bad_data_is_read(fault, dropped):
 )
 def test_a_failure_that_is_handled_or_harmless_is_no_finding(body):
     passes(body, faults=OOM)
+
+
+FAILS = "acl.rt.memset_async(ptr, 8, 0, 8, stream)"
+
+
+def blames_the_code(lines):
+    body = f"import json\nptr, log = upload([1, 2]), []\n{lines}\nsync()\ndownload(ptr, 2)"
+    outcome = run(body, faults=npusim.Fault("call_error", call="aclrtMemsetAsync", code=507000))
+    assert outcome.error is None
+    return "unchecked_error" in [finding.kind for finding in outcome.findings]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        f"log.append({FAILS})",
+        f"ret = {FAILS}\nprint(json.dumps(dict(ret=ret)))",
+        f"ret = {FAILS}\nprint('%d' % ret)",
+        f"ret = {FAILS}\nsame = ret\nlog += [same]",
+        f"def queue(): return {FAILS}\nreply = {{'ret': queue()}}",
+        f"def queue():\n    global ret\n    ret = {FAILS}\nqueue()",
+    ],
+)
+def test_a_code_that_is_stored_or_written_out_is_not_dropped(lines):
+    assert not blames_the_code(lines)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        f"ret = {FAILS}",
+        f"ret = {FAILS}\nret = acl.rt.set_device(0)\nlog.append(ret)",
+        f"ret = {FAILS}\nif log: ok(ret)",
+        f"for _ in range(2): ret = {FAILS} if not _ else 0\nassert ret == 0",
+        f"def queue():\n    ret = {FAILS}\n    return ret\nqueue()",
+        "(acl.rt\n.memset_async(\nptr, 8, 0, 8, stream))",
+    ],
+)
+def test_a_code_that_nothing_reads_is_dropped(lines):
+    assert blames_the_code(lines)
+
+
+@pytest.mark.parametrize("dropped", ["acl.init()", "acl.rt.unsubscribe_report(1, stream)"])
+def test_a_dropped_code_is_not_blamed_for_what_it_cannot_cause(dropped):
+    finds("out_of_bounds", f"{dropped}\nacl.rt.memset(empty(8), 12, 0, 12) == 0")
+
+
+def test_a_finding_names_functions_as_pyacl_does():
+    finding = finds("double_free", "ptr = empty(8)\nacl.rt.free(ptr), acl.rt.free(ptr) == 0")
+    assert finding.message.startswith("acl.rt.free: ") and "aclrt" not in str(finding)

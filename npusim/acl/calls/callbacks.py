@@ -11,8 +11,35 @@ from npusim.acl.timeouts import milliseconds
 from npusim.engine.thread import Blocking
 from npusim.runtime import callbacks
 from npusim.runtime.host import HostThread
+from npusim.runtime.mailbox import function_name
 from npusim.runtime.stream import Stream
 from npusim.trace.codes import Code
+
+
+class _Holdings(dict["_Held", None]):
+    """Those that may yet be called."""
+
+
+class _Held:
+    """A function and its argument, let go of as it returns, where a finalizer may make calls.
+
+    One that is never called, or that a graph may call again, is kept to the end.
+    """
+
+    def __init__(self, c: Caller, stream: Stream, function: Callable[..., Any], data: object):
+        self.__name__ = function_name(function)
+        self._both = function, data
+        self._is_captured = stream.capture is not None
+        self._holdings = c.library.part(_Holdings)
+
+    def keep(self) -> None:
+        self._holdings[self] = None
+
+    def __call__(self) -> None:
+        function, data = self._both
+        if not self._is_captured:
+            del self._both, self._holdings[self]
+        function(data)
 
 
 def _thread(c: Caller, ident: int) -> HostThread:
@@ -46,7 +73,8 @@ def launch_callback(
     if function is None:
         c.null("fn")
     blocks = bool(c.choice("blockType", block, (0, 1)))
-    callbacks.launch_callback(c.host, stream, function, (data,), blocks)
+    callbacks.launch_callback(c.host, stream, held := _Held(c, stream, function, data), (), blocks)
+    held.keep()
 
 
 @emulates("aclrtLaunchHostFunc")
@@ -55,7 +83,8 @@ def launch_host_func(
 ) -> None:
     if function is None:
         c.null("fn")
-    callbacks.launch_host_func(c.host, stream, function, (data,))
+    callbacks.launch_host_func(c.host, stream, held := _Held(c, stream, function, data), ())
+    held.keep()
 
 
 @emulates(

@@ -11,6 +11,7 @@ from npusim.acl.caller import BYTE, Caller
 from npusim.acl.table import emulates
 from npusim.engine.thread import Blocking
 from npusim.runtime import copies, registration
+from npusim.runtime.call import Call
 from npusim.runtime.ordinary import Ordinary
 from npusim.runtime.region import Array, Region
 from npusim.runtime.stream import Stream
@@ -36,7 +37,7 @@ def _copy(c: Caller, ends: _Ends, stream: Stream | None) -> Blocking[None] | Non
     if stream is None:
         return copies.memcpy(c.host, target, source)
     if not source.nbytes:
-        with c.query(stream):
+        with Call(c.host, "aclrtMemcpyAsync", stream, changes=False):
             return None
     if isinstance(target, Region) and isinstance(source, Region):
         copies.memcpy_async(c.host, stream, target, source)

@@ -68,6 +68,7 @@ def unregister(c: Caller, function: _Callback | None) -> None:
 
 @emulates("aclrtSetExceptionInfoCallback")
 def set_slot(c: Caller, function: _Callback | None) -> None:
+    c.library.let_go.append(c.host.process.exception_callbacks.slot)
     exception_callbacks.set_slot(c.host, _on_exception(c, function))
 
 
@@ -167,7 +168,7 @@ def set_abort_callback(
     by_name = c.library.part(_AbortCallbacks)
     if name in by_name:
         recovery.set_abort_callback(c.host, by_name[name], False)
-        del by_name[name]
+        c.library.let_go.append(by_name.pop(name))
     if function is not None:
         recovery.set_abort_callback(c.host, callback := _OnAbort(function, data), True)
         by_name[name] = callback

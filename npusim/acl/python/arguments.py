@@ -1,4 +1,4 @@
-"""Python's values as C would take them, and a failing code that knows if it was looked at (P1)."""
+"""Python's values as C would take them (P1)."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from npusim.acl.returned import Returned
 from npusim.acl.signature import Form, Parameter
 from npusim.acl.table import HANDLE_KINDS
 
 Converter: TypeAlias = Callable[[Any], Any]
 
 _WIDE = ("size_t", "uint64_t")
-_LOOKS = "eq ne lt le gt ge bool hash str repr format int index add radd sub rsub or ror and rand"
 
 
 def blank(form: Form) -> Any:
@@ -78,32 +76,3 @@ def _item_converter(form: Form, base: str, wrong: Callable[[object, str], TypeEr
             raise wrong(value, "an int") from None
 
     return whole
-
-
-class FailingCode(int):
-    _returned: Returned
-
-    @classmethod
-    def of(cls, returned: Returned) -> FailingCode:
-        code = cls(returned.error.code)
-        code._returned, returned.seen = returned, False
-        return code
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return int, (int(self),)
-
-
-def _note_looks(name: str) -> None:
-    plain = getattr(int, "__repr__" if name == "__str__" else name)
-
-    def look(self: FailingCode, *others: object) -> Any:
-        for code in (self, *others):
-            if isinstance(code, FailingCode):
-                code._returned.seen = True
-        return plain(self, *others)
-
-    setattr(FailingCode, name, look)
-
-
-for _word in _LOOKS.split():
-    _note_looks(f"__{_word}__")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -10,8 +11,9 @@ from typing import Any, NoReturn
 
 from npusim.acl.caller import NotEmulated
 from npusim.acl.python import util
-from npusim.acl.python.arguments import FailingCode, blank, converter
+from npusim.acl.python.arguments import blank, converter
 from npusim.acl.python.bound import Current
+from npusim.acl.python.failing_code import FailingCode
 from npusim.acl.python.names import python_name, regular_name
 from npusim.acl.table import Function, functions
 from npusim.support.bad_input import nearest
@@ -39,6 +41,11 @@ def _by_spelling() -> dict[str, tuple[str, Function]]:
             for each in (regular_name(c_name), name):
                 found[each.replace("_", "")] = name, function
     return found
+
+
+def name_of(c_name: str) -> str | None:
+    """None for a word that names no function of pyACL's."""
+    return python_name(c_name) if c_name in functions(operators=False) else None
 
 
 def _module(name: str) -> types.ModuleType:
@@ -103,9 +110,11 @@ def _binding(name: str, function: Function) -> Callable[..., Any]:
             if gives_a_code and result:
                 values = [blank(parameter.form) for parameter in function.returned]
                 if library.returned.latest is not None:
-                    result = FailingCode.of(library.returned.latest)
+                    result = FailingCode.of(library.returned.latest, sys._getframe(1))
         finally:
             library.driver.leave()
+        if library.let_go:
+            library.let_go.clear()
         if gives_its_first_back:
             return given[0], result
         if result is None and function.result_form != "text" and function.returns != "void":

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from npusim.acl.library import Library
 from npusim.acl.python.memory import ScriptMemory
+from npusim.acl.python.stores import Stores
 from npusim.acl.python.turns import Turns
 from npusim.runtime.host import HostThread
 from npusim.session.run import Run
@@ -21,6 +22,7 @@ class Bound:
         self.turns = turns
         self.memory = ScriptMemory(run.process)
         self.library = Library(run, turns.driver, self.memory, stand_ins, self)
+        self.stores = Stores(self.library.sources, turns.driver)
 
     def host_of(self, ident: int) -> HostThread | None:
         return self.turns.host_of(ident)
@@ -29,17 +31,36 @@ class Bound:
         return host_id
 
 
+class NoRun(RuntimeError):
+    __module__ = "npusim"
+
+
 class Current:
     bound: Bound | None = None
+    begin: Callable[[], object] | None = None
+    """Begins a run, for a call that finds none."""
 
     @classmethod
     def get(cls) -> Bound:
+        if cls.bound is None and (begin := cls.begin) is not None:
+            cls.begin = None
+            begin()
         if cls.bound is None:
-            raise RuntimeError(
+            raise NoRun(
                 "this `acl` is npusim's, and no run is going on: use `npusim run SCRIPT`, "
-                "or in a test the `acl` fixture or `@npusim.test`"
+                "or in a test the `acl` fixture or `@npusim.test`. The fixtures of an "
+                "`@npusim.test` come before its runs, so it must make their calls itself"
             )
         return cls.bound
+
+
+@contextlib.contextmanager
+def begun_on_demand(begin: Callable[[], object]) -> Iterator[None]:
+    outer, Current.begin = Current.begin, begin
+    try:
+        yield
+    finally:
+        Current.begin = outer
 
 
 @contextlib.contextmanager
@@ -50,4 +71,5 @@ def bound_to(run: Run, turns: Turns, stand_ins: StandIns) -> Iterator[Library]:
         yield bound.library
     finally:
         Current.bound = outer
+        bound.stores.close()
         bound.library.finish()

@@ -12,11 +12,13 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from npusim.acl.python.binding import modules
+from npusim.acl.python.bound import NoRun
 from npusim.engine.endings import RunOver
+from npusim.session.crash import is_library
 
 # Runs an object's `__del__` unless that has run, as the collector does.
 _finalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
@@ -35,7 +37,7 @@ class Exit:
     @contextlib.contextmanager
     def intercepting(self) -> Iterator[Exit]:
         real = atexit.register, atexit.unregister, os._exit
-        process, hook, is_over = os.getpid(), sys.unraisablehook, False
+        process, is_over = os.getpid(), False
 
         # A module may keep these beyond the run.
         def register(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -51,16 +53,11 @@ class Exit:
         def exit_at_once(status: int) -> NoReturn:
             (real[2] if is_over or os.getpid() != process else self._at_once)(status)
 
-        def unraisable(event: Any) -> None:
-            if event.exc_type is not RunOver:
-                hook(event)
-
         atexit.register, atexit.unregister, os._exit = register, unregister, exit_at_once
-        sys.unraisablehook = unraisable
         try:
             yield self
         finally:
-            is_over, sys.unraisablehook = True, hook
+            is_over = True
             atexit.register, atexit.unregister, os._exit = real
 
     def run_handlers(self) -> None:
@@ -95,7 +92,19 @@ def tear_down(own: Iterable[ModuleType]) -> None:
 
 def tear_down_users_of_acl() -> None:
     """For a test, whose modules stay. Its handles would mean something else in the next run."""
-    _finalize_made_by(holds_acl)
+    _finalize_made_by(_reaches_acl)
+
+
+def _reaches_acl(names: dict[str, Any]) -> bool:
+    """Itself, or through a module, class or function that it has imported."""
+    if is_library(str(names.get("__file__"))):
+        return holds_acl(names)
+    sources = {
+        value if type(value) is ModuleType else sys.modules.get(value.__module__)
+        for value in list(names.values())
+        if type(value) in (ModuleType, FunctionType) or issubclass(type(value), type)
+    }
+    return holds_acl(names) or any(holds_acl(getattr(each, "__dict__", {})) for each in sources)
 
 
 def holds_acl(names: dict[str, Any]) -> bool:
@@ -127,11 +136,13 @@ def objects_of_one_run(tear_down: Callable[[], None]) -> Iterator[None]:
 
     `tear_down` is for a run that was cut short. What it prints or raises then is dropped.
     """
+    hook = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if event.exc_type in (RunOver, NoRun) else hook(event)
     gc.freeze()
     try:
         yield
     finally:
-        hook, sys.unraisablehook = sys.unraisablehook, lambda event: None
+        sys.unraisablehook = lambda event: None
         try:
             with (
                 contextlib.redirect_stdout(io.StringIO()),

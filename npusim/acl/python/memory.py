@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
 import mmap
 import os
 import sys
@@ -172,10 +173,20 @@ def _in_sight(frame: FrameType | None) -> Iterator[Span[_Lent]]:
     while frame is not None:
         file = frame.f_code.co_filename
         if not (is_ours(file) or is_library(file)):
-            for value in (*frame.f_locals.values(), *frame.f_globals.values()):
+            for value in (*_locals_of(frame), *frame.f_globals.values()):
                 if type(value) is np.ndarray and (span := _span_of(value, None)) is not None:
                     yield span
         frame = frame.f_back
+
+
+def _locals_of(frame: FrameType) -> list[object]:
+    """Before Python 3.13 a frame keeps the copy that it gives, which would outlast a `del`."""
+    names = frame.f_locals
+    values = list(names.values())
+    is_a_copy = type(names) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_a_copy and sys.getrefcount(names) <= 3:  # the frame's, ours, and the argument
+        names.clear()
+    return values
 
 
 def _through_the_kernel(target: Array, source: Array) -> None:

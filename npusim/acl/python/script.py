@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from npusim.acl.python import exiting
-from npusim.acl.python.binding import modules
+from npusim.acl.python.binding import modules, name_of
 from npusim.acl.python.bound import bound_to
 from npusim.acl.python.fresh import as_main, seeded
 from npusim.acl.python.imports import Imports, modules_replaced
-from npusim.acl.python.names import python_name
 from npusim.acl.python.turns import Turns
 from npusim.acl.python.warmth import Warmth, load_the_binding
 from npusim.acl.standins import StandIns
@@ -30,7 +29,7 @@ from npusim.trace.findings import Line
 @contextlib.contextmanager
 def emulating(run: Run, turns: Turns, stand_ins: StandIns) -> Iterator[None]:
     """In the block, the calling thread is the run's main thread, and `acl` leads to the run."""
-    run.dialect, run.function_name = "pyacl", python_name
+    run.dialect, run.function_name = "pyacl", name_of
     with modules_replaced(modules()), bound_to(run, turns, stand_ins), turns:
         yield
 

@@ -109,7 +109,8 @@ def _read(name: str, pointer: int, size: int) -> Bytes:
             if isinstance(found, Region) and not isinstance(found, Registered):
                 if pointer + size > bound.memory.arena_address + len(bound.memory.arena):
                     raise BadPointer(f"{size:,} bytes reach past all pinned memory")
-                return bytes_at(pointer, size)
+                bound.stores.viewed(found.allocation, view := bytes_at(pointer, size))
+                return view
             return bound.memory.view(pointer % 2**64, size)
         except BadPointer as error:
             _crash(c, str(error), error.fix)

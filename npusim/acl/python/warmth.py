@@ -14,6 +14,7 @@ from npusim.acl.python.binding import modules
 from npusim.acl.python.imports import modules_replaced, random_state_kept
 from npusim.acl.python.turns import prepare
 from npusim.acl.standins import opened_networks, preload
+from npusim.session.crash import is_library
 
 _tried: set[str] = set()
 _last: list[Warmth] = []
@@ -40,6 +41,7 @@ class Warmth(NamedTuple):
         preload(self.networks)  # first, since it knows how ONNX Runtime must be imported
         _import_ahead(self.libraries)
         prepare()
+        is_library(__file__)  # which finds out, once, where libraries are
 
 
 @functools.cache

@@ -9,11 +9,12 @@ from npusim.acl.standins.own_memory import take_memory
 from npusim.engine.thread import Blocking
 from npusim.runtime import memory
 from npusim.runtime.call import Call
-from npusim.runtime.context import Context, current_context, take_stream_slot
+from npusim.runtime.context import Context, current_context
 from npusim.runtime.handle import Death, living, used_after_death
 from npusim.runtime.host import HostThread
 from npusim.runtime.region import Region
 from npusim.runtime.stream import Stream
+from npusim.runtime.stream_limit import take_stream_slot
 from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.synchronize import synchronize
 from npusim.trace.codes import Code

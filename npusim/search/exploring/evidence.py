@@ -13,6 +13,7 @@ from npusim.search.apart import apart
 from npusim.search.exploring.shrink import shrink
 from npusim.search.exploring.story import Story
 from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of
+from npusim.session.dialects import in_dialect
 from npusim.session.replay import with_proven_race
 from npusim.session.run import Target
 from npusim.support.forking import Died
@@ -97,7 +98,8 @@ class Witness:
         story, wanted = Story(run), cause_of(self.finding)
         for finding in (await run.play(target)).findings:
             if cause_of(finding) == wanted and finding.severity == self.finding.severity:
-                return attrs.evolve(finding, story=story.sites if schedule else ())
+                told = attrs.evolve(finding, story=story.sites if schedule else ())
+                return in_dialect(told, run.dialect, run.function_name)
         return None
 
 

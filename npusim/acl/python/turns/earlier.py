@@ -45,9 +45,11 @@ class Earlier:
         self._surveys: dict[str, tuple[ModuleType, _Survey]] = {}
 
     def bring_in(self, undo: ExitStack) -> None:
-        undo.callback(self._rebind, self._originals)
+        found = self.survey()
+        undo.callback(lambda: _rebind([*found, *self._survey(self._newcomers())], self._originals))
+        _rebind(found, self._patched)
         wrappers: dict[int, Any] = {}
-        for survey in self._rebind(self._patched):
+        for survey in sorted((survey for _, survey in found), key=lambda each: each.is_users):
             for owner, name in survey.locks:
                 if type(real := vars(owner).get(name)) in _LOCKS:
                     lock = wrappers.setdefault(id(real), wrapped(real, not survey.is_users))
@@ -56,22 +58,24 @@ class Earlier:
                         for method in vars(owner).keys() & dir(lock):  # it has bound them
                             replace(undo, owner, method, getattr(lock, method))
 
-    def _rebind(self, values: dict[int, Any]) -> list[_Survey]:
-        """Gives the surveys that have locks, libraries' first."""
-        with_locks = []
-        for module, survey in self.survey():
-            namespace = _namespace(module)
-            for name in survey.names:
-                if (value := values.get(id(namespace.get(name)))) is not None:
-                    namespace[name] = value
-            if survey.locks:
-                with_locks.append(survey)
-        return sorted(with_locks, key=lambda survey: survey.is_users)
-
     def survey(self) -> list[tuple[ModuleType, _Survey]]:
         """The modules that hold something of interest."""
+        return self._survey(sys.modules.copy())
+
+    def _newcomers(self) -> dict[str, ModuleType]:
+        """They are the last. To look at all again would cost a fork a copy of most of its pages."""
+        modules = {}
+        for name in reversed(list(sys.modules)):
+            module, known = sys.modules.get(name), self._surveys.get(name)
+            if known is not None and known[0] is module:
+                break
+            if module is not None:
+                modules[name] = module
+        return modules
+
+    def _survey(self, modules: dict[str, ModuleType]) -> list[tuple[ModuleType, _Survey]]:
         found = []
-        for name, module in list(sys.modules.items()):
+        for name, module in modules.items():
             known = self._surveys.get(name)
             if known is None or known[0] is not module or known[1].size != len(_namespace(module)):
                 if not issubclass(type(module), ModuleType):
@@ -93,6 +97,14 @@ class Earlier:
             return _Survey(len(namespace), True, names, list(_locks_in(module, _DEPTH, set())))
         locks = [(module, name) for name, value in items if type(value) in _LOCKS]
         return _Survey(len(namespace), False, names, locks)
+
+
+def _rebind(found: list[tuple[ModuleType, _Survey]], values: dict[int, Any]) -> None:
+    for module, survey in found:
+        namespace = _namespace(module)
+        for name in survey.names:
+            if (value := values.get(id(namespace.get(name)))) is not None:
+                namespace[name] = value
 
 
 def _locks_in(owner: Any, depth: int, seen: set[int]) -> Iterator[tuple[Any, str]]:

@@ -73,7 +73,7 @@ def give_object(stage: Stage, host: HostThread, thread: Any) -> None:
 def _live(stage: Stage) -> None:
     lives: Lives = stage.parts[Lives]
     thread: Any = threading.current_thread()  # no argument, which the engine would let go of last
-    sys.settrace(threading.gettrace())
+    sys.settrace(threading.gettrace() or sys.gettrace())
     sys.setprofile(threading.getprofile())
     try:
         thread.run()
