@@ -19,13 +19,22 @@ def is_ours(item: pytest.Item) -> bool:
     return getattr(getattr(item, "obj", None), MARK, False) is True
 
 
+def test_of(request: pytest.FixtureRequest) -> pytest.Function:
+    """For a fixture of a wider scope, `request.node` is the module or the like."""
+    return request._pyfuncitem
+
+
 def takes_acl(item: pytest.Item) -> bool:
     """Our fixture of that name, itself or through a project's that builds on it."""
     info = getattr(item, "_fixtureinfo", None)
     for definition in reversed(info.name2fixturedefs.get("acl", ()) if info else ()):
         if "acl" not in definition.argnames:
-            return bool(definition.func.__module__ == _PLUGIN)
+            return is_our_acl(definition)
     return False
+
+
+def is_our_acl(definition: Any) -> bool:
+    return bool(definition.argname == "acl" and definition.func.__module__ == _PLUGIN)
 
 
 def is_torn_down_by_pytest_alone(item: pytest.Function) -> bool:
@@ -54,7 +63,7 @@ def _start_with_acl(item: pytest.Function) -> None:
     """Ahead of automatic fixtures and `setup_method`, which may use `acl` without asking."""
     names, definitions = item.fixturenames, item._fixtureinfo.name2fixturedefs
     wider = {name for name, each in definitions.items() if each[-1].scope != "function"}
-    names.sort(key=lambda name: (name not in wider, name != "acl"))
+    names.sort(key=lambda name: 1 if name == "acl" else 0 if name in wider else 2)
 
 
 def adapt(item: pytest.Function) -> None:

@@ -29,6 +29,8 @@ class OpenRun:
         self._run = new_run(keywords, None, logger)
         self._error: BaseException | None = None
         self._is_open, self._was_cut_short = True, False
+        self.has_wider_fixtures = False
+        """Some of a scope wider than the test have been set up in it."""
         with contextlib.ExitStack() as stack:
             self.acl = stack.enter_context(our_acl())
             self._turns = Turns(self._run, line, grace_of(keywords))

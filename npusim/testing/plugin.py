@@ -30,11 +30,12 @@ def npu(request: pytest.FixtureRequest) -> Any:
     return StandIn()
 
 
-@pytest.fixture
+# So that a fixture of any scope may ask for it. It still ends with each test, as they then do.
+@pytest.fixture(scope="session")
 def acl(request: pytest.FixtureRequest) -> Iterator[Any]:
     """Emulated pyACL, here and wherever the code says `import acl`. Errors fail the test."""
     __tracebackhide__ = True
-    item = request.node
+    item = items.test_of(request)
     if items.is_ours(item):
         if (mistake := items.acl_misuse(item)) is not None:
             pytest.fail(mistake, pytrace=False)
@@ -49,6 +50,18 @@ def acl(request: pytest.FixtureRequest) -> Iterator[Any]:
         run.close()
     finally:
         _add_warnings(item, "teardown", case)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+    __tracebackhide__ = True
+    item = items.test_of(request)
+    has_a_run = _OPEN_RUN in item.stash or (items.takes_acl(item) and not items.is_ours(item))
+    if not has_a_run and not items.is_our_acl(fixturedef):
+        return (yield)
+    from npusim.testing.fixtures import setting_up
+
+    return (yield from setting_up(fixturedef, request, lambda: item.stash.get(_OPEN_RUN, None)))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -111,7 +124,8 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     __tracebackhide__ = True
     if isinstance(item, pytest.Function) and (run := item.stash.get(_OPEN_RUN, None)):
-        return (yield from run.calling(is_last=items.is_torn_down_by_pytest_alone(item)))
+        is_last = items.is_torn_down_by_pytest_alone(item) and not run.has_wider_fixtures
+        return (yield from run.calling(is_last))
     if not items.is_ours(item):
         return (yield)
     running.append(_case(item))

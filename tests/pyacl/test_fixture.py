@@ -10,7 +10,7 @@ import pytest
 
 # Up here, as pytester unloads what is imported during a test.
 import npusim.testing.decorator
-import npusim.testing.open_run  # noqa: F401
+import npusim.testing.fixtures  # noqa: F401
 from npusim.acl.python.warmth import load_the_binding
 
 APP = """
@@ -145,6 +145,93 @@ def test_an_objects_finalizer_stays_in_its_own_test(suite, ending):
     """)
     result.assert_outcomes(passed=1 + (ending == "pass"), failed=ending != "pass")
     assert "leak" not in result.stdout.str()
+
+
+@pytest.mark.parametrize("asks", ["", "acl"])
+@pytest.mark.parametrize("scope", ["class", "module", "session"])
+def test_a_wider_fixture_that_calls_acl_is_set_up_again_in_each_run(suite, scope, asks):
+    result = suite(f"""
+        import app, time
+        story = []
+
+        @pytest.fixture(scope="session", autouse=True)
+        def other():
+            story.append("other")
+
+        @pytest.fixture(scope="{scope}")
+        def device({asks}):
+            app.start(), story.append("up")
+            yield
+            app.check(app.acl.rt.reset_device(0)), story.append("down")
+
+        @pytest.fixture(scope="class")
+        def buffer(device):
+            yield (pointer := app.allocate())
+            app.check(app.acl.rt.free(pointer))
+
+        class TestThem:
+            def test_good(self, acl, buffer): assert acl.rt.memset(buffer, 64, 0, 64) == 0
+            def test_bad(self, acl, buffer): acl.rt.memset(buffer, 65, 0, 65)
+            @pytest.mark.npu(faults=npusim.Fault("out_of_memory"))
+            def test_set_up_fails(self, acl, buffer): pass
+            def test_again(self, acl, buffer): time.sleep(3600)
+
+        def test_story():
+            assert story == ["other", *["up", "down"] * 4]
+    """)
+    result.assert_outcomes(passed=3, failed=1, errors=1)
+    assert "out_of_bounds" in result.stdout.str() and "leak" not in result.stdout.str()
+
+
+def test_the_set_up_of_a_class_or_a_module_may_call_acl(suite):
+    result = suite("""
+        import app, unittest
+        pytestmark = pytest.mark.usefixtures("acl")
+
+        def setup_module(): app.start()
+        def teardown_module(): app.check(app.acl.rt.reset_device(0))
+
+        class Old(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): cls.pointer = app.allocate()
+            @classmethod
+            def tearDownClass(cls): app.check(app.acl.rt.free(cls.pointer))
+            def test_one(self): app.check(app.acl.rt.memset(self.pointer, 64, 0, 64))
+            def test_two(self): self.test_one()
+    """)
+    result.assert_outcomes(passed=2)
+
+
+@pytest.mark.parametrize("where", ["device", "test", "tear_down"])
+def test_a_threads_exception_is_shown_without_our_unwinding(suite, where):
+    result = suite(f"""
+        import app, threading, time
+        once = []
+
+        class Buffer:
+            def __init__(self): self.pointer = app.allocate()
+            def __del__(self): app.acl.rt.free(self.pointer)
+
+        def work(place):
+            if place == "{where}" and not once:
+                once.append(place)
+                kept = [Buffer()]
+                threading.Thread(target=lambda: 1 / 0).start()
+                try: time.sleep(1)
+                finally: kept.clear()
+
+        @pytest.fixture
+        def device(acl):
+            app.start(), work("device")
+            yield
+            work("tear_down")
+
+        def test_it(device): work("test")
+        def test_next(device): pass
+    """)
+    outcomes, shown = result.parseoutcomes(), result.stdout.str() + result.stderr.str()
+    assert outcomes.get("failed", 0) + outcomes.get("errors", 0) == 1
+    assert "ZeroDivisionError" in shown and "RunOver" not in shown
 
 
 def test_one_line_of_configuration_takes_a_whole_suite(suite, pytester):
