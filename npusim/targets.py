@@ -95,9 +95,11 @@ def sort_of(path: str | os.PathLike[str]) -> Sort:
         return "executable"
     if (tree := _parsed(path)) is None:
         return "scenario"
-    imported = {name.partition(".")[0] for name in _imports(tree)}
-    if "acl" in imported:
-        return "script"
+    imported = set[str]()
+    for name in _imports(tree):  # the outermost come first
+        imported.add(name.partition(".")[0])
+        if "acl" in imported:
+            return "script"
     coroutines = [node for node in tree.body if isinstance(node, ast.AsyncFunctionDef)]
     if any([arg.arg for arg in each.args.args[:1]] == ["rt"] for each in coroutines):
         return "scenario"

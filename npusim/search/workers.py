@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 
 from npusim.engine.hosting import run_blocking
 from npusim.support.bad_input import BadInput, quoted, whole_number
+from npusim.support.collector import collecting_seldom
 
 Shared = TypeVar("Shared", contravariant=True)
 Result = TypeVar("Result", covariant=True)
@@ -61,7 +62,11 @@ def run_jobs(shared: S, jobs: Iterable[Job[S, R]], results: list[R]) -> None:
         nonlocal stop
         stop = True
 
-    with contextlib.redirect_stdout(_Discard()), contextlib.redirect_stderr(_Discard()):
+    with (
+        contextlib.redirect_stdout(_Discard()),
+        contextlib.redirect_stderr(_Discard()),
+        collecting_seldom(),
+    ):
         run_blocking(run_all, interrupt)
 
 
