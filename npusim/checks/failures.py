@@ -6,6 +6,7 @@ from typing import Literal
 
 import attrs
 
+from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Report
 from npusim.trace.records import CallbackRecord, CallRecord, Origin, QueryRecord, Record, TaskRecord
@@ -35,6 +36,8 @@ class Failures:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._by_seq: dict[int, Trouble] = {}
+        self._of_device: dict[int | None, list[tuple[Code | None, Trouble]]] = {}
+        self._codes_returned: set[Code | None] = set()
 
     def of_origin(self, origin: Origin, met_by: Record) -> Trouble:
         if origin.seq not in self._by_seq:
@@ -50,14 +53,22 @@ class Failures:
         earlier = self.of_origin(record.origin, record) if record.origin else None
         trouble = self._by_seq[record.seq] = Trouble(site, "no", earlier)
         trouble.is_explained = "caused_by" in getattr(record, "notes", ())
+        self._of_device.setdefault(record.device, []).append((record.code, trouble))
         return trouble
 
     def call_failed(self, record: CallRecord) -> None:
         if record.origin is not None:
+            self._codes_returned.add(record.code)
             self.of_origin(record.origin, record).told = "returned"
             for seq in (record.detail or {}).get("hides", ()):
                 if seq in self._by_seq and self._by_seq[seq].told != "returned":
                     self._by_seq[seq].told = "by_another"
+
+    def device_cleared(self, record: CallRecord) -> None:
+        """One fault can fail tasks on several devices, and a recovery need hear of it only once."""
+        for code, trouble in self._of_device.pop(record.device, ()):
+            if code in self._codes_returned and trouble.told in ("no", "by_callback"):
+                trouble.told = "by_another"
 
     def query(self, record: QueryRecord) -> None:
         """Asking the device about its fault is as good as being handed its code."""

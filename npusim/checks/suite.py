@@ -33,6 +33,8 @@ class Checks:
             "aclrtDestroyStream": order.stream_ended,
             "aclrtDestroyStreamForce": order.stream_ended,
             "aclmdlRIDestroy": order.graph_ended,
+            "aclrtDeviceTaskAbort": self._failures.device_cleared,
+            "aclrtResetDeviceForce": self._failures.device_cleared,
             "thread_exit": order.thread_ended,
             "aclrtRecordEvent": self._early_waits.call,
             "aclrtStreamWaitEvent": self._early_waits.call,

@@ -37,13 +37,16 @@ def submit(
         and host.context is context
         and stream.death is None
         and host.in_callback is None
-        and len(stream.queue) < stream.quick_depth
+        and (depth := stream.quick_depth)
         and process.recorder.count < process.max_records
         and scheduler.ending is None
         and name in process.quiet_calls
     ):
         scheduler.work(host.thread, process.call_time)
-        if context.failure is None:
+        queue = stream.queue
+        while len(queue) >= depth and stream.busy and not scheduler.driver.blocks_anywhere:
+            scheduler.step_machine()  # S12, when room is sure to come
+        if context.failure is None and len(queue) < depth:
             file, line = host.line
             record = CallRecord(
                 name,

@@ -23,7 +23,7 @@ class Recorder:
         self.count = 0
         self.checksum = Checksum()
         self._subscribers = tuple(subscribers)
-        self.check: Subscriber | None = None
+        self.check: Subscriber = lambda record: None
         """Sees each record before the subscribers do, and may add notes to it."""
         self.suppresses: Callable[[Finding], bool] = lambda finding: False
         """For a check that lets one finding stand for others: a suppressed one must not."""
@@ -37,10 +37,10 @@ class Recorder:
         record.seq = self.count = seq = self.count + 1
         if seq == self._next_mark:
             self._next_mark = self.checksum.mark(record)
-        if self.check is not None:
-            self.check(record)
-        for subscriber in self._subscribers:
-            subscriber(record)
+        self.check(record)
+        if self._subscribers:
+            for subscriber in self._subscribers:
+                subscriber(record)
 
     def report(self, finding: Finding, cause: object = None, escalates: bool = False) -> None:
         """Keep a finding, unless one of its kind has the same `cause`: by default, its lines.
