@@ -142,7 +142,7 @@ def test_a_terminated_build_leaves_nothing(monkeypatch):
     once = shlex.join(["mkdir", os.path.abspath("signalled")])
     use_compiler(monkeypatch, f"{once} && kill -TERM $PPID; exit 1")
     done = subprocess.run([sys.executable, "-m", "npusim", "sdk", "sdk"], capture_output=True)
-    assert (done.returncode, done.stderr) == (143, b"")
+    assert (done.returncode, done.stderr) == (143, b"interrupted\n")
     assert sorted(os.listdir()) == ["my cc", "signalled"]
 
 
