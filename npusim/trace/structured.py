@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
+import json
+import operator
 from typing import Any, TextIO, cast
 
 import attrs
@@ -16,6 +18,8 @@ LOG_FORMAT = "npusim-log"
 LOG_VERSION = 1
 
 _ALWAYS = ("seq", "time", "name", "thread", "device", "stream", "task", "file", "line")
+_ATOMS = frozenset({int, str})
+_always_of = operator.attrgetter(*_ALWAYS)
 _LOGGED_AS = {"links": "after", "queued_by": "call"}
 
 
@@ -27,13 +31,13 @@ def _optional_fields(cls: Any) -> list[str]:
 
 def event_fields(record: Record) -> dict[str, Any]:
     """The record as plain data. Times are seconds; empty optional fields are left out."""
-    fields = {name: getattr(record, name) for name in _ALWAYS}
+    fields = dict(zip(_ALWAYS, _always_of(record), strict=True))
     for name in _optional_fields(cast(Any, type(record))):
         value = getattr(record, name)
         if name == "start_ns":
             fields["start"] = value / 1e9
         elif value is not None and value != ():
-            fields[name] = _plain(value)
+            fields[name] = value if type(value) in _ATOMS else _plain(value)
     if type(call := getattr(record, "queued_by", None)) is ReplayedCall:
         replayed = {"graph": call.graph, "lane": call.lane, "name": call.name}
         fields["replayed"] = replayed | {"detail": _plain(call.detail or {})}
@@ -46,21 +50,26 @@ def event_fields(record: Record) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if type(value) in (int, str):
+    if type(value) in _ATOMS:
         return value
-    if isinstance(value, enum.Enum):
-        return value.value
     if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
+        return [item if type(item) in _ATOMS else _plain(item) for item in value]
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, enum.Enum):
+        return value.value
     if attrs.has(type(value)):
-        return _plain(attrs.asdict(value, recurse=False, filter=_is_logged))
+        return {
+            name: item if type(item) in _ATOMS else _plain(item)
+            for name in _logged_fields(type(value))
+            if (item := getattr(value, name)) is not None or name != "seq"
+        }
     return value
 
 
-def _is_logged(field: attrs.Attribute[Any], value: object) -> bool:
-    return bool(field.repr) or (field.name == "seq" and value is not None)
+@functools.cache
+def _logged_fields(cls: Any) -> list[str]:
+    return [field.name for field in attrs.fields(cls) if field.repr or field.name == "seq"]
 
 
 def level(record: Record) -> str:
@@ -93,7 +102,9 @@ def to_json_lines(file: TextIO) -> Subscriber:
     """Write the format's header to `file` now, and a line for each record as it comes."""
     import structlog
 
-    render = structlog.processors.JSONRenderer(separators=(",", ":"))
+    # One encoder for all lines: `json.dumps` with options makes a new one each time.
+    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=repr).encode
+    render = structlog.processors.JSONRenderer(lambda fields, **_: encode(fields))
 
     def write(fields: dict[str, Any]) -> None:
         # One write a line, so that Ctrl-C can't leave half of one.
