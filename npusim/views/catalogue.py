@@ -13,9 +13,12 @@ from npusim.support.bundled import bundled
 from npusim.support.reading import decode, read_bytes
 from npusim.views.terminal import Terminal, styled
 
+TWINS = ("-fixed", "-naive")
+
 
 def show_catalogue(terminal: Terminal) -> None:
     scenarios, plans = bundled("scenarios", ".py"), bundled("faults", ".toml")
+    scenarios = _with_twins_folded(scenarios)
     width = max(map(len, [*scenarios, *plans]), default=0)
 
     def section(title: str, use: str, files: dict[str, Path], read: Callable[[str], str]) -> None:
@@ -24,13 +27,28 @@ def show_catalogue(terminal: Terminal) -> None:
             if folder:
                 terminal.show(Text(), styled((f"{title}: {folder}", "bold")))
             for name in names:
-                first_line = read(decode(read_bytes(files[name]))).partition("\n")[0]
+                first_line = read(source_of(files[name])).partition("\n")[0]
                 head = styled((f"  {name:<{width}}  ", "cyan"))
                 terminal.show(*terminal.hanging(head, styled(first_line)))
 
     section("Scenarios", "npusim run NAME", scenarios, _docstring)
     terminal.show(Text())
     section("Fault plans", "npusim run TARGET --faults NAME", plans, _first_comment)
+    terminal.show(Text(), styled("`npusim explain NAME` shows one, and how its twin differs."))
+
+
+def source_of(path: Path) -> str:
+    return decode(read_bytes(path))
+
+
+def _with_twins_folded(files: dict[str, Path]) -> dict[str, Path]:
+    """`race` and `race-fixed` share a row, as `race[-fixed]`."""
+    twins = {name + suffix for name in files for suffix in TWINS} & files.keys()
+    return {
+        name + "".join(f"[{suffix}]" for suffix in TWINS if name + suffix in twins): path
+        for name, path in files.items()
+        if name not in twins
+    }
 
 
 def _by_folder(files: dict[str, Path]) -> dict[str, list[str]]:

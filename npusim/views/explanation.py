@@ -1,7 +1,8 @@
-"""Explains return codes. The texts are in explanations.toml."""
+"""Explains a return code, from explanations.toml, or else a name of the glossary."""
 
 from __future__ import annotations
 
+import difflib
 import functools
 import tomllib
 from importlib import resources
@@ -9,7 +10,9 @@ from importlib import resources
 import attrs
 from rich.text import Text
 
-from npusim.trace.codes import Code
+from npusim.support.bad_input import BadInput, fold, quoted
+from npusim.trace.codes import Code, parse_code
+from npusim.views import glossary
 from npusim.views.terminal import Terminal, styled
 
 
@@ -40,12 +43,32 @@ def explanations() -> dict[Code, Explanation]:
     }
 
 
-def show_explanation(terminal: Terminal, code: Code) -> None:
-    terminal.show(styled((str(code), "bold")), Text())
+def show_explanation(terminal: Terminal, word: str) -> None:
+    """All that goes by that name: `invalid_handle` is both a finding and a code."""
+    entries = list(glossary.entries(terminal, word))
+    try:
+        entries.append(_code_lines(terminal, parse_code(word)))
+    except BadInput as error:
+        if not entries:
+            raise _unknown(word, error) from None
+    for number, lines in enumerate(entries):
+        terminal.show(*[Text()] * bool(number), *lines)
+
+
+def _unknown(word: str, as_a_code: BadInput) -> BadInput:
+    names = {fold(name): name for name in glossary.names()}
+    # Only a close one, since a misspelt code is better served by the nearest code.
+    if close := difflib.get_close_matches(fold(word)[:100], names, n=1, cutoff=0.75):
+        return BadInput(f"unknown name {quoted(word)}; did you mean {names[close[0]]!r}?")
+    others = "findings, verdicts and the names in `npusim list` are explained too"
+    return BadInput(f"{as_a_code}\n    {others}")
+
+
+def _code_lines(terminal: Terminal, code: Code) -> list[Text]:
+    lines = [styled((str(code), "bold")), Text()]
     if (explanation := explanations().get(code)) is None:
         note = "npusim knows only its name, and returns it only if a `call_error` fault says so."
-        terminal.show(*terminal.hanging(Text(), styled(note)))
-        return
+        return lines + terminal.hanging(Text(), styled(note))
     sections = {
         "meaning": (explanation.meaning,),
         "causes": explanation.causes,
@@ -53,8 +76,5 @@ def show_explanation(terminal: Terminal, code: Code) -> None:
         "recovery": explanation.recovery,
     }
     for title, texts in sections.items():
-        if texts:
-            bullet = "- " if len(texts) > 1 else ""
-            paragraphs = [styled(bullet, text) for text in texts]
-            head = styled((f"{title:<10}", "bold cyan"))
-            terminal.show(*terminal.hanging(head, *paragraphs, overhang=len(bullet)))
+        lines += terminal.section(title, texts)
+    return lines

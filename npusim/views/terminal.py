@@ -6,6 +6,7 @@ import contextlib
 import io
 import os
 import sys
+from collections.abc import Sequence
 from typing import TextIO, TypeAlias
 
 from rich.console import Console
@@ -84,6 +85,13 @@ class Terminal:
         for line in lines:
             line.rstrip()
         return lines
+
+    def section(self, title: str, texts: Sequence[str]) -> list[Text]:
+        """The texts beside their title, with bullets if there are several."""
+        bullet = "- " if len(texts) > 1 else ""
+        paragraphs = [styled(bullet, text) for text in texts]
+        head = styled((f"{title:<10}", "bold cyan"))
+        return self.hanging(head, *paragraphs, overhang=len(bullet))
 
     def error(self, message: str) -> None:
         """Only an indented line, such as quoted source, starts a new one."""

@@ -22,7 +22,9 @@ def test_version(npusim):
 def test_list_describes_every_built_in(npusim):
     out = npusim("list").out
     for name in [*bundled("scenarios", ".py"), *bundled("faults", ".toml")]:
-        assert re.search(rf"^  {name} +\S", out, re.MULTILINE)
+        folded = re.sub(r"(-fixed|-naive)$", r"\\[\1\\]", name)
+        assert re.search(rf"^  {folded}(\[-\w+\])? +\S", out, re.MULTILINE)
+    assert "missing-event-fixed" not in out
 
 
 def test_list_groups_by_folder_and_runs_nothing(npusim, monkeypatch):

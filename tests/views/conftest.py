@@ -1,0 +1,3 @@
+from tests.cli.conftest import _own_folder, npusim
+
+__all__ = ["_own_folder", "npusim"]
