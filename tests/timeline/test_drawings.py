@@ -89,6 +89,21 @@ def test_a_still_names_its_bars_and_findings():
         assert any(words in text for text in texts)
 
 
+def still_of(name):
+    root = ET.fromstring(render_svg(timeline_of(npusim.run(name, logger=False).log), name))
+    return [element.text for element in root.iter(f"{SVG}text")]
+
+
+def test_a_bar_too_narrow_for_its_name_shows_its_line():
+    log = npusim.run("double-buffering", logger=False).log
+    copies = log.filter("task", kind="memcpy")
+    assert still_of("double-buffering").count(f":{copies[0].line}") == len(copies) == 4
+
+
+def test_threads_that_share_a_name_are_told_apart():
+    assert {"main", "work (id 2)", "work (id 3)"} <= set(still_of("lost-update"))
+
+
 def test_users_text_stays_text_in_a_still():
     root = ET.fromstring(render_svg(drawn(programs.hostile), programs.HOSTILE).encode())
     tags = {element.tag.removeprefix(SVG) for element in root.iter()}

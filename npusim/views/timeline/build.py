@@ -6,8 +6,11 @@ It applies no rule of the runtime: whatever it shows, a record has said.
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
+
+import attrs
 
 from npusim.support.units import SECOND
 from npusim.trace.records import Record
@@ -27,6 +30,7 @@ from npusim.views.timeline.model import (
     Timeline,
     Touch,
 )
+from npusim.views.timeline.sites import BarsByLine
 from npusim.views.timeline.sources import read_sources
 
 Event: TypeAlias = Mapping[str, Any]
@@ -40,7 +44,6 @@ _WAITING_CALLS = (
     "asyncio.wait",
 )
 _UNFINISHED = ("queued", "waiting", "running")
-_MOST_WAITS_AT_A_LINE = 100
 _NAMED = ("event", "notify", "buffer")
 
 
@@ -276,42 +279,18 @@ class Builder:
     def _flags(self) -> list[Flag]:
         if not self._findings:
             return []
-        # A site that names no record gets, of the bars at its line: the wait that it tells of,
-        # else the first that went wrong, else the last.
-        at_line = {bar.source: index for index, bar in enumerate(self._bars)}
-        at_line |= {
-            bar.source: index
-            for index, bar in reversed(list(enumerate(self._bars)))
-            if bar.marks not in ((), ("waiting",))
-        }
-        # One that tells of making something gets the first: a `with` releases at the same line.
-        first_at = {bar.source: index for index, bar in reversed(list(enumerate(self._bars)))}
-        waits: dict[int, list[int]] = {}
-        for index, bar in enumerate(self._bars):
-            if bar.state in ("waiting", "running"):
-                waits.setdefault(bar.source, []).append(index)
+        lines = BarsByLine(self._bars, self._lanes)
 
         def spot(site: Event) -> Spot:
             source, what = self._at(site), site["what"]
             if site.get("seq") and (bar := self._by_seq.get(site["seq"])) is not None:
                 return Spot(source, what, self._left.get(bar, bar))
-            if what.startswith(("allocates", "makes", "made")):
-                return Spot(source, what, first_at.get(source))
-            told = max(
-                waits.get(source, [])[:_MOST_WAITS_AT_A_LINE],
-                key=lambda index: self._likeness(self._bars[index], what),
-                default=at_line.get(source),
-            )
-            return Spot(source, what, told)
+            return Spot(source, what, lines.meant_by(source, what))
 
         return [
             Flag(f["kind"], f["severity"], f["message"], f["fix"], tuple(map(spot, f["sites"])))
             for f in self._findings
         ]
-
-    def _likeness(self, bar: Bar, what: str) -> tuple[bool, bool]:
-        label, waiter = self._lanes[bar.lane].label, what.partition(" waits ")[0]
-        return waiter == label or waiter.endswith(f"`{label}`"), what.endswith(bar.note or "\0")
 
     def _sorted_lanes(self) -> list[Lane]:
         lanes = self._lanes
@@ -322,7 +301,18 @@ class Builder:
             bar.lane = moved[bar.lane]
         for gauge in self._gauges.all.values():
             gauge.lane = None if gauge.lane is None else moved[gauge.lane]
-        return [lanes[old] for old in order]
+        return _told_apart([lanes[old] for old in order])
+
+
+def _told_apart(lanes: list[Lane]) -> list[Lane]:
+    """Threads that share a name get their ids, as they do in findings."""
+    names = Counter(lane.label for lane in lanes if lane.kind == "thread")
+    return [
+        attrs.evolve(lane, label=f"{lane.label} (id {lane.id})")
+        if lane.kind == "thread" and names[lane.label] > 1
+        else lane
+        for lane in lanes
+    ]
 
 
 def _key(event: Event) -> _TaskKey:

@@ -2,62 +2,34 @@
 
 from __future__ import annotations
 
-import html
 import textwrap
 from collections import Counter
-from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
 from npusim.trace.findings import place, printable
 from npusim.views.terminal import counted
+from npusim.views.timeline import shapes
 from npusim.views.timeline.layout import lay_out, look_of, rows_of
 from npusim.views.timeline.model import Arrow, Bar, Timeline
-
-
-class _Look(NamedTuple):
-    fill: str
-    stroke: str
-    dashes: str
-    words: str
-
-
-_INK, _GREY, _RED = "#1b2430", "#5b6675", "#c0182b"
-_LOOKS = {
-    "call": _Look("#d5dae1", "#98a2b0", "", "call"),
-    "queues": _Look("#ffffff", "#2563b0", "", "queues (at line)"),
-    "done": _Look("#cfe3fb", "#2563b0", "", "runs"),
-    "waiting": _Look("url(#waiting)", "#7c8796", "", "waits"),
-    "poisoned": _Look("url(#poisoned)", "#8a2fb0", "", "poisoned"),
-    "queued": _Look("#ffffff", "#a66300", "2 3", "never starts"),
-    "unfinished": _Look("url(#unfinished)", "#a66300", "", "never finishes"),
-    "skipped": _Look("#ffffff", _GREY, "6 4", "skipped"),
-    "aborted": _Look("url(#aborted)", "#b4500f", "", "aborted"),
-    "failed": _Look(_RED, "#7d0d1a", "", "fails"),
-}
-_RANKS = {look: rank for rank, look in enumerate(_LOOKS)}
-_PATTERNS = {
-    "waiting": ("#f7f8fa", "#d3d9e1", "M-2 10L10 -2M-2 2L2 -2M6 10L10 6"),
-    "poisoned": ("#f4e6fb", "#cf9be6", "M1 2h2M5 6h2"),
-    "unfinished": ("#fff6dc", "#f0d283", "M4 0V8"),
-    "aborted": ("#fff0e4", "#f3c19b", "M0 0L8 8M8 0L0 8"),
-}
-_ARROWS = {
-    "queue": _Look("", "#8fb0d9", "", "to its task"),
-    "thread": _Look("", "#7c8796", "2 3", "threads"),
-    "sync": _Look("", "#7c8796", "6 3", "wakes the host"),
-    "event": _Look("", "#0b7a4b", "", "record to wait"),
-    "callback": _Look("", "#6b3fc4", "9 3 2 3", "calls back"),
-    "report": _Look("", _RED, "", "error reported"),
-    "stuck": _Look("", _RED, "5 3", "stuck on"),
-}
-_HEAVY_ARROWS = ("event", "callback", "report", "stuck")
+from npusim.views.timeline.shapes import (
+    ARROWS,
+    GREY,
+    HEAVY_ARROWS,
+    INK,
+    LOOKS,
+    RANKS,
+    RED,
+    fitted,
+    length,
+    rect,
+    text,
+)
 
 _WIDTH, _MARGIN, _LEFT, _TOP = 1280, 28, 178, 116
 _PLOT = _WIDTH - _LEFT - _MARGIN - 10
 _BAR, _ROW, _HEADING = 42, 66, 26
 _SIZE, _SMALL = 14, 12
-_ADVANCE = 0.61  # of a monospaced character, in ems
 _MOST_LANES, _MOST_FINDINGS, _MOST_SPOTS, _MOST_ARROWS = 24, 4, 6, 150
 _BOLT = "l-7 9h4l-2 7 8-10h-4z"
 _FONT = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
@@ -77,14 +49,14 @@ class _Still:
         self._y: float = _TOP
 
     def drawn(self, title: str) -> str:
-        self._parts.append(_text(_MARGIN, 46, _fitted(title, _WIDTH - 2 * _MARGIN, 24), 24, True))
+        self._parts.append(text(_MARGIN, 46, fitted(title, _WIDTH - 2 * _MARGIN, 24), 24, True))
         self._bands()
         self._axis()
         arrows = self._chosen_arrows()
-        self._parts += [self._arrow(arrow) for arrow in arrows if arrow.kind not in _HEAVY_ARROWS]
+        self._parts += [self._arrow(arrow) for arrow in arrows if arrow.kind not in HEAVY_ARROWS]
         for row in self._rows.values():
             self._bars(row)
-        self._parts += [self._arrow(arrow) for arrow in arrows if arrow.kind in _HEAVY_ARROWS]
+        self._parts += [self._arrow(arrow) for arrow in arrows if arrow.kind in HEAVY_ARROWS]
         self._strikes()
         self._legend({arrow.kind for arrow in arrows})
         self._findings()
@@ -93,8 +65,8 @@ class _Still:
             [
                 f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height:g}" '
                 f'width="{_WIDTH}" height="{height:g}" role="img" font-family="{_FONT}">',
-                f"<title>{_escaped(title)}</title>",
-                _definitions(),
+                f"<title>{shapes.escaped(title)}</title>",
+                shapes.definitions(),
                 '<rect width="100%" height="100%" fill="#ffffff"/>',
                 *self._parts,
                 "</svg>\n",
@@ -108,8 +80,8 @@ class _Still:
         for group, rows in groups.items():
             height = _HEADING + _ROW * len(rows) - 6
             self._parts += [
-                _rect(_MARGIN, self._y, _WIDTH - 2 * _MARGIN, height, 'fill="#f2f5f9" rx="8"'),
-                _text(_MARGIN + 10, self._y + 19, group.upper(), _SMALL, True, _GREY),
+                rect(_MARGIN, self._y, _WIDTH - 2 * _MARGIN, height, 'fill="#f2f5f9" rx="8"'),
+                text(_MARGIN + 10, self._y + 19, group.upper(), _SMALL, True, GREY),
             ]
             for number, (lane, depth) in enumerate(rows):
                 top = self._tops[lane, depth] = self._y + _HEADING + _ROW * number
@@ -118,20 +90,18 @@ class _Still:
                 lines = textwrap.wrap(printable(name), 15, max_lines=2, placeholder="..")
                 x, y = _MARGIN + (22 if depth else 10), top + 34 - 8 * len(lines)
                 for line in lines:
-                    line = _fitted(line, _LEFT - x, _SIZE)
-                    self._parts.append(
-                        _text(x, y, line, _SIZE, not depth, _GREY if depth else _INK)
-                    )
+                    line = fitted(line, _LEFT - x, _SIZE)
+                    self._parts.append(text(x, y, line, _SIZE, not depth, GREY if depth else INK))
                     y += 16
             self._y += height + 14
 
     def _axis(self) -> None:
-        self._parts.append(_text(_LEFT, 78, self._layout.caption, _SIZE, colour=_GREY))
+        self._parts.append(text(_LEFT, 78, self._layout.caption, _SIZE, colour=GREY))
         for x, time in self._layout.ticks(130):
             anchor = "end" if x > _PLOT - 40 else "middle"
             self._parts += [
                 f'<path d="M{_LEFT + x:.1f} {_TOP - 8}V{self._y - 14:g}" stroke="#dde2e9"/>',
-                _text(_LEFT + x, _TOP - 13, time.replace("us", "µs"), 13, False, _GREY, anchor),
+                text(_LEFT + x, _TOP - 13, time.replace("us", "µs"), 13, False, GREY, anchor),
             ]
 
     def _box(self, index: int) -> tuple[float, float, float] | None:
@@ -145,7 +115,7 @@ class _Still:
         # Of the slivers that share a pixel only the gravest is drawn, so the file stays small.
         gravest = {
             tuple(round(x / 2) for x in self._layout.spans[index]): index
-            for index in sorted(row, key=lambda index: _RANKS[look_of(bars[index])])
+            for index in sorted(row, key=lambda index: RANKS[look_of(bars[index])])
         }
         for index in gravest.values():
             if box := self._box(index):
@@ -157,27 +127,30 @@ class _Still:
         is_minor = look == "call" and bar.sort != "query"
         inset = 11 if is_minor else 0
         self._parts.append(
-            _rect(left + gap, top + inset, width - 2 * gap, _BAR - 2 * inset, _paint(look))
+            rect(left + gap, top + inset, width - 2 * gap, _BAR - 2 * inset, shapes.paint(look))
         )
         line, middle = self._timeline.sources[bar.source].line, (left + right) / 2
-        ink, faint = ("#ffffff", "#ffffff") if look == "failed" else (_INK, _GREY)
+        ink, faint = ("#ffffff", "#ffffff") if look == "failed" else (INK, GREY)
         if look == "queues":
-            if _length(str(line), _SMALL) <= width - 3:
-                self._parts.append(_text(middle, top + 25, str(line), _SMALL, False, ink, "middle"))
-        elif not is_minor and (label := _fitted(bar.label, width - 6, _SIZE)):
-            remarks = [*_remarks(bar, line), ""]
-            remark = next(text for text in remarks if _length(text, _SMALL) <= max(width - 6, 0))
-            self._parts += [
-                _text(middle, top + 18, label, _SIZE, bar.sort == "task", ink, "middle"),
-                _text(middle, top + 34, remark, _SMALL, False, faint, "middle"),
-            ]
+            if length(str(line), _SMALL) <= width - 3:
+                self._parts.append(text(middle, top + 25, str(line), _SMALL, False, ink, "middle"))
+        elif not is_minor:
+            label, remarks = fitted(bar.label, width - 6, _SIZE), [*_remarks(bar, line), ""]
+            remark = next(each for each in remarks if length(each, _SMALL) <= max(width - 6, 0))
+            if label:
+                self._parts += [
+                    text(middle, top + 18, label, _SIZE, bar.sort == "task", ink, "middle"),
+                    text(middle, top + 34, remark, _SMALL, False, faint, "middle"),
+                ]
+            elif remark:  # too narrow for its name, but its line still says which it is
+                self._parts.append(text(middle, top + 25, remark, _SMALL, False, ink, "middle"))
 
     def _chosen_arrows(self) -> list[Arrow]:
         bars = self._timeline.bars
         arrows = [
             arrow
             for arrow in self._timeline.arrows
-            if arrow.kind in _ARROWS and max(bars[end].lane for end in arrow[1:]) < _MOST_LANES
+            if arrow.kind in ARROWS and max(bars[end].lane for end in arrow[1:]) < _MOST_LANES
         ]
         # A call that is told of a failure needs no other arrow, nor does one that had no wait.
         told = {arrow.head for arrow in arrows if arrow.kind == "report"}
@@ -206,7 +179,7 @@ class _Still:
         y1, y2 = (tail[2] + _BAR, head[2] - 1) if is_down else (tail[2], head[2] + _BAR + 1)
         middle = (y1 + y2) / 2
         curve = f"M{x1:.1f} {y1:g}C{x1:.1f} {middle:g} {x2:.1f} {middle:g} {x2:.1f} {y2:g}"
-        return _line(curve, arrow.kind)
+        return shapes.arrow(curve, arrow.kind)
 
     def _strikes(self) -> None:
         places = {
@@ -216,24 +189,24 @@ class _Still:
         }
         for (left, _, top), kind in places.values():
             self._parts += [
-                f'<path d="M{left + 9:.1f} {top + _BAR + 2:g}{_BOLT}" fill="{_RED}"/>',
-                _text(left + 15, top + _BAR + 15, _fitted(kind, 120, _SMALL), _SMALL, True, _RED),
+                f'<path d="M{left + 9:.1f} {top + _BAR + 2:g}{_BOLT}" fill="{RED}"/>',
+                text(left + 15, top + _BAR + 15, fitted(kind, 120, _SMALL), _SMALL, True, RED),
             ]
 
     def _legend(self, arrows: set[str]) -> None:
         used = {look_of(bar) for bar in self._timeline.bars}
-        entries = [(name, look, False) for name, look in _LOOKS.items() if name in used]
-        entries += [(name, look, True) for name, look in _ARROWS.items() if name in arrows]
+        entries = [(name, look, False) for name, look in LOOKS.items() if name in used]
+        entries += [(name, look, True) for name, look in ARROWS.items() if name in arrows]
         x: float = _MARGIN
         self._y += 14
         for name, look, is_arrow in entries:
-            width = 52 + _length(look.words, 13)
+            width = 52 + length(look.words, 13)
             if x + width > _WIDTH - _MARGIN + 20:
                 x, self._y = _MARGIN, self._y + 26
-            sample = _rect(x, self._y - 12, 28, 15, _paint(name)) if not is_arrow else ""
+            sample = rect(x, self._y - 12, 28, 15, shapes.paint(name)) if not is_arrow else ""
             self._parts += [
-                sample or _line(f"M{x:.1f} {self._y - 4:g}h28", name),
-                _text(x + 35, self._y, look.words, 13, colour=_GREY),
+                sample or shapes.arrow(f"M{x:.1f} {self._y - 4:g}h28", name),
+                text(x + 35, self._y, look.words, 13, colour=GREY),
             ]
             x += width
         self._y += 12
@@ -247,31 +220,31 @@ class _Still:
             for index in dict.fromkeys(finding.bars):
                 if box := self._box(index):
                     left, right, top = box
-                    ring = f'fill="none" stroke="{_RED}" stroke-width="2.5" rx="6"'
+                    ring = f'fill="none" stroke="{RED}" stroke-width="2.5" rx="6"'
                     self._parts += [
-                        _rect(left - 1.5, top - 3, right - left + 3, _BAR + 6, ring),
-                        _badge((left + right) / 2 + 22 * badges[index], top - 9, number),
+                        rect(left - 1.5, top - 3, right - left + 3, _BAR + 6, ring),
+                        shapes.badge((left + right) / 2 + 22 * badges[index], top - 9, number),
                     ]
                     badges[index] += 1
             self._y += 10
-            self._parts.append(_badge(_MARGIN + 10, self._y + 17, number))
+            self._parts.append(shapes.badge(_MARGIN + 10, self._y + 17, number))
             headline = printable(f"{finding.severity}[{finding.kind}]: {finding.message}")
             for line in textwrap.wrap(headline, 120, max_lines=3, placeholder=".."):
-                self._remark(line, 16, True, _INK)
+                self._remark(line, 16, True, INK)
             spots = [(spot, timeline.sources[spot.source]) for spot in finding.spots[:_MOST_SPOTS]]
             places = [printable(place((source.file, source.line))) for _, source in spots]
-            texts = [_fitted(source.text, 400, _SIZE) for _, source in spots]
-            for (spot, _), where, text in zip(spots, places, texts, strict=True):
+            texts = [fitted(source.text, 400, _SIZE) for _, source in spots]
+            for (spot, _), where, code in zip(spots, places, texts, strict=True):
                 where = set_cell_size(where, max(map(cell_len, places)))
-                text = set_cell_size(text, max(map(cell_len, texts)))
-                self._remark(f"{where}  {text}  {spot.what}")
+                code = set_cell_size(code, max(map(cell_len, texts)))
+                self._remark(f"{where}  {code}  {spot.what}")
         if (hidden := len(timeline.findings) - _MOST_FINDINGS) > 0:
             self._remark(f"not shown: {counted(hidden, 'more finding')}")
 
-    def _remark(self, text: str, size: int = 13, bold: bool = False, colour: str = _GREY) -> None:
+    def _remark(self, words: str, size: int = 13, bold: bool = False, colour: str = GREY) -> None:
         self._y += size + 6
-        fitted = _fitted(text, _WIDTH - 2 * _MARGIN - 28, size)
-        self._parts.append(_text(_MARGIN + 28, self._y, fitted, size, bold, colour))
+        words = fitted(words, _WIDTH - 2 * _MARGIN - 28, size)
+        self._parts.append(text(_MARGIN + 28, self._y, words, size, bold, colour))
 
 
 def _wanted(bar: Bar) -> float:
@@ -280,7 +253,7 @@ def _wanted(bar: Bar) -> float:
         return 28
     if look == "call" and bar.sort != "query":
         return 7
-    return min(max(_length(printable(bar.label), _SIZE), 52), 190) + 12
+    return min(max(length(printable(bar.label), _SIZE), 52), 190) + 12
 
 
 def _remarks(bar: Bar, line: int) -> list[str]:
@@ -293,75 +266,3 @@ def _remarks(bar: Bar, line: int) -> list[str]:
     if (look := look_of(bar)) in ("skipped", "aborted", "poisoned"):
         return [f"line {line}: {look}", look]
     return [f"line {line}", f":{line}"]
-
-
-def _definitions() -> str:
-    patterns = [
-        f'<pattern id="{name}" width="8" height="8" patternUnits="userSpaceOnUse">'
-        f'<rect width="8" height="8" fill="{ground}"/>'
-        f'<path d="{path}" stroke="{ink}" stroke-width="1.5"/></pattern>'
-        for name, (ground, ink, path) in _PATTERNS.items()
-    ]
-    heads = [
-        f'<marker id="to-{name}" viewBox="0 0 10 10" refX="9" refY="5" markerWidth="10" '
-        f'markerHeight="10" markerUnits="userSpaceOnUse" orient="auto">'
-        f'<path d="M0 1L10 5L0 9z" fill="{look.stroke}"/></marker>'
-        for name, look in _ARROWS.items()
-    ]
-    return "\n".join(["<defs>", *patterns, *heads, "</defs>"])
-
-
-def _stroke(look: _Look) -> str:
-    return f'stroke="{look.stroke}" stroke-dasharray="{look.dashes or "none"}"'
-
-
-def _paint(look: str) -> str:
-    return f'fill="{_LOOKS[look].fill}" {_stroke(_LOOKS[look])} rx="3"'
-
-
-def _line(path: str, kind: str) -> str:
-    width = 2.2 if kind in _HEAVY_ARROWS else 1.2
-    return (
-        f'<path d="{path}" fill="none" {_stroke(_ARROWS[kind])} stroke-width="{width}" '
-        f'marker-end="url(#to-{kind})"/>'
-    )
-
-
-def _rect(x: float, y: float, width: float, height: float, paint: str) -> str:
-    return f'<rect x="{x:.1f}" y="{y:g}" width="{width:.1f}" height="{height:g}" {paint}/>'
-
-
-def _badge(x: float, y: float, number: int) -> str:
-    circle = f'<circle cx="{x:.1f}" cy="{y:g}" r="10" fill="{_RED}"/>'
-    return circle + _text(x, y + 5, str(number), _SIZE, True, "#ffffff", "middle")
-
-
-def _text(
-    x: float,
-    y: float,
-    text: str,
-    size: int,
-    bold: bool = False,
-    colour: str = _INK,
-    anchor: str = "start",
-) -> str:
-    return (
-        f'<text x="{x:.1f}" y="{y:g}" font-size="{size}" font-weight="{700 if bold else 400}" '
-        f'fill="{colour}" text-anchor="{anchor}" xml:space="preserve">{_escaped(text)}</text>'
-    )
-
-
-def _escaped(text: str) -> str:
-    return html.escape(printable(text))
-
-
-def _length(text: str, size: int) -> float:
-    return cell_len(text) * size * _ADVANCE
-
-
-def _fitted(text: str, width: float, size: int) -> str:
-    """As much of it as fits; nothing, if that would be only a stub."""
-    text, cells = printable(text), int(width / (size * _ADVANCE))
-    if cell_len(text) <= cells:
-        return text
-    return set_cell_size(text, cells - 1) + "…" if cells > 3 else ""
