@@ -32,6 +32,7 @@ class Event(PublicHandle[event.Event], Scoped):
         return event_calls.elapsed_time(host, unwrap(self._door, start), self._it) / SECOND
 
     def destroy(self) -> None:
+        """Release it."""
         event_calls.destroy_event(self._door.enter(), self._it)
 
     def _release(self, host: HostThread) -> None:
@@ -45,6 +46,7 @@ class Notify(PublicHandle[notify.Notify], Scoped):
     __slots__ = ()
 
     def destroy(self) -> None:
+        """Release it."""
         notify.destroy_notify(self._door.enter(), self._it)
 
     def _release(self, host: HostThread) -> None:

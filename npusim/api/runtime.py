@@ -2,80 +2,44 @@
 
 from __future__ import annotations
 
-import contextlib
-import enum
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from npusim.api.buffer import Buffer, Shape, check_dtype, check_shape, memory_of, region_of
 from npusim.api.context import Context
-from npusim.api.door import Door, Pending, check_function, then, timeout_ns, to_ns
+from npusim.api.door import Door, Pending, then, timeout_ns, to_ns
+from npusim.api.error_calls import ErrorCalls
 from npusim.api.event import Event, Notify
 from npusim.api.handle import name_of, unwrap
-from npusim.api.scoped import Scoped
 from npusim.api.stream import FailureMode, Stream, capture_mode, stops
-from npusim.api.threads import Lock, Queue, Signal, Thread
+from npusim.api.thread_calls import Report, ThreadCalls
 from npusim.api.virtual import VirtualMemory
 from npusim.engine.thread import Blocking
 from npusim.faults.injector import Injector
 from npusim.faults.plan import Faults, gather_faults
 from npusim.runtime import (
-    callbacks,
     capture_calls,
     copies,
     device_calls,
-    error_queries,
     event_calls,
-    exception_callbacks,
     memory,
     notify,
     pools,
-    recovery,
     stream_calls,
     synchronize,
-    threads,
 )
 from npusim.runtime.capture import CaptureMode
-from npusim.runtime.device_fault import ErrorVerbose
 from npusim.runtime.errors import AclError
 from npusim.runtime.event import EventKind
-from npusim.runtime.exception_callbacks import ExceptionInfo
-from npusim.runtime.host import HostThread
-from npusim.runtime.mailbox import function_name
-from npusim.runtime.recovery import AbortCallback
 from npusim.runtime.region import Array
-from npusim.support.bad_input import one_of, whole_number
-from npusim.support.units import SECOND, nanoseconds
-from npusim.trace.codes import Code
+from npusim.support.bad_input import one_of
+
+__all__ = ["Report", "Runtime"]
 
 
-class Report(enum.Enum):
-    """What `process_report` did. The value is the code that the C call returns."""
-
-    RAN = Code.SUCCESS
-    TIMEOUT = Code.RT_REPORT_TIMEOUT
-    UNSUBSCRIBED = Code.RT_THREAD_SUBSCRIBE
-
-
-class Registration(Scoped):
-    """A registered callback. `with` removes it at the block's end."""
-
-    def __init__(self, door: Door, unregister: Callable[[HostThread], None]) -> None:
-        self._door = door
-        self._unregister = unregister
-
-    def remove(self) -> None:
-        self._unregister(self._door.enter())
-
-    def _release(self, host: HostThread) -> None:
-        self._unregister(host)
-
-
-class Runtime(VirtualMemory):
+class Runtime(ThreadCalls, ErrorCalls, VirtualMemory):
     """The emulated runtime. Times are modelled seconds, and a failing call raises `AclError`."""
 
     def __init__(self, door: Door, injector: Injector) -> None:
@@ -107,6 +71,7 @@ class Runtime(VirtualMemory):
         return Context(self._door, made)
 
     def set_context(self, ctx: Context) -> None:
+        """Make it this thread's context."""
         device_calls.set_context(self._door.enter(), unwrap(self._door, ctx))
 
     @property
@@ -127,6 +92,7 @@ class Runtime(VirtualMemory):
     def create_stream(
         self, failure_mode: FailureMode = "continue", name: str | None = None
     ) -> Stream:
+        """A queue whose tasks run in order. In "stop" mode, a failure stops its whole context."""
         host, stop = self._door.enter(), stops(failure_mode)
         made = stream_calls.create_stream(host, name_of(name))
         if stop:
@@ -138,11 +104,13 @@ class Runtime(VirtualMemory):
         return Stream(self._door, made)
 
     def create_event(self, kind: EventKind = "plain", name: str | None = None) -> Event:
+        """A marker between streams. Its `kind` decides which record a wait is for."""
         host = self._door.enter()
         sort = one_of("kind of event", kind, event_calls.CREATED_BY)
         return Event(self._door, event_calls.create_event(host, sort, name_of(name)))
 
     def create_notify(self, name: str | None = None) -> Notify:
+        """A one-to-one signal between streams: each wait consumes a record."""
         return Notify(self._door, notify.create_notify(self._door.enter(), name_of(name)))
 
     def enable_peer_access(self, id: int) -> None:
@@ -233,128 +201,7 @@ class Runtime(VirtualMemory):
         steps = then(copies.memcpy(host, array, region), lambda _: array)
         return Pending(self._door, host, "rt.read_now", steps)
 
-    # Threads
-
-    def spawn(
-        self, fn: Callable[..., Any], *args: Any, name: str | None = None, daemon: bool = False
-    ) -> Thread:
-        """Call `fn(*args)` on a new thread, which has no context. Its exception ends the run."""
-        host = self._door.enter()
-        check_function(fn, "rt.spawn(fn, *args)")
-        child = threads.spawn(host, fn, args, name_of(name) or function_name(fn), bool(daemon))
-        return Thread(self._door, child)
-
-    @property
-    def thread(self) -> Thread:
-        """The thread that asks."""
-        return Thread(self._door, self._door.enter())
-
-    @property
-    def now(self) -> float:
-        """Modelled seconds since the run began."""
-        self._door.observe()
-        return self._door.scheduler.now / SECOND
-
-    def sleep(self, seconds: float) -> Pending[None]:
-        host = self._door.enter()
-        steps = threads.sleep(host, nanoseconds("seconds", seconds))
-        return Pending(self._door, host, "rt.sleep", steps)
-
-    def checkpoint(self) -> Pending[None]:
-        """Let other threads run."""
-        host = self._door.enter()
-        return Pending(self._door, host, "rt.checkpoint", threads.sleep(host, 0))
-
-    @contextlib.contextmanager
-    def iteration(self) -> Iterator[None]:
-        """Mark one round of a loop, for `npusim profile` to time."""
-        self._door.enter().note("iteration_begin")
-        yield
-        self._door.enter().note("iteration_end")
-
-    def lock(self) -> Lock:
-        return Lock(self._door, self._door.enter())
-
-    def queue(self, maxsize: int = 0) -> Queue[Any]:
-        """With a `maxsize` above 0, `put` waits for room."""
-        return Queue(self._door, self._door.enter(), whole_number("maxsize", maxsize, 0))
-
-    def signal(self) -> Signal:
-        return Signal(self._door, self._door.enter())
-
-    def process_report(self, timeout: float | None = None) -> Pending[Report]:
-        """Run the callbacks that are ready for this thread, waiting up to `timeout` for one."""
-        host, limit = self._door.enter(), timeout_ns(timeout)
-
-        def steps() -> Blocking[Report]:
-            try:
-                yield from callbacks.process_report(host, limit)
-            except AclError as error:
-                if error.code in (Report.TIMEOUT.value, Report.UNSUBSCRIBED.value):
-                    return Report(error.code)
-                raise
-            return Report.RAN
-
-        return Pending(self._door, host, "rt.process_report", steps())
-
-    # Errors
-
-    def peek_last_error(self) -> Code:
-        """The code of this thread's last failed call."""
-        return error_queries.last_error(self._door.enter(), clear=False)
-
-    def get_last_error(self) -> Code:
-        """The code of this thread's last failed call, which is then forgotten."""
-        return error_queries.last_error(self._door.enter(), clear=True)
-
-    def recent_error_message(self) -> str | None:
-        """This thread's messages, oldest first, which are then forgotten."""
-        return error_queries.recent_message(self._door.enter())
-
-    def error_verbose(self, id: int) -> ErrorVerbose:
-        """The device's own fault. An `a2` says none after a kernel's trap."""
-        return error_queries.error_verbose(self._door.enter(), operator.index(id))
-
-    def on_exception(self, fn: Callable[[ExceptionInfo], Any]) -> Registration:
-        """Call `fn(info)` once for each task that fails, on a thread of the runtime."""
-        host = self._door.enter()
-        if fn is not None:
-            check_function(fn, "rt.on_exception(fn)")
-        exception_callbacks.register(host, fn)
-        return Registration(self._door, lambda host: exception_callbacks.unregister(host, fn))
-
-    def on_abort(self, fn: AbortCallback) -> Registration:
-        """Call `fn(device_id, stage)` inside each `abort_device`: with "pre", then "post"."""
-        host = self._door.enter()
-        check_function(fn, "rt.on_abort(fn)")
-        recovery.set_abort_callback(host, fn, True)
-        return Registration(self._door, lambda host: recovery.set_abort_callback(host, fn, False))
-
-    def abort_device(self, id: int) -> Pending[None]:
-        """Drop every task of the device and clear its contexts' errors, so that streams work."""
-        host = self._door.enter()
-        steps = recovery.abort_device(host, operator.index(id))
-        return Pending(self._door, host, "rt.abort_device", steps)
-
-    def repair(self, id: int) -> Pending[None]:
-        """Repair what `error_verbose` reports, after `abort_device`. Bad memory loses its data."""
-        host = self._door.enter()
-        steps = recovery.repair(host, operator.index(id), only_uce=False)
-        return Pending(self._door, host, "rt.repair", steps)
-
-    def mem_uce_info(self, id: int) -> tuple[tuple[int, int], ...]:
-        """The (address, bytes) ranges with an uncorrectable error: the older `error_verbose`."""
-        return recovery.uce_info(self._door.enter(), operator.index(id))
-
-    def mem_uce_repair(self, id: int) -> Pending[None]:
-        """The older `repair`, for those ranges only."""
-        host = self._door.enter()
-        steps = recovery.repair(host, operator.index(id), only_uce=True)
-        return Pending(self._door, host, "rt.mem_uce_repair", steps)
-
-    def last_task_id(self) -> int:
-        """The last task that this thread queued on a stream that it created; 0 if none."""
-        return stream_calls.last_task_id(self._door.enter())
+    # Faults
 
     def inject(self, fault: Faults) -> None:
         """Arm a fault, or a plan, against the calls made and the tasks queued from now on."""

@@ -78,6 +78,7 @@ class Queue(Generic[T]):
         self._it = host_sync.Queue(host, maxsize or None)
 
     def put(self, item: T) -> Pending[None]:
+        """Add an item, waiting for room if the queue is full."""
         host = self._door.enter()
         return Pending(self._door, host, "queue.put", self._it.put(host, item))
 
@@ -102,9 +103,11 @@ class Signal:
         self._it = host_sync.Signal(host)
 
     def set(self) -> None:
+        """Wake all that wait for it. It stays set."""
         self._it.set(self._door.enter())
 
     def is_set(self) -> bool:
+        """Ask without waiting."""
         return self._it.is_set(self._door.enter())
 
     def wait(self, timeout: float | None = None) -> Pending[bool]:
