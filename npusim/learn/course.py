@@ -62,6 +62,18 @@ run, but `npusim run` knows nothing of the task, so it doesn't object to a wrong
 An exercise is done for as long as its file stays as it was when it passed. The check runs your file
 as ordinary Python, with no sandbox. It is an aid to learning, not a secure examiner.
 
+## Teaching a class
+
+Students need only npusim. The commands that name a path are for a clone.
+
+| To | Do |
+|---|---|
+| Show a lesson's run on a slide | Take the SVG beside its page. |
+| Step through it on a projector | `npusim run npusim/learn/lessons/events/example.py --timeline events.html`, and press `l` in [the page](../timeline.md). |
+| Get a solution to every exercise | `python -m tests.learn.solutions DIR` |
+| Grade a student's folder | `npusim learn --check --folder DIR`. It runs their code, and grades the exercises that it finds there. |
+| Find more bugs to set | The [zoo](../zoo.md); `npusim explain NAME` shows one with its cure. |
+
 ## Changing a lesson
 
 A lesson is a folder in [`npusim/learn/lessons`](../../npusim/learn/lessons), with its text, its

@@ -20,6 +20,7 @@ from npusim.support.reading import decode, read_bytes
 DEFAULT_FOLDER = "npusim-lessons"
 
 _PROGRESS = ".progress.json"
+_VERSION = 1
 
 
 @attrs.frozen
@@ -75,7 +76,7 @@ class Folder:
         return "done" if passed else "started"
 
     def note_pass(self, lesson: Lesson, source: str) -> None:
-        passed = self._passed() | {lesson.name: _digest(source)}
+        passed = {"version": _VERSION} | self._passed() | {lesson.name: _digest(source)}
         self._write(self.path / _PROGRESS, json.dumps(passed, indent=2) + "\n")
 
     def _readable_source(self, lesson: Lesson) -> str | None:
@@ -85,12 +86,13 @@ class Folder:
             return None
 
     def _passed(self) -> dict[str, object]:
-        """A damaged note costs no more than checking again."""
+        """A damaged or newer note costs no more than checking again."""
         try:
             passed = json.loads(read_bytes(self.path / _PROGRESS))
         except (ValueError, RecursionError):
             return {}
-        return passed if isinstance(passed, dict) else {}
+        is_ours = isinstance(passed, dict) and passed.get("version", _VERSION) == _VERSION
+        return passed if is_ours else {}
 
     def _write(self, path: Path, text: str) -> None:
         try:

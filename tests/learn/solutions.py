@@ -1,6 +1,12 @@
-"""Solutions and near misses, each as the edits that make it from the lesson's exercise."""
+"""Solutions and near misses, each as the edits that make it from the lesson's exercise.
 
-from npusim.learn.lesson import find_lesson
+`python -m tests.learn.solutions DIR` writes the solutions out, for a teacher.
+"""
+
+import sys
+from pathlib import Path
+
+from npusim.learn.lesson import find_lesson, lessons
 
 
 def edited(source, edits):
@@ -253,3 +259,19 @@ NEAR_MISSES = {
     ),
     "a workspace that is never freed": ("workspaces", LARGER_SIZE | NO_FREE, "leak"),
 }
+
+
+def write_solutions(folder):
+    """A file that is there already may be someone's work, so then nothing is written."""
+    paths = {folder / lesson.file_name: solution(lesson.name) for lesson in lessons()}
+    for path in filter(Path.exists, paths):
+        sys.exit(f"{path} exists: give a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, text in paths.items():
+        path.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
+        sys.exit("usage: python -m tests.learn.solutions DIR")
+    write_solutions(Path(sys.argv[1]))
