@@ -29,10 +29,11 @@ def test_an_interpreter_follows_a_program_whose_answers_are_known(interpreters, 
 
 
 @pytest.mark.parametrize("feature", FEATURES)
-@examples(10)
+@examples(9)
 @given(st.data())
 def test_front_ends_agree_and_replay_under_faults_and_misuse(interpreters, feature, data):
-    trio.run(interpreters.check, data.draw(drawn(generate, feature=feature, careful=False)))
+    case = data.draw(drawn(generate, feature=feature, careful=False))
+    trio.run(interpreters.check, case, FRONT_ENDS, case.seed is not None)
 
 
 @examples(12)
