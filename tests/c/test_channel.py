@@ -34,7 +34,7 @@ def served(packets):
     """The outcome of a run whose program is a mock that sends these, and then exits."""
     (door, our_door), (thread, our_thread), (service, our_service) = pair(), pair(), pair()
     files = [os.memfd_create("pinned"), os.memfd_create("staging")]
-    hello = NO_SUCH_PROCESS, 1, 1 << 44, 16 * mmap.PAGESIZE, 0, 1
+    hello = NO_SUCH_PROCESS, 1, 1 << 44, 16 * mmap.PAGESIZE, 1, 0, 1
     descriptors = [our_thread.detach(), our_service.detach(), *files]
     socket.send_fds(door, [encode(Op.HELLO, *hello, tail=library.build().encode())], descriptors)
     wire.close_all(descriptors)

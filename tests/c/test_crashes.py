@@ -41,6 +41,10 @@ def test_a_device_pointer_on_the_host_is_named_with_its_buffer(crashes):
         ("aborts", "abort", "SIGABRT"),
         ("throws", "throw", "`std::runtime_error` is never caught"),
         ("terminates", "terminate", "std::terminate is called"),
+        ("asserts_while_catching", "catching", "the program aborts"),
+        ("breaks_noexcept", "promise", "`std::out_of_range` is never caught"),
+        ("frees_pinned", "free", "can't free this pointer"),
+        ("deletes_device_memory", "delete", "can't free this pointer"),
     ],
 )
 def test_a_fatal_signal_is_a_crash_at_the_users_line(crashes, part, mark, words):
@@ -48,6 +52,11 @@ def test_a_fatal_signal_is_a_crash_at_the_users_line(crashes, part, mark, words)
     (crash,) = outcome.findings
     assert (crash.kind, crash.severity, lines_of(crash)) == ("crash", "error", [crashes.line(mark)])
     assert words in crash.message
+
+
+def test_an_unjoined_thread_is_not_blamed_on_an_exception_that_was_caught(crashes):
+    outcome, _ = crashes.run("unjoined_while_catching")
+    assert "an unjoined std::thread is destroyed" in only(outcome, "crash").message
 
 
 @pytest.mark.parametrize("flags", [(), ("-O2",)])

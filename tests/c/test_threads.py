@@ -26,6 +26,7 @@ def threads(builder, capfd):
         ("main_leaves_first", "worker\nexit\n"),
         ("hands_over", ""),
         ("many_locks_alone", ""),
+        ("leaves_quickly", "handler\n"),
     ],
 )
 def test_a_correct_program_gives_its_output_under_any_seed(threads, part, expected):
@@ -68,9 +69,25 @@ def test_a_deadlock_names_the_users_lines_and_not_the_headers(threads):
     assert printed == "begun\n"
 
 
-def test_work_under_a_lock_is_not_soon_taken_for_polling(threads):
-    assert threads.output("counts", max_polls=4000) == "4000\n"
-    assert not threads.run("counts", max_polls=1000)[0].ok
+@pytest.mark.parametrize("part", ["counts_in_time", "times_itself"])
+def test_work_that_only_locks_or_reads_clocks_is_never_called_stuck(threads, part):
+    assert threads.output(part, max_polls=300) == "4000\n"
+
+
+@pytest.mark.parametrize(
+    ("part", "kind"),
+    [
+        ("watches_the_clock_for_ever", "limit"),
+        ("tries_for_ever", "deadlock"),
+        ("polls_under_a_lock", "deadlock"),
+    ],
+)
+def test_such_a_loop_that_never_ends_is_still_stopped(threads, part, kind):
+    assert only(threads.run(part, max_polls=300, max_records=3000)[0], kind)
+
+
+def test_poll_and_select_with_nothing_to_watch_are_sleeps(threads):
+    assert threads.output("sleeps_in_old_ways") == "1500\n"
 
 
 def test_a_thread_that_spins_on_an_atomic_loses_its_turn(threads):

@@ -69,6 +69,7 @@ class Cases:
             handle.death = handle.death or death
         for each in process.hosts.values():
             _forget_the_runtime(each)
+        watchers = process.on_task
         process.restart()
         run.injector.keep_only(self._planned_faults)
         run.checks = Checks(run.recorder, run.options.proven_races, run.checks.order)
@@ -76,6 +77,8 @@ class Cases:
         self._served.counts.clear()
         self._served.library = new = self._new_library()
         new.handles = old.handles  # so that one kept from an earlier case is known to be dead
+        # New ones for each case would all listen to the log for ever.
+        new.sources, process.on_task = old.sources, watchers
         new.part(CasesOfLibrary).cases = self
         for register in self.kernels.values():
             register(new)

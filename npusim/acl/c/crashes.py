@@ -20,7 +20,10 @@ from npusim.trace.findings import Finding, Line, Site, place
 
 _NULL_PAGE = 1 << 16
 _FRAMES_SHOWN = 12
-_THREAD_DESTROYERS = ("std::thread::~thread", "std::thread::operator=")
+_IN_THE_HANDLER = 2  # frames: its own, and the C library's way back from it
+_THREAD_DESTROYERS = ("~thread", "std::thread::operator=")
+_CXX_LIBRARIES = ("libstdc++", "libc++")
+_FREES = re.compile(r"(?<![\w.>])(free\s*\(|delete\b)")
 _OUT_POINTER = re.compile(r"Malloc\w*\s*\([^,&]*&\s*\(?\s*([\w.>\[\]-]+)")
 _DEBUG_IT = "run it under a debugger, or build it with -fsanitize=address"
 
@@ -39,7 +42,8 @@ def silent_death(status: int | None, last: Line) -> Finding:
     """The process ended without a word. `status` is as `subprocess` gives it, if we can know."""
     site = last, "is its last call"
     if status is None:
-        return _crash("the program was killed, or replaced itself with `exec`", _DEBUG_IT, site)
+        message = "the program was killed, replaced itself with `exec`, or closed npusim's sockets"
+        return _crash(message, "`npusim run` can tell which signal, if it was one", site)
     if status < 0:
         fix = "see who sends that signal; SIGKILL may mean that the machine ran out of memory"
         return _crash(f"the program was killed by {signal_name(-status)}", fix, site)
@@ -65,9 +69,18 @@ class Autopsy:
         number, address, is_terminating, *stack = packet.expect(Op.CRASH, 3, or_more=True).words
         frames = list(self.lines.users_frames(stack))
         here = frames[0][1] if frames else ("", 0)
-        if number in (signal.SIGSEGV, signal.SIGBUS):
+        # The exception may be one that is being handled, by code that aborts or fails an assert.
+        is_uncaught = is_terminating or self.lines.comes_through(_CXX_LIBRARIES, stack)
+        if not is_terminating and self._may_free_ours(stack, here):
+            finding = _crash(
+                f"the C library can't free this pointer ({signal_name(number)})",
+                "free pinned memory with `aclrtFreeHost`, and device memory with `aclrtFree`; "
+                f"if it is neither, {_DEBUG_IT}",
+                (here, "frees it"),
+            )
+        elif number in (signal.SIGSEGV, signal.SIGBUS):
             finding = self._bad_access(signal_name(number), address, here)
-        elif packet.tail:
+        elif packet.tail and is_uncaught and not self._destroys_a_thread(stack):
             message = f"an exception of type {_type_name(packet.tail)} is never caught"
             finding = _crash(f"std::terminate: {message}", "catch it", (here, "ends here"))
         elif is_terminating:
@@ -94,6 +107,19 @@ class Autopsy:
             traceback=trace if frames[1:] else "",
         )
 
+    def _may_free_ours(self, stack: Sequence[int], here: Line) -> bool:
+        """Only the source can tell, since the C library's own functions have no names for us."""
+        process = self.library.process
+        spaces = process.host_memory, *(device.memory for device in process.devices)
+        return (
+            any(space.live for space in spaces)
+            and _FREES.search(linecache.getline(*here)) is not None
+            and self.lines.comes_through("libc.", stack[_IN_THE_HANDLER:])
+        )
+
+    def _destroys_a_thread(self, stack: Sequence[int]) -> bool:
+        return any(name.endswith(_THREAD_DESTROYERS) for name in self.lines.functions(stack))
+
     def _bad_access(self, name: str, address: int, here: Line) -> Finding:
         pointers, site = self.library.pointers, (here, "dereferences it")
         fix = "only the device can reach device memory: copy it to the host with `aclrtMemcpy`"
@@ -118,9 +144,7 @@ class Autopsy:
         return _crash(message, _DEBUG_IT, (here, "faults"))
 
     def _termination(self, host: HostThread, stack: Sequence[int], here: Line) -> Finding:
-        is_sure = any(
-            name.endswith(("~thread", *_THREAD_DESTROYERS)) for name in self.lines.functions(stack)
-        )
+        is_sure = self._destroys_a_thread(stack)
         everyone = list(self.threads.joinable.values())
         unjoined = [each.host for each in everyone if each.parent is host]
         if is_sure:

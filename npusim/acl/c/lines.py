@@ -63,6 +63,15 @@ class Lines:
         """Those of the library's headers too."""
         return [short_name(frame.function) for _, _, frame in self._frames(stack)]
 
+    def comes_through(self, library: str | tuple[str, ...], stack: Sequence[int]) -> bool:
+        """A library whose name begins so lies between the top of the stack and the user's code."""
+        for address in stack:
+            if (module := self._module(address - 1)) and module.name.startswith(library):
+                return True
+            if self.at(address) is not None:
+                return False
+        return False
+
     def is_leak_checkers(self, stack: Sequence[int]) -> bool:
         """A sanitizer's runtime is on the stack more often than an interceptor would put it."""
         modules = filter(None, (self._module(address - 1) for address in stack))

@@ -11,7 +11,6 @@ from typing import TypeVar
 from npusim.acl.c.memory import RemoteMemory
 from npusim.acl.c.primitives import Barrier, Futex, Mutex, ReadWriteLock, Semaphore, Variable
 from npusim.acl.c.wire import Damaged, signed, words_in
-from npusim.engine.polling import BUSY_POLLS
 from npusim.engine.thread import Blocking
 from npusim.runtime.host import HostThread
 from npusim.runtime.ordinary import BadPointer
@@ -21,7 +20,6 @@ T = TypeVar("T")
 _MUTEX, _WRITER, _READER = range(3)
 _MODE_MASK = 3
 _MAX_HELD = 64
-_LOCKS_TO_A_POLL = 17  # odd, so that it falls on each thread in turn
 _NEVER = (1 << 63) - 1
 _UNKNOWN_BARRIER, _PASSED, _PASSED_LAST = range(3)
 
@@ -41,7 +39,7 @@ class Locks:
         self._first = first
         self._objects: dict[tuple[object, int], object] = {}
         self._barriers: dict[int, Barrier] = {}
-        self._last_wake = self._discounted = 0
+        self._last_wake = 0
 
     def _at(self, kind: Callable[[HostThread], T], host: HostThread, address: int) -> T:
         if self._held_address is not None and kind in (Mutex, ReadWriteLock):
@@ -64,21 +62,13 @@ class Locks:
             else:
                 self._at(ReadWriteLock, first, address).give(first, mode == _WRITER)
 
-    def _discount(self, host: HostThread) -> None:
-        """A loop that only takes locks may be polling, but is likelier to be getting work done."""
-        if host.thread.polls > BUSY_POLLS // 2:
-            self._discounted += 1
-            host.thread.polls -= bool(self._discounted % _LOCKS_TO_A_POLL)
-
     def lock(self, host: HostThread, address: int, mode: int, deadline: int) -> Blocking[bool]:
-        self._discount(host)
         timeout = timeout_of(host, deadline)
         if mode == _MUTEX:
             return self._at(Mutex, host, address).acquire_within(host, timeout)
         return self._at(ReadWriteLock, host, address).acquire(host, mode == _WRITER, timeout)
 
     def unlock(self, host: HostThread, address: int, mode: int) -> None:
-        self._discount(host)
         if mode == _MUTEX:
             self._at(Mutex, host, address).release(host)
         else:

@@ -7,6 +7,7 @@ import errno
 import mmap
 import os
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ MAX_TEXT_BYTES = 1 << 20
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 _DIRECT_BYTES = 1 << 30  # Linux moves under 2 GiB at a time
+_SHARED_OUT_BYTES = 16 << 20
+_MOST_MOVERS = 4
 _STAGED_BYTES = 1 << 20  # so that it stays in the cache
 _TEXT_PAGES = 1 << 16
 
@@ -69,6 +72,8 @@ class RemoteMemory:
         self._pinned = SharedFile(greeting.pinned_file, min(greeting.pinned_bytes, ARENA_BYTES))
         self.arena = self._pinned.array
         self.arena_address = greeting.pinned_address
+        self.views = max(1, greeting.pinned_views)
+        """How many times the program has the arena, side by side."""
         self._is_direct = True
         """Until the system refuses us a debugger's rights."""
         self._texts: dict[str, int] = {}
@@ -131,7 +136,26 @@ class RemoteMemory:
 
     def _directly(self, address: int, data: Any, op: Op) -> int | None:
         """The bytes moved. None if this way is closed."""
-        size = min(len(data), _DIRECT_BYTES)
+        data = data[:_DIRECT_BYTES]
+        if len(data) < _SHARED_OUT_BYTES or (cores := len(os.sched_getaffinity(0))) == 1:
+            return self._in_one_go(address, data, op)
+        # The kernel takes longer over finding each page than over copying it, so share that out.
+        step = whole_pages(len(data) // min(cores, _MOST_MOVERS) + 1)
+        starts, total = range(0, len(data), step), 0
+        with ThreadPoolExecutor(len(starts), "npusim copy") as pool:
+            for moved in pool.map(
+                lambda start: self._in_one_go(address + start, data[start : start + step], op),
+                starts,
+            ):
+                if moved is None or moved <= 0:
+                    return total or moved
+                total += moved
+                if moved < step:
+                    break
+        return total
+
+    def _in_one_go(self, address: int, data: Any, op: Op) -> int | None:
+        size = len(data)
         move = _libc.process_vm_readv if op == Op.READ else _libc.process_vm_writev
         moved: int = move(self._pid, _Span(data.ctypes.data, size), 1, _Span(address, size), 1, 0)
         return None if moved < 0 and ctypes.get_errno() != errno.EFAULT else moved

@@ -1,6 +1,6 @@
 """The runtime's locks and conditions, in the shapes and the words that pthreads gives them.
 
-We never see most of them made, so each is named by where it was first used.
+We never see most of them made, so each is named by where it was used.
 """
 
 from __future__ import annotations
@@ -20,7 +20,16 @@ def _label(host: HostThread, noun: str) -> str:
 class Mutex(Lock):
     def __init__(self, host: HostThread) -> None:
         super().__init__(host)
-        self._it.label = _label(host, "mutex")
+        self._used_at = host.line
+        """Where it was last taken: its address may have been another mutex's before."""
+
+    def _taken(self, record: CallRecord) -> None:
+        self._used_at = record.file, record.line
+        super()._taken(record)
+
+    def _awaited(self, host: HostThread) -> Awaited:
+        self._it.label = f"the mutex used at {place(self._used_at)}"
+        return super()._awaited(host)
 
 
 class Variable(Condition):

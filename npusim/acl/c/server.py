@@ -20,9 +20,11 @@ from npusim.acl.c.door import Door
 from npusim.acl.c.errands import Errands
 from npusim.acl.c.functions import ProgramFunction, Reach
 from npusim.acl.c.greeting import Greeting
+from npusim.acl.c.guards import GuardedPointers
 from npusim.acl.c.lines import Lines
 from npusim.acl.c.locks import Locks
 from npusim.acl.c.memory import RemoteMemory
+from npusim.acl.c.patience import Patience
 from npusim.acl.c.procfs import is_debugged, is_stopped, path_as_ours
 from npusim.acl.c.threads import Threads
 from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode, words_in
@@ -58,7 +60,8 @@ class Server:
         self.status: int | None = None
         """What the program gave to `exit`."""
         run.dialect = "c"
-        if grace is None and not os.getenv("NPUSIM_GRACE") and is_debugged(greeting.pid):
+        self._is_debugged = is_debugged(greeting.pid)
+        if grace is None and not os.getenv("NPUSIM_GRACE") and self._is_debugged:
             grace = math.inf
         self._driver = driver = make_driver(run.process, grace)
         driver.watch.activity = lambda _: "works" if is_stopped(greeting.pid) else "unknown"
@@ -69,7 +72,15 @@ class Server:
         threads = self._threads = Threads(
             run.process, lines, self._serve, bool(greeting.sees_threads)
         )
-        new_library = functools.partial(Library, run, driver, memory, stand_ins, threads)
+        self._pointers = GuardedPointers(run.process, memory, errands)
+        self._patience = Patience(run.scheduler.poll_budget)
+
+        def new_library() -> Library:
+            library = Library(run, driver, memory, stand_ins, threads)
+            self._pointers.start_afresh()
+            library.pointers = self._pointers
+            return library
+
         reach = Reach(errands, memory, lines, self._invoke)
         function_at = functools.cache(functools.partial(ProgramFunction, reach))
         self._calls = Calls(new_library(), memory, function_at, as_ours)
@@ -90,6 +101,7 @@ class Server:
             Op.TAKEN: (1, locks.taken),
             Op.BARRIER_INIT: (2, locks.make_barrier),
             Op.BARRIER: (1, locks.meet),
+            Op.TOUCH: (2, self._pointers.touched),
         }
         self.door = Door(greeting.door, self._adopt)
 
@@ -195,7 +207,13 @@ class Server:
         count, operation = self._operations[packet.op]
         self._locate(host, packet.expect(packet.op, count))
         result = operation(host, *packet.words)
-        return self._driver.drive(result) if type(result) is GeneratorType else result
+        if type(result) is GeneratorType:
+            result = self._driver.drive(result)
+        if packet.op == Op.CLOCK:
+            self._patience.after_clock(host)
+        elif packet.op == Op.UNLOCK or (packet.op == Op.LOCK and result):
+            self._patience.after_lock(host)
+        return result
 
     def _locate(self, host: HostThread, packet: Packet) -> None:
         host.line = self._lines.innermost(words_in(packet.tail)) or host.line
@@ -223,6 +241,8 @@ class Server:
         if isinstance(error, Damaged):
             self._crash(crashes.damage(str(error), line))
         if (status := self._status_of_dead()) == -signal.SIGINT:
+            self._run.scheduler.halt(Interrupted())
+        if status is None and self._is_debugged:  # as when its user quits, or starts it again
             self._run.scheduler.halt(Interrupted())
         self._crash(crashes.silent_death(status, line))
 

@@ -44,6 +44,7 @@ class Op(enum.IntEnum):
     TAKEN = enum.auto()
     BARRIER_INIT = enum.auto()
     BARRIER = enum.auto()
+    TOUCH = enum.auto()
     # To a thread that has asked something
     RETURN = 64
     INVOKE = enum.auto()
@@ -57,6 +58,8 @@ class Op(enum.IntEnum):
     THREAD = enum.auto()
     KERNEL = enum.auto()
     QUIT = enum.auto()
+    CLOSE = enum.auto()
+    OPEN = enum.auto()
 
 
 class Broken(Exception):

@@ -4,6 +4,7 @@
 #include <memory>
 #include <stdexcept>
 #include <thread>
+#include <vector>
 
 #include "common.h"
 
@@ -77,6 +78,44 @@ static int deleter() {
     return end(stream);
 }
 
+static int asserts_while_catching() {
+    try {
+        throw std::runtime_error("handled");
+    } catch (const std::exception &) {
+        assert(!"expected");  // @catching
+    }
+    return 0;
+}
+
+static void promises() noexcept { std::vector<int>().at(1); }  // @promise
+
+static int breaks_noexcept() { return promises(), 0; }
+
+static int unjoined_while_catching() {
+    try {
+        throw std::runtime_error("handled");
+    } catch (const std::exception &) {
+        std::thread worker([] {});
+    }
+    return 0;
+}
+
+static int frees_pinned() {
+    void *pinned;
+    CHECK(begin(&stream));
+    CHECK(aclrtMallocHost(&pinned, 64));
+    free(pinned);  // @free
+    return 0;
+}
+
+static int deletes_device_memory() {
+    float *first, *second;
+    CHECK(begin(&stream));
+    CHECK(aclrtMalloc((void **)&first, 64, POLICY) || aclrtMalloc((void **)&second, 64, POLICY));
+    delete[] second;  // @delete
+    return 0;
+}
+
 int main(int argc, char **argv) {
     PART(device_pointer);
     PART(null_pointer);
@@ -87,5 +126,10 @@ int main(int argc, char **argv) {
     PART(returns_early);
     PART(static_destructor);
     PART(deleter);
+    PART(asserts_while_catching);
+    PART(breaks_noexcept);
+    PART(unjoined_while_catching);
+    PART(frees_pinned);
+    PART(deletes_device_memory);
     return 64;
 }

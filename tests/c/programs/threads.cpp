@@ -1,5 +1,6 @@
 // Threads, and all that they wait on.
 #include <pthread.h>
+#include <poll.h>
 #include <semaphore.h>
 #include <sys/time.h>
 #include <threads.h>
@@ -12,6 +13,7 @@
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
+#include <utility>
 
 #include "common.h"
 
@@ -257,6 +259,52 @@ static int counts() {
     return 0;
 }
 
+static int counts_in_time() {
+    auto work = std::async(std::launch::async, counts);
+    return work.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready;
+}
+
+static int leaves_quickly() {
+    at_quick_exit([] { puts("handler"), fflush(stdout); });
+    quick_exit(0);
+}
+
+static int times_itself() {
+    auto last = std::chrono::steady_clock::now();
+    int later = 0;
+    for (int i = 0; i < 4000; i++) {
+        auto now = std::chrono::steady_clock::now();
+        later += std::exchange(last, now) < now;
+    }
+    printf("%d\n", later);
+    return 0;
+}
+
+static int watches_the_clock_for_ever() {
+    while (time(nullptr)) continue;
+    return 0;
+}
+
+static int tries_for_ever() {
+    std::lock_guard held(mutex);
+    std::thread([] { while (!mutex.try_lock()) continue; }).join();
+    return 0;
+}
+
+static int polls_under_a_lock() {
+    std::thread([] { for (;; usleep(10)) std::lock_guard held(mutex); }).join();
+    return 0;
+}
+
+static int sleeps_in_old_ways() {
+    time_t began = time(nullptr);
+    timeval duration{1000, 0};
+    poll(nullptr, 0, 500'000);
+    select(0, nullptr, nullptr, nullptr, &duration);
+    printf("%d\n", int(time(nullptr) - began));
+    return 0;
+}
+
 // Hands a buffer from one thread's stream to another's, through each of these in turn.
 static int hands_over() {
     static void *buffer;
@@ -343,7 +391,13 @@ int main(int argc, char **argv) {
     PART(spins_for_ever);
     PART(unseen_thread);
     PART(many_locks_alone);
-    PART(counts);
+    PART(counts_in_time);
+    PART(leaves_quickly);
+    PART(times_itself);
+    PART(watches_the_clock_for_ever);
+    PART(tries_for_ever);
+    PART(polls_under_a_lock);
+    PART(sleeps_in_old_ways);
     PART(hands_over);
     PART(lost_update);
     PART(outlives_the_emulator);

@@ -17,11 +17,12 @@ enum op {
     OP_HELLO = 1, OP_ADOPT, OP_CALL, OP_ANSWER, OP_EXIT, OP_CRASH,
     OP_SPAWN, OP_END, OP_JOIN, OP_DETACH, OP_SLEEP, OP_CLOCK,
     OP_LOCK, OP_UNLOCK, OP_AWAIT, OP_NOTIFY, OP_WAIT, OP_WAKE, OP_TAKEN,
-    OP_BARRIER_INIT, OP_BARRIER,
+    OP_BARRIER_INIT, OP_BARRIER, OP_TOUCH,
     /* From the emulator, to a thread that has asked something. */
     OP_RETURN = 64, OP_INVOKE, OP_STACK,
     /* From the emulator, to the service thread. */
     OP_READ = 96, OP_WRITE, OP_MODULE, OP_MAP, OP_UNMAP, OP_THREAD, OP_KERNEL, OP_QUIT,
+    OP_CLOSE, OP_OPEN,
 };
 
 enum { PACKET_WORDS = 512, MAX_ARGUMENTS = 32, MAX_FRAMES = 48, MAX_HELD = 64 };
@@ -100,7 +101,15 @@ bool is_service_thread(void);
 void serve(void);
 void abandon_kernel(int signal, const uint64_t *frames, size_t count);
 
+/* pinned.c */
+extern struct pinned { uint64_t address, size, views; } pinned;
+void map_pinned(int file);
+bool close_pages(void *address, size_t size);
+bool open_pages(void *address, size_t size);
+bool pass_guard(void *address, const void *context);
+
 /* crash.c */
+bool catches(int signal);
 void catch_crashes(void);
 void make_signal_stack(void);
 void drop_signal_stack(void);

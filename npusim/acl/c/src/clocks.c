@@ -1,6 +1,8 @@
 /* Clocks and sleeps, in modelled time. Every clock shows the same time, so that a deadline means
  * the same whichever clock it was read from. */
+#include <poll.h>
 #include <sched.h>
+#include <sys/select.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -116,6 +118,20 @@ EXPORTED int usleep(useconds_t microseconds) {
 }
 
 EXPORTED unsigned sleep(unsigned seconds) { return (unsigned)sleep_until(-1 - seconds * SECOND); }
+
+/* With no descriptors to watch, these two are old ways to sleep. */
+EXPORTED int poll(struct pollfd *watched, nfds_t count, int milliseconds) {
+    if (count || milliseconds <= 0) return REAL(poll)(watched, count, milliseconds);
+    return sleep_until(-1 - milliseconds * (SECOND / 1000));
+}
+
+EXPORTED int select(int count, fd_set *in, fd_set *out, fd_set *odd, struct timeval *time) {
+    if (count || !time || time->tv_sec < 0 || time->tv_usec < 0 || time->tv_usec >= SECOND / 1000)
+        return REAL(select)(count, in, out, odd, time);
+    struct timespec duration = {time->tv_sec, time->tv_usec * 1000};
+    *time = (struct timeval){0, 0};
+    return sleep_until(deadline_after(&duration));
+}
 
 EXPORTED int sched_yield(void) {
     if (takes_turns() && ask(MESSAGE(OP_SLEEP, WORDS(AT_ONCE)), NULL)) return 0;

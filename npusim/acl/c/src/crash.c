@@ -60,7 +60,8 @@ static void report(int signal, const siginfo_t *info, const struct walk *walk) {
 }
 
 static void on_signal(int number, siginfo_t *info, void *context) {
-    (void)context;
+    if (number == SIGSEGV && info->si_code == SEGV_ACCERR && pass_guard(info->si_addr, context))
+        return;
     bool is_known = self.socket || takes_turns();
     self.inside = true;
     uint64_t frames[MAX_FRAMES];
@@ -72,6 +73,11 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         report(number, info, &walk);
     signal(number, SIG_DFL);
     raise(number);
+}
+
+bool catches(int signal) {
+    struct sigaction action;
+    return !sigaction(signal, NULL, &action) && action.sa_sigaction == on_signal;
 }
 
 /* So that a thread whose stack has overflowed can still say so. */

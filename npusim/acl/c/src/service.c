@@ -108,6 +108,8 @@ void serve(void) {
             break;
         case OP_MAP: answer(WORD(map(first, second))); break;
         case OP_UNMAP: answer((uint64_t)munmap(address, second)); break;
+        case OP_CLOSE: answer(close_pages(address, second)); break;
+        case OP_OPEN: answer(open_pages(address, second)); break;
         case OP_THREAD: add_thread(); break;
         case OP_KERNEL: run_kernel((void (*)(void *))(uintptr_t)first, POINTER(second)); break;
         case OP_QUIT:

@@ -6,14 +6,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "channel.h"
-
-#define PINNED_LEAST (UINT64_C(1) << 24)
 
 /* Not from the program's folder, which may hold anything. */
 #define BOOTSTRAP                                                              \
@@ -88,22 +85,6 @@ static int inherit_channel(const char *number) {
     return socket;
 }
 
-/* At the emulated address if that is free. Its pages cost nothing until they are touched. */
-static void *map_pinned(int file, uint64_t *size) {
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_AS, &limit);
-    for (*size = NPUSIM_PINNED_BYTES; *size >= PINNED_LEAST; *size /= 2) {
-        if (*size > limit.rlim_cur / 8) continue; /* the rest is the program's */
-        void *base = mmap(POINTER(NPUSIM_PINNED_ADDRESS), *size, PROT_READ | PROT_WRITE,
-                          MAP_SHARED | MAP_NORESERVE, file, 0);
-        if (base == MAP_FAILED) continue;
-        madvise(base, *size, MADV_DONTDUMP);
-        return base;
-    }
-    *size = 0;
-    return NULL;
-}
-
 /* Not if the C library comes before this one, as it does after `dlopen`. */
 static bool sees_threads(void) {
     return dlsym(RTLD_DEFAULT, "pthread_create") != find_real("pthread_create");
@@ -112,19 +93,19 @@ static bool sees_threads(void) {
 static bool greet(void) {
     int own[2], service[2];
     if (!open_sockets(own) || !open_sockets(service)) return false;
-    int pinned = memfd_create("npusim-pinned", MFD_CLOEXEC);
+    int shared = memfd_create("npusim-pinned", MFD_CLOEXEC);
     int staging = memfd_create("npusim-staging", MFD_CLOEXEC);
-    uint64_t size;
-    void *base = map_pinned(pinned, &size);
+    map_pinned(shared);
     bool sent = send_message(
         door,
         MESSAGE(OP_HELLO,
-                WORDS(program, pthread_self(), WORD(base), size, WORD(held_alone), sees_threads()),
+                WORDS(program, pthread_self(), pinned.address, pinned.size, pinned.views,
+                      WORD(held_alone), sees_threads()),
                 .size = strlen(NPUSIM_BUILD), .bytes = NPUSIM_BUILD, .descriptor_count = 4,
-                .descriptors = (int[]){own[1], service[1], pinned, staging}));
+                .descriptors = (int[]){own[1], service[1], shared, staging}));
     close_socket(own[1]);
     close_socket(service[1]);
-    close(pinned);
+    close(shared);
     self.socket = own[0];
 
     /* An emulator that refuses the program has said why, and gives a status to exit with. */
@@ -170,6 +151,16 @@ static void at_exit(int status, void *unused) {
 EXPORTED void _exit(int status) { quit(say_goodbye(status)); }
 EXPORTED void _Exit(int status) { quit(say_goodbye(status)); }
 
+/* The C library's calls its own `_exit`, after the handlers, of which ours is the last. */
+static int quick_status;
+static void at_last_quick_exit(void) { _exit(quick_status); }
+
+EXPORTED void quick_exit(int status) {
+    quick_status = status;
+    REAL(quick_exit)(status);
+    __builtin_unreachable();
+}
+
 static void in_forked_child(void) {
     state = FORKED;
     close_all_sockets();
@@ -185,6 +176,7 @@ __attribute__((constructor)) void start(void) {
     is_launched = channel != NULL;
     door = channel ? inherit_channel(channel) : launch_emulator();
     on_exit(at_exit, NULL);
+    if (sees_threads()) at_quick_exit(at_last_quick_exit);
     if (door < 0 || !greet()) {
         state = LOST;
         complain(

@@ -144,6 +144,12 @@ EXPORTED int pthread_timedjoin_np(pthread_t thread, void **value, const struct t
     return join(thread, value, deadline_at(time));
 }
 
+EXPORTED int pthread_clockjoin_np(pthread_t thread, void **value, clockid_t clock,
+                                  const struct timespec *time) {
+    (void)clock;
+    return join(thread, value, deadline_at(time));
+}
+
 EXPORTED int pthread_detach(pthread_t thread) {
     if (takes_turns()) ask(MESSAGE(OP_DETACH, WORDS(thread)), NULL);
     return REAL(pthread_detach)(thread);

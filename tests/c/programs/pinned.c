@@ -1,0 +1,175 @@
+/* Loads and stores in pinned memory, around copies that write it; and large copies. */
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common.h"
+
+enum { LARGE = 1 << 16 };
+
+static aclrtStream stream;
+static unsigned char *before, *result, *after;
+static void *device;
+
+static int prepare(size_t size) {
+    CHECK(begin(&stream));
+    CHECK(aclrtMallocHost((void **)&before, 16));
+    CHECK(aclrtMallocHost((void **)&result, size));
+    CHECK(aclrtMallocHost((void **)&after, 16));
+    CHECK(aclrtMalloc(&device, size, POLICY));
+    return aclrtMemset(device, size, 7, size);
+}
+
+static int fetch(size_t size) {
+    return aclrtMemcpyAsync(result, size, device, size, ACL_MEMCPY_DEVICE_TO_HOST, stream); /* @copy */
+}
+
+static int finish(void) {
+    CHECK(aclrtSynchronizeStream(stream));
+    CHECK(aclrtFreeHost(before) || aclrtFreeHost(after) || aclrtFree(device));
+    CHECK(aclrtFreeHost(result)); /* @free */
+    return end(stream);
+}
+
+/* To the kernel, which takes no fault. */
+static int can_be_sent(const void *data, size_t size) {
+    FILE *file = tmpfile();
+    int is_whole = pwrite(fileno(file), data, size, 0) == (ssize_t)size;
+    return fclose(file), is_whole;
+}
+
+static int loads(void) {
+    CHECK(prepare(16) || fetch(16));
+    usleep(1000);
+    printf("%d\n", result[3]); /* @load */
+    return finish();
+}
+
+static int stores(void) {
+    CHECK(prepare(LARGE) || fetch(LARGE));
+    result[LARGE / 2] = 1; /* @store */
+    return finish();
+}
+
+static int saves(void) {
+    CHECK(prepare(LARGE) || fetch(LARGE));
+    printf("%zu\n", fwrite(result, 1, LARGE, tmpfile())); /* @save */
+    return finish();
+}
+
+static int writes(void) {
+    CHECK(prepare(LARGE) || fetch(LARGE));
+    printf("%zd\n", write(fileno(tmpfile()), result, LARGE)); /* @write */
+    return finish();
+}
+
+static int loads_after_a_reset(void) {
+    CHECK(prepare(16) || fetch(16));
+    npusimReset();
+    return loads();
+}
+
+static int loads_freed(void) {
+    CHECK(prepare(16) || finish());
+    printf("%d\n", result[3]); /* @late */
+    return 0;
+}
+
+static int jumps_there(void) {
+    CHECK(prepare(16) || fetch(16));
+    ((void (*)(void))result)();
+    return 0;
+}
+
+static int uses_the_rest(void) {
+    unsigned char *many[40];
+    CHECK(prepare(LARGE) || fetch(LARGE / 2));
+    int can = can_be_sent(before, 16) && can_be_sent(after, 16);
+    can &= can_be_sent(result + LARGE / 2, LARGE / 2);
+    CHECK(aclrtSynchronizeStream(stream) || aclrtFreeHost(result));
+    CHECK(aclrtMallocHost((void **)&result, 16) || fetch(16));
+    for (int i = 0; i < 40; i++) {
+        CHECK(aclrtMallocHost((void **)&many[i], 16));
+        can &= can_be_sent(many[i], 16);
+    }
+    for (int i = 0; i < 39; i++) {
+        CHECK(aclrtFreeHost(many[i]));
+        for (int j = i + 1; j < 40; j++) can &= can_be_sent(many[j], 16);
+    }
+    CHECK(aclrtFreeHost(many[39]));
+    printf("%d", can);
+    return finish();
+}
+
+static void show(void *unused) { printf("%d", (int)!unused & can_be_sent(result, 16)); }
+
+static int waits_in_every_way(void) {
+    aclrtEvent event;
+    aclrtEventRecordedStatus status = ACL_EVENT_RECORDED_STATUS_NOT_READY;
+    CHECK(prepare(16) || aclrtCreateEvent(&event));
+    CHECK(fetch(16) || aclrtSynchronizeDevice());
+    show(NULL);
+    CHECK(fetch(16) || aclrtRecordEvent(event, stream) || aclrtSynchronizeEvent(event));
+    show(NULL);
+    CHECK(fetch(16) || aclrtRecordEvent(event, stream));
+    while (status != ACL_EVENT_RECORDED_STATUS_COMPLETE) CHECK(aclrtQueryEventStatus(event, &status));
+    show(NULL);
+    for (int i = 0; i < 3; i++) CHECK(fetch(16) || aclrtLaunchHostFunc(stream, show, NULL));
+    CHECK(aclrtSynchronizeStream(stream) || aclrtDestroyEvent(event));
+    return finish();
+}
+
+static void dawdle(void *unused) { usleep(100), show(unused); }
+
+/* A slow callback on another stream reads the buffer. The copy waits for it, or doesn't. */
+static int beside_a_callback(int waits) {
+    aclrtStream other;
+    aclrtEvent event;
+    CHECK(prepare(16) || aclrtCreateStream(&other) || aclrtCreateEventExWithFlag(&event, ACL_EVENT_SYNC));
+    CHECK(aclrtLaunchHostFunc(other, dawdle, NULL) || aclrtRecordEvent(event, other));
+    CHECK((waits && aclrtStreamWaitEvent(stream, event)) || fetch(16));
+    if (!waits) *(volatile unsigned char *)result; /* @beside */
+    CHECK(aclrtSynchronizeDevice() || aclrtDestroyStream(other) || aclrtDestroyEvent(event));
+    return finish();
+}
+
+static int follows_a_callback(void) { return beside_a_callback(1); }
+static int ignores_a_callback(void) { return beside_a_callback(0); }
+
+static int copies_much(void) {
+    size_t size = (17 << 20) + 3, page = (size_t)getpagesize();
+    unsigned char *from = aligned_alloc(page, 18 << 20), *to = calloc(size, 1);
+    for (size_t i = 0; i < size; i += 1021) from[i] = (unsigned char)(i >> 10);
+    CHECK(begin(&stream) || aclrtMalloc(&device, size, POLICY));
+    CHECK(aclrtMemcpy(device, size, from, size, ACL_MEMCPY_HOST_TO_DEVICE));
+    CHECK(aclrtMemcpy(to, size, device, size, ACL_MEMCPY_DEVICE_TO_HOST));
+    printf("%d", memcmp(from, to, size));
+    for (size_t hole = 1 << 20; hole < size; hole += 15 << 20) {
+        mprotect(from + hole, page, PROT_NONE);
+        printf(" %d", aclrtMemcpy(device, size, from, size, ACL_MEMCPY_HOST_TO_DEVICE));
+        mprotect(from + hole, page, PROT_READ);
+    }
+    return end(stream);
+}
+
+static int has_its_own_handler(void) {
+    signal(SIGSEGV, _exit);
+    return loads();
+}
+
+int main(int argc, char **argv) {
+    PART(loads);
+    PART(stores);
+    PART(follows_a_callback);
+    PART(ignores_a_callback);
+    PART(copies_much);
+    PART(saves);
+    PART(writes);
+    PART(loads_after_a_reset);
+    PART(loads_freed);
+    PART(jumps_there);
+    PART(uses_the_rest);
+    PART(waits_in_every_way);
+    PART(has_its_own_handler);
+    return 64;
+}
