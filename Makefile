@@ -34,6 +34,7 @@ screenshot: .venv/installed-dev
 docs: .venv/installed-dev
 	$(BIN)/python -m npusim.learn.course docs/course
 	$(BIN)/python -m npusim.acl.coverage > docs/coverage.md
+	$(BIN)/python -m tests.public.reference > docs/api.md
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks --json benchmarks.json

@@ -52,6 +52,7 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         return self._it.device.id
 
     def launch(self, kernel: Kernel, *args: Any) -> Task:
+        """Queue a kernel. It gets buffers as arrays, and other arguments as they are."""
         door = self._door
         host = door.enter()
         key: tuple[object, ...] = (kernel,)
@@ -84,12 +85,14 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         return Pending(door, host, "stream.memcpy_pageable", steps)
 
     def memset(self, buf: Buffer, byte: int) -> Task:
+        """Queue setting every byte of `buf`."""
         door = self._door
         host = door.enter()
         region, byte = region_of(door, buf, "buf"), whole_number("byte", byte, -128, 255)
         return Task(door, copies.memset_async(host, self._it, region, byte))
 
     def record(self, event: Event | Notify) -> Task:
+        """Mark this point of the stream, with an event or a notify."""
         door = self._door
         host, it = door.enter(), unwrap(door, event)
         if isinstance(it, notify.Notify):
@@ -106,6 +109,7 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         return Task(door, event_calls.wait_event(host, self._it, it, limit))
 
     def reset(self, event: Event) -> Task:
+        """Queue clearing a "sync" event."""
         door = self._door
         return Task(door, event_calls.reset_event(door.enter(), self._it, unwrap(door, event)))
 
@@ -143,6 +147,7 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         capture_calls.begin_capture(self._door.enter(), self._it, capture_mode(mode), name_of(name))
 
     def end_capture(self) -> Graph:
+        """End what `begin_capture` began, and give its graph."""
         return Graph(self._door, capture_calls.end_capture(self._door.enter(), self._it))
 
     @property
@@ -150,9 +155,11 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         return capture_calls.capture_info(self._door.enter(), self._it)[0]
 
     def subscribe(self, thread: Thread | int) -> None:
+        """Have that thread run this stream's callbacks, inside its `process_report`."""
         callbacks.subscribe(self._door.enter(), self._it, host_of(self._door, thread))
 
     def unsubscribe(self, thread: Thread | int) -> None:
+        """Undo `subscribe`."""
         callbacks.unsubscribe(self._door.enter(), self._it, host_of(self._door, thread))
 
     def set_failure_mode(self, mode: FailureMode) -> None:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class Thread:
+    """A thread of the program, as `rt.spawn` gives it."""
+
     __slots__ = ("_door", "_it")
 
     def __init__(self, door: Door, it: HostThread) -> None:
@@ -73,6 +75,8 @@ class Lock:
 
 
 class Queue(Generic[T]):
+    """Passes items between the run's threads, in order."""
+
     def __init__(self, door: Door, host: HostThread, maxsize: int) -> None:
         self._door = door
         self._it = host_sync.Queue(host, maxsize or None)

@@ -17,6 +17,7 @@ from npusim.support.reading import check_version, known_keys, read_toml
 
 POLICY_VERSION = 1
 MAX_SHAPES = 16
+MAX_RULES = 500
 
 _SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
@@ -133,7 +134,10 @@ def _precision(value: object) -> str:
 
 def _listed(values: object) -> list[Any]:
     is_many = isinstance(values, Iterable) and not isinstance(values, str | dict)
-    return list(values) if is_many and isinstance(values, Iterable) else [values]
+    listed = list(values) if is_many and isinstance(values, Iterable) else [values]
+    if len(listed) > MAX_RULES:
+        raise BadInput(f"{len(listed):,} rules are more than the limit of {MAX_RULES}")
+    return listed
 
 
 def _rules(rules: object) -> tuple[Rule, ...]:

@@ -12,6 +12,8 @@ from npusim.trace.records import Origin
 
 
 class ErrorType(enum.IntEnum):
+    """The part of the device that is at fault."""
+
     NONE = 0
     MEMORY = 1
     L2 = 2
@@ -24,6 +26,8 @@ class ErrorType(enum.IntEnum):
 
 
 class CoreError(enum.IntEnum):
+    """What made an AI core fail."""
+
     UNKNOWN = 0
     SOFTWARE = 1
     LOCAL_HARDWARE = 2
@@ -36,6 +40,8 @@ Detail: TypeAlias = CoreError | tuple[tuple[int, int], ...] | None
 
 @attrs.frozen
 class ErrorVerbose:
+    """A device's own fault, as `error_verbose` gives it."""
+
     type: ErrorType
     try_repair: bool
     detail: Detail

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class ExceptionInfo:
+    """What an `on_exception` function is told of a task that failed."""
+
     task_id: int
     stream_id: int
     thread_id: int

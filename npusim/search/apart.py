@@ -19,6 +19,7 @@ from typing import IO, Any, NoReturn, Protocol, TypeVar, cast
 import attrs
 
 from npusim.session.run import Run, Target
+from npusim.support.atomic import ForgivingFile
 from npusim.support.bad_input import BadInput
 from npusim.support.forking import CAN_FORK, Child, Died, scratch_file
 
@@ -107,7 +108,7 @@ def _write_to(output: int) -> list[IO[str]]:
     sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)), "utf-8")
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(
-            io.FileIO(n, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True
+            ForgivingFile(n, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True
         )
         for n in (1, 2)
     )

@@ -27,6 +27,8 @@ BOUNDS = {
 
 @attrs.define(eq=False, repr=False)
 class Exploration:
+    """What `explore` found."""
+
     findings: list[Finding] = attrs.field(factory=list)
     """One for each cause, errors first, each with its shrunk schedule's token and story."""
     runs: int = 0

@@ -28,6 +28,8 @@ Progress: TypeAlias = Callable[[int, int | None], None]
 
 @attrs.define(eq=False, repr=False)
 class Sweep:
+    """What `sweep` found."""
+
     verdicts: list[Verdict] = attrs.field(factory=list)
     """One for each run in which the fault fired."""
     findings: list[Finding] = attrs.field(factory=list)

@@ -47,6 +47,8 @@ _MISUSE = (
 
 @attrs.frozen
 class Verdict:
+    """How the program handled one fault at one place."""
+
     verdict: VerdictName
     fault: Fault
     site: Site

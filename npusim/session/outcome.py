@@ -36,6 +36,8 @@ def raise_if_errors(
 
 @attrs.frozen(eq=False, repr=False)
 class Outcome:
+    """What one run came to."""
+
     value: Any
     """What `main` returned."""
     error: BaseException | None

@@ -19,6 +19,8 @@ _SOURCE_WIDTH = 60
 
 @attrs.frozen
 class Site:
+    """A line of the program, and its part in a finding."""
+
     file: str
     line: int
     what: str
@@ -48,6 +50,8 @@ def _with_launches(sites: Iterable[Site]) -> tuple[Site, ...]:
 
 @attrs.frozen
 class Finding:
+    """One thing that went wrong: its cause, your lines, and a fix."""
+
     kind: str
     severity: Severity
     message: str

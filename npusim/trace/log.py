@@ -23,6 +23,8 @@ _ABSENT = object()
 
 
 class Log(list[Record]):
+    """The list of a run's records, in order."""
+
     def filter(self, event: str | None = None, **fields: Any) -> Log:
         """The records of one event, or of any, whose fields have the given values."""
         if event is not None:

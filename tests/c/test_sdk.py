@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from npusim.acl.c.sdk.destination import staged
 from npusim.cli import main
 from tests.c.conftest import run_tool
 
@@ -196,3 +197,12 @@ def test_the_cmake_package_and_the_older_samples_variables(sdk):
     run_tool("sh", "-ec", '. "$0"; cmake -S . -B build; cmake --build build', sdk / "set_env.sh")
     assert_loads("build/by_package", sdk)
     assert_loads("build/by_folders", sdk)
+
+
+def test_a_killed_builds_folder_goes_with_the_next_and_a_live_ones_stays(quick_compiler):
+    Path(".npusim-0.tmp/include").mkdir(parents=True)
+    with staged("other") as (live, _):
+        (live / "include").mkdir()
+        Path(".npusim-1.tmp/include").mkdir(parents=True)
+        assert main(["sdk", "new"]) == 0
+        assert [each.name for each in Path().glob(".npusim-*")] == [live.name]

@@ -118,3 +118,13 @@ def test_half_a_character_does_not_lose_the_file():
     with Output("out").open() as file:
         file.write(os.fsdecode(b"caf\xe9"))  # as in the name of a file from an older system
     assert Path("out").read_text() == "caf\\udce9"
+
+
+def test_a_search_that_cannot_keep_a_scripts_output_does_not_fail_it():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    Path("script.py").write_text(SCRIPT + "for _ in range(200): print('x' * 1_000)")
+    environment = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0"}
+    process = spawn("explore", "script.py", "--schedules", "1", preexec_fn=limit, env=environment)
+    assert finish(process).status == 0

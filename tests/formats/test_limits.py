@@ -14,6 +14,7 @@ import pytest
 
 import npusim
 from npusim import graph
+from npusim.acl.c.cases import faults_in
 from npusim.acl.standins.c_args import parse_c_args
 from npusim.acl.standins.model import parse_tensors
 from npusim.session import replay
@@ -25,6 +26,7 @@ MANY = 1_000_000
 SPARE_BYTES = 128 << 20
 CPU_SECONDS = 60  # some thirty times what it takes; what is quadratic would take hours
 
+RULE = "pattern = 'relu(x)'\nreplacement = 'x'\n"
 TEXTS = {
     "brackets": "[" * MANY,
     "lists": "a = " + "[" * MANY,
@@ -55,6 +57,14 @@ def cases(folder):
         path.unlink()
         path.symlink_to("/dev/zero")
         yield f"{name}: endless", read, path
+    for name, text in {
+        "policy-1.toml": "".join(f"[[rule]]\nname = 'r{n}'\n{RULE}" for n in range(501)),
+        "model-1.toml": f"onnx = '{'a' * MANY}'",
+    }.items():
+        (path := folder / f"more-{name}").write_text(text)
+        yield f"{name}: too much", READERS[name], path
+    for text in ("a." * (MANY // 2) + "a = 1", "nth = " + "9" * MANY):
+        yield "C's faults", faults_in, text
     yield "token: long", replay.decode, "1:n:" + "a" * 2 * MANY
     yield "token: inflating", replay.decode, token_of(b" " * 40 * MANY + b"{}")
     yield "token: deep", replay.decode, token_of(b"[" * MANY)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from npusim.ops import Operator
 from tests.public import reference, snapshot
+from tests.public.names import public_names
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -54,3 +56,12 @@ def test_every_flag_and_variable_is_in_the_manual(lines):
 
 def test_the_reference_is_current():
     assert (DOCS / "api.md").read_text("utf-8") == reference.page(), "run `make docs`"
+
+
+def test_every_public_class_and_function_has_a_docstring():
+    names = [name for names in public_names().values() for name in names]
+    bare = [name.name for name in names if not name.doc and not isinstance(name.value, Operator)]
+    for name in names:
+        methods = [each for each in name.members if each.parameters is not None]
+        bare += [f"{name.name}.{m.name}" for m in methods if not m.doc and m.name != "__call__"]
+    assert bare == []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tomllib
 from collections.abc import Callable
 from typing import Protocol
 
@@ -15,6 +14,7 @@ from npusim.runtime.handle import Death
 from npusim.runtime.host import HostThread
 from npusim.runtime.leaks import report_leaks
 from npusim.support.bad_input import BadInput, quoted
+from npusim.support.reading import parse_toml
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding
 
@@ -106,8 +106,8 @@ def faults_in(text: str) -> list[Fault]:
         return load_plan(text.strip())
     document = text if "\n" in text.strip() else f"fault = {{{text.strip()}}}"
     try:
-        table = tomllib.loads(document)
-    except (tomllib.TOMLDecodeError, RecursionError):
+        table = parse_toml(document)
+    except BadInput:
         example = "kind = 'trap', kernel = 'add', nth = 2"
         raise BadInput(f"{quoted(text)} is not like {example!r}") from None
     tables = table.get("fault", table)

@@ -46,6 +46,8 @@ def silent_death(status: int | None, last: Line) -> Finding:
         return _crash(message, "`npusim run` can tell which signal, if it was one", site)
     if status < 0:
         fix = "see who sends that signal; SIGKILL may mean that the machine ran out of memory"
+        if -status == signal.SIGPIPE:
+            fix = "it wrote to a pipe or socket whose reader had left, as `head` does: use a file"
         return _crash(f"the program was killed by {signal_name(-status)}", fix, site)
     message = f"the program ended with status {status} without exiting, as a sanitizer makes it"
     return _crash(message, "see the program's own output", site)

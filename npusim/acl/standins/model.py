@@ -55,7 +55,7 @@ class Model:
     outputs: tuple[Tensor, ...]
     duration: float
     batch_sizes: tuple[int, ...]
-    """Empty unless the batch size is dynamic."""
+    """In rising order. Empty unless the batch size is dynamic."""
     function: Callable[..., Any] | None
     """From the inputs to the outputs. Without one they are zeros."""
     weight_bytes: int = 0
@@ -79,7 +79,7 @@ class Model:
 
     @property
     def largest_batch(self) -> int:
-        return max(self.batch_sizes, default=1)
+        return self.batch_sizes[-1] if self.batch_sizes else 1
 
     @property
     def memory_sizes(self) -> tuple[int, int]:

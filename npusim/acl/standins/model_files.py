@@ -76,7 +76,9 @@ class ModelFile:
         try:
             network = open_network(os.path.join(self._folder, file.strip()))
         except BadInput as error:
-            raise BadInput(error if self.path.endswith(file) else f"{file}: {error}") from None
+            raise BadInput(
+                error if self.path.endswith(file) else f"{file[:200]}: {error}"
+            ) from None
         return network.as_model(self._name, inputs, outputs, duration, batch_sizes)
 
 

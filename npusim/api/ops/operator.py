@@ -61,6 +61,7 @@ class Executor(PublicHandle[phases.Executor], Scoped):
             self._buffers[name] = buffer
 
     def destroy(self) -> None:
+        """Release it, if no launch has used it up."""
         phases.destroy_executor(self._door.enter(), self._it)
 
     def _release(self, host: HostThread) -> None:

@@ -27,9 +27,7 @@ def staged(name: str) -> Iterator[tuple[Path, Path]]:
         _written_before(name, folder)  # a refusal comes before the build
         # A folder that exists stays itself: it may be a mount, or a shell's working directory.
         nearest = next(each for each in (folder, *folder.parents) if each.exists())
-        stage = nearest / _STAGE.replace("*", secrets.token_hex(8))
-        stage.mkdir()
-        try:
+        with _stage_in(nearest) as stage:
             yield stage, folder
             files = _files(stage)
             (stage / MANIFEST).write_text(json.dumps(_FORMAT | {"files": files}, indent=1) + "\n")
@@ -38,11 +36,32 @@ def staged(name: str) -> Iterator[tuple[Path, Path]]:
             else:
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 stage.rename(folder)
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise BadInput(f"can't write {name[:200]}: {reason}") from None
+
+
+@contextlib.contextmanager
+def _stage_in(folder: Path) -> Iterator[Path]:
+    """Locked while in use, so that the next build can tell what a killed one has left."""
+    import fcntl
+
+    def lock(stage: Path, stack: contextlib.ExitStack) -> None:
+        stack.callback(os.close, descriptor := os.open(stage, os.O_RDONLY))
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    # A stage gets its first file only once it is locked.
+    for old in [each.parent for each in folder.glob(f"{_STAGE}/include")]:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            lock(old, stack)
+            shutil.rmtree(old)
+    stage = folder / _STAGE.replace("*", secrets.token_hex(8))
+    with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, stage, ignore_errors=True)
+        stage.mkdir()
+        with contextlib.suppress(OSError):  # some file systems have no locks
+            lock(stage, stack)
+        yield stage
 
 
 def _written_before(name: str, folder: Path) -> list[str]:
