@@ -1,7 +1,6 @@
 """When the large workspace is refused, the work is queued with a small one.
 
-Every path now either records the event that the other stream waits for,
-or raises.
+Every path now either records the event that the other stream waits for, or raises.
 """
 
 import numpy as np

@@ -1,7 +1,6 @@
 """The library's helpers only queue work, so they can be captured.
 
-One helper skips its synchronize during a capture. The other queues its
-copy from pinned memory.
+One helper skips its synchronize during a capture. The other queues its copy from pinned memory.
 """
 
 import npusim

@@ -1,7 +1,7 @@
 """The server waits for its last replay before it parks the weights.
 
-The pages keep their contents while they are unmapped, and the graph
-works again once they are back at the addresses that it captured.
+The pages keep their contents while they are unmapped, and the graph works again once they are back
+at the addresses that it captured.
 """
 
 import numpy as np

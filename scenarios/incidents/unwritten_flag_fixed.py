@@ -1,7 +1,6 @@
 """The sender writes the flag behind its data, and the spinning kernel goes on.
 
-The write is on another stream than the kernel: behind the kernel, it
-would never run.
+The write is on another stream than the kernel: behind the kernel, it would never run.
 """
 
 import npusim

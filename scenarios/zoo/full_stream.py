@@ -1,7 +1,7 @@
 """A stream is filled behind a wait that only a later call of the same thread would release.
 
-A reported bug. A stream holds 1,792 tasks (S12), so on hardware submission 1,793 never
-returns, and there is no error.
+A reported bug. A stream holds 1,792 tasks (S12), so on hardware submission 1,793 never returns, and
+there is no error.
 """
 
 import npusim
