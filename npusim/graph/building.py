@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
@@ -31,19 +29,6 @@ from npusim.trace.codes import Code
 _BYTES = np.dtype(np.uint8)
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """The passes make many objects and no cycles, and each full collection walks all of them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
 def compile_graph(
     host: HostThread,
     source: Graph,

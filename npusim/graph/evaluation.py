@@ -16,14 +16,14 @@ from npusim.runtime.region import Array, BadAddress
 _LOOKED_AT = 1 << 12
 
 
-def evaluate(node: Node, array_of: Callable[[Value], Array]) -> dict[Value, Array]:
+def evaluate(node: Node, array_of: Callable[[Value], Array], blank: int = 97) -> dict[Value, Array]:
+    """Outputs begin as `blank`. Zeros would hide an operator that leaves some of one unwritten."""
     assert node.plan is not None
     arrays = {slot.name: np.zeros(slot.shape, slot.dtype) for slot in node.plan.slots}
     for name, view in node.inputs.items():
         arrays[name] = np.asarray(view.over(array_of(view.value)), order="C").view()
         arrays[name].flags.writeable = False
-    # Not zeros, which would hide an operator that leaves some of its output unwritten.
-    arrays |= {name: np.full(view.shape, 97, view.dtype) for name, view in node.outputs.items()}
+    arrays |= {name: np.full(v.shape, blank, v.dtype) for name, v in node.outputs.items()}
     values, algorithm = Values(**node.settings, **arrays), node.plan.algorithm
     with np.errstate(all="ignore"):
         if algorithm.prepare is not None:
@@ -61,8 +61,14 @@ class Samples:
                 return np.asarray(held, order="C")
             some = _some(held)
             if (some != some[0]).any():
-                return np.asarray(some[self._random.integers(len(some), size=value.shape)])
+                return self._drawn(some, value)
         return self.random(value, is_weight)
+
+    def _drawn(self, some: Array, value: Value) -> Array:
+        """That an input happens to hold no negative number says nothing of the next one."""
+        if is_inexact(value.dtype) and not value.is_constant and (some >= 0).all():
+            some = np.concatenate([some, -some])
+        return np.asarray(some[self._random.integers(len(some), size=value.shape)])
 
     def random(self, value: Value, is_weight: bool = False) -> Array:
         if not is_inexact(value.dtype):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from npusim.graph.dataflow import Dataflow, Node
 from npusim.graph.intervals import Intervals
+from npusim.graph.probing import updaters
 from npusim.graph.values import NEVER, Value, View, steps_of
-from npusim.graph.writes import Write, Writes, is_fence, tensors_of
+from npusim.graph.writes import Write, Writes, is_fence
 from npusim.ops.task import OperatorTask
 from npusim.runtime.graph import Node as Step
 from npusim.runtime.region import Region
@@ -18,19 +19,37 @@ from npusim.trace.findings import place
 
 
 def lift(
-    steps: Sequence[Step],
-    outputs: Sequence[Region] | None,
-    constants: Sequence[Region] = (),
-    guess_outputs: bool = False,
+    steps: Sequence[Step], outputs: Sequence[Region] | None, constants: Sequence[Region]
 ) -> Dataflow:
     """With no `outputs`, all that the tasks leave in memory is one."""
-    writes = Writes(steps)
+    graph = _lift(steps, outputs, constants, ())
+    opaque = updaters(graph)
+    return _lift(steps, outputs, constants, opaque) if opaque else graph
+
+
+def lift_by_guess(steps: Sequence[Step], outputs: Sequence[Region]) -> Dataflow:
+    """For a graph that won't be run. It touches no memory, and takes unread results for outputs."""
+    writes = Writes(steps, ())
+    writes.keep_outputs(outputs)
+    writes.keep_unread()
+    return _graph_of(steps, writes, ())
+
+
+def _lift(
+    steps: Sequence[Step],
+    outputs: Sequence[Region] | None,
+    constants: Sequence[Region],
+    opaque: Container[int],
+) -> Dataflow:
+    writes = Writes(steps, opaque)
     if outputs is None:
         writes.keep_all_that_is_left()
     else:
         writes.keep_outputs(outputs)
-    if guess_outputs:
-        writes.keep_unread()
+    return _graph_of(steps, writes, constants)
+
+
+def _graph_of(steps: Sequence[Step], writes: Writes, constants: Sequence[Region]) -> Dataflow:
     writes.keep_state()
     _check_constants(steps, writes, constants)
     lifter = _Lifter(steps, writes, constants)
@@ -74,7 +93,7 @@ class _Lifter:
 
     def node(self, position: int) -> Node:
         step, writes, segment = self._steps[position], self._writes, self._segments[position]
-        tensors, outputs = tensors_of(step.task), {}
+        tensors, outputs = writes.tensors[position], {}
         for name, region in (tensors or {}).items():
             if (write := writes.made.get((position, name))) is not None:
                 outputs[name] = (value := self._result(write)).whole

@@ -26,6 +26,8 @@ class Match:
     found: tuple[tuple[str, Node], ...] = ()
     """The operators, last first, each with the pattern's word for it."""
     flaw: Flaw | None = None
+    behind: tuple[Node, ...] = ()
+    """Those whose results it sees through a reshape. They stay, unless they are in `found` too."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -70,7 +72,7 @@ class Matcher:
 
     def _operation(self, term: Operation, node: Node, match: Match) -> Iterator[Match]:
         names = {**match.names, term.name: node.name} if term.name in FAMILIES else match.names
-        match = Match(names, (*match.found, (term.name, node)), match.flaw)
+        match = Match(names, (*match.found, (term.name, node)), match.flaw, match.behind)
         arguments = list(term.arguments[node.declaration].items())
         yield from self._arguments(arguments, node, match)
         if node.name in _COMMUTATIVE and len(arguments) > 1:
@@ -94,7 +96,7 @@ class Matcher:
         self, term: Term, name: str, actual: Any, node: Node, match: Match
     ) -> Iterator[Match]:
         if isinstance(term, Variable) and term.name not in match.names:
-            yield Match({**match.names, term.name: actual}, match.found, match.flaw)
+            yield Match({**match.names, term.name: actual}, match.found, match.flaw, match.behind)
         elif isinstance(term, Variable | Literal):
             wanted = term.value if isinstance(term, Literal) else match.names[term.name]
             is_same = (wanted is None) == (actual is None) and wanted == actual
@@ -112,7 +114,8 @@ class Matcher:
         producer = self.graph.producers.get(view.value)
         if isinstance(term, Helper):
             made = producer and producer.result
-            if made and made != view and made.reshaped(view.shape) == view:
+            if producer and made and made != view and made.reshaped(view.shape) == view:
+                match = attrs.evolve(match, behind=(*match.behind, producer))
                 for each in self._argument(term.arguments[1], "shape", view.shape, reader, match):
                     yield from self._argument(term.arguments[0], "self", made, reader, each)
             return
@@ -147,4 +150,4 @@ def _without(term: Operation, match: Match) -> Match:
     _, *others = next(iter(term.arguments.values())).values()
     absent = [each.name for other in others for each in within(other) if isinstance(each, Variable)]
     names = dict.fromkeys([*absent, *[term.name] * (term.name in FAMILIES)])
-    return Match({**names, **match.names}, match.found, match.flaw)
+    return Match({**names, **match.names}, match.found, match.flaw, match.behind)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import attrs
-
 from npusim.graph.costs import captured_cost, planned_cost, time_of
 from npusim.graph.dataflow import Dataflow, Node
 from npusim.graph.memory_plan import MemoryPlan
@@ -33,9 +31,9 @@ def optimized(captured: Dataflow, policy: Policy, profile: Profile) -> tuple[Mem
     report = Report(
         captured_cost(captured, profile),
         planned_cost(memory, profile),
-        tuple(map(optimizer.note, done.journal)),
+        tuple(rewrite.note(optimizer.selector) for rewrite in done.journal),
         tuple(done.near_misses),
-        tuple(done.declined),
+        (*done.declined, *optimizer.unproven.values()),
         tuple(optimizer.rejected),
         tuple(
             Note("unused", "layout", node.name, node.step.line, "no output depends on it")
@@ -51,25 +49,29 @@ class _Optimizer:
         needed = Dataflow(captured)
         self.unused = needed.drop_unused()
         self._original = Dataflow(needed)
-        self._policy, self._selector = policy, Selector(profile)
-        self.verifier = Verifier(self._original, policy, self._selector)
+        self._policy, self.selector = policy, Selector(profile)
+        self.verifier = Verifier(self._original, policy, self.selector)
         self.rejected: list[Note] = []
+        self.unproven: dict[tuple[Rule, int], Note] = {}
         self._wrong: list[Rule] = []
         self._overflowing: list[object] = []
         self._narrow_until = NEVER
 
     def verified(self, tables: Sequence[Table]) -> Rewriter:
         while True:
-            done = Rewriter(self._original, self._policy, self._selector, tables, self._allows)
+            done = Rewriter(self._original, self._policy, self.selector, tables, self._allows)
             try:
-                self.verifier.verify(done, tables)
+                rigid = self.verifier.verify(done, tables)
             except Failure as failure:
                 self._withdraw(failure, done)
-            else:
+                continue
+            if not rigid:
                 return done
+            for rewrite, count in rigid.items():
+                self._decline(rewrite, count)
 
     def narrowed(self, wide: Rewriter) -> Rewriter:
-        evidence = self.verifier.checks, self.verifier.shapes_tried
+        evidence = self.verifier.checks
         narrow = self.verified(TABLES)
         before, after = self._time(wide.graph), self._time(narrow.graph)
         if after <= before or self._policy.force:
@@ -79,20 +81,20 @@ class _Optimizer:
             return narrow
         reason = f"with the casts to and from {self._policy.precision}, {slower(before, after)}"
         wide.declined.append(note_of(first.rule, first.nodes[0], first.nodes, reason))
-        self.verifier.checks, self.verifier.shapes_tried = evidence
+        self.verifier.checks = evidence
         return wide
 
     def _time(self, graph: Dataflow) -> int:
         (graph := Dataflow(graph)).drop_unused()
         folded = graph.constant_nodes()
-        return sum(time_of(node, self._selector.profile) for node in graph if node not in folded)
+        return sum(time_of(node, self.selector.profile) for node in graph if node not in folded)
 
     def _allows(self, rule: Rule, node: Node) -> bool:
         if rule.table == "precision" and (
             node.position >= self._narrow_until or _kind(node) in self._overflowing
         ):
             return False
-        return rule not in self._wrong
+        return rule not in self._wrong and (rule, node.position) not in self.unproven
 
     def _withdraw(self, failure: Failure, done: Rewriter) -> None:
         """An exact rule that is wrong once is trusted nowhere. Narrowing only retreats."""
@@ -112,12 +114,9 @@ class _Optimizer:
         reason = f"{failure.reason}; {outcome}"
         self.rejected.append(note_of(failure.rule, failure.node, nodes or [failure.node], reason))
 
-    def note(self, rewrite: Rewrite) -> Note:
-        note, tried = rewrite.note(self._selector), self.verifier.shapes_tried[rewrite.site]
-        if tried >= self._policy.shapes:
-            return note
-        reason = f"it was verified on only {tried} of {self._policy.shapes} shapes: no other fits"
-        return attrs.evolve(note, reason=reason)
+    def _decline(self, rewrite: Rewrite, count: int) -> None:
+        reason = f"it can be verified on only {count} of {self._policy.shapes} shapes"
+        self.unproven[rewrite.site] = rewrite.note(self.selector, f"{reason}: no other fits")
 
 
 def _kind(node: Node) -> object:

@@ -12,6 +12,7 @@ from npusim.graph.dataflow import Dataflow
 from npusim.graph.evaluation import Samples
 from npusim.graph.lockstep import Run
 from npusim.graph.values import Value, View, steps_of
+from npusim.runtime.dtypes import is_inexact
 from npusim.runtime.region import Array, Region
 from npusim.support.bad_input import BadInput
 from npusim.trace.findings import place
@@ -36,9 +37,8 @@ def check_padding(
     for name, region in short.inputs.items():
         example = examples[name]
         array = samples.of(Value(example.shape, example.dtype, home=example))
-        if array.dtype.kind not in "iub" and not array.any() and name not in fills:
-            array = samples.random(Value(example.shape, example.dtype))  # zeros would prove nothing
-        data[name] = array[np.ix_(*map(np.mod, map(np.arange, region.shape), array.shape))]
+        array = array[np.ix_(*map(np.mod, map(np.arange, region.shape), array.shape))]
+        data[name] = array if name in fills else _varied(array, samples)
         with np.errstate(all="ignore"):
             fill = np.array(fills.get(name, 0)).astype(region.dtype)
         longer[name] = np.full(padded.inputs[name].shape, fill)
@@ -52,6 +52,15 @@ def check_padding(
                 f"padding changes output {index}, of shape {old.shape}: {problem}. Mask the "
                 "padding out, with a large negative `fill` for an attention mask, or use no buckets"
             )
+
+
+def _varied(array: Array, samples: Samples) -> Array:
+    """A warm-up's zeros or ones would prove nothing: a norm makes them just like the padding."""
+    if not is_inexact(array.dtype) or not array.size or (array != array.flat[0]).any():
+        return array
+    noise = samples.random(Value(array.shape, array.dtype))
+    # Ones only grow, since they may be a mask of what counts.
+    return np.asarray(array * (1 + np.abs(noise)) if array.any() else noise, array.dtype)
 
 
 def _results(

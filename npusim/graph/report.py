@@ -55,12 +55,14 @@ class Check:
 
 @attrs.frozen(repr=False)
 class Report:
+    """What `optimize` did and left undone. Print it to read it."""
+
     before: Cost
     after: Cost
     applied: tuple[Note, ...] = ()
     near_misses: tuple[Note, ...] = ()
     declined: tuple[Note, ...] = ()
-    """The model says that they would spill or be slower."""
+    """The model says that they would spill or be slower, or they fit too few shapes to verify."""
     rejected: tuple[Note, ...] = ()
     """They failed verification."""
     unused: tuple[Note, ...] = ()
@@ -83,7 +85,6 @@ class Report:
             yield f"{name:<16}{before:>12}{after:>12}"
         if counts := collections.Counter(note.rule for note in self.applied):
             yield "applied: " + ", ".join(f"{rule} x{count}" for rule, count in counts.items())
-        yield from _listed("caution", [note for note in self.applied if note.reason])
         yield from _listed("near miss", self.near_misses)
         yield from _listed("declined", self.declined)
         yield from _listed("rejected", self.rejected)

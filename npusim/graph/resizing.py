@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import attrs
 
@@ -20,17 +20,23 @@ class _Rigid(Exception):
     """Something in the graph holds only at the old length, as a slice along it does."""
 
 
-def resized(graph: Dataflow, variant: int, selector: Selector) -> tuple[Dataflow, dict[int, int]]:
-    """With as many of its sources' lengths changed as its operators allow, and those changes."""
+def resizings(
+    graph: Dataflow, variant: int, selector: Selector
+) -> Iterator[tuple[Dataflow, dict[int, int]]]:
+    """Each with as many of its sources' lengths changed as its operators allow, and the changes."""
     sources = [v.value for node in graph for v in node.inputs.values()]
     shapes = [value.shape for value in sources if value not in graph.producers]
     found = dict.fromkeys(n for shape in shapes for n in shape if n > 1)
-    near = {n: n // 2 + 1 if variant == 1 and n > 2 else n + variant for n in found}
-    result, lengths = _most_of(graph, near, selector)
-    if lengths:
-        return result, lengths
-    # An axis that a reshape splits can only be multiplied.
-    return _most_of(graph, {n: n * (variant + 1) for n in found}, selector)
+    for wanted in (
+        {n: n // 2 + 1 if variant == 1 and n > 2 else n + variant for n in found},
+        # An axis that a reshape splits can only be multiplied.
+        {n: n * (variant + 1) for n in found},
+        # Last, since a length of 1 is often what makes a rewrite right.
+        {1: variant + 1} if any(1 in shape for shape in shapes) else {},
+    ):
+        result, lengths = _most_of(graph, wanted, selector)
+        if lengths:
+            yield result, lengths
 
 
 def _most_of(
@@ -48,7 +54,7 @@ def _most_of(
 
 def _attempt(graph: Dataflow, lengths: Mapping[int, int], selector: Selector) -> Dataflow | None:
     values: dict[Value, Value] = {}
-    results = {view for node in graph for view in node.outputs.values()}
+    results = {view.value: view for node in graph for view in node.outputs.values()}
     try:
         return Dataflow(_node(node, lengths, values, results, selector) for node in graph)
     except (_Rigid, BadArgument):
@@ -59,7 +65,7 @@ def _node(
     node: Node,
     lengths: Mapping[int, int],
     values: dict[Value, Value],
-    results: set[View],
+    results: Mapping[Value, View],
     selector: Selector,
 ) -> Node:
     if node.plan is None:
@@ -69,7 +75,7 @@ def _node(
             shape = tuple(lengths.get(n, n) for n in view.value.shape)
             values[view.value] = _with_shape(view.value, shape)
     inputs = {
-        name: values[view.value].whole if view in results else _view(view, values[view.value])
+        name: _read(view, results.get(view.value), values[view.value])
         for name, view in node.inputs.items()
     }
     settings, first = dict(node.settings), next(iter(inputs), "")
@@ -98,7 +104,31 @@ def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
     return attrs.evolve(value, shape=shape, steps=dense_steps(shape))
 
 
+def _read(view: View, made: View | None, value: Value) -> View:
+    """`made` is the view that its operator wrote, whose shape `value` now stands for."""
+    if view == made:
+        return value.whole
+    if made is not None and made != view.value.whole:
+        if not made.is_contiguous:
+            raise _Rigid
+        view = view.of(Value(made.shape, made.dtype))
+    return _view(view, value)
+
+
 def _view(view: View, value: Value) -> View:
+    """A reshape that regroups the items takes up the change in its first axis."""
+    try:
+        return _followed(view, value)
+    except _Rigid:
+        if not (view.ndim and view.is_contiguous and view.size == view.value.whole.size):
+            raise
+    first, rest = divmod(view.shape[0] * value.whole.size, view.size)
+    if rest or (result := value.whole.reshaped((first, *view.shape[1:]))) is None:
+        raise _Rigid
+    return result
+
+
+def _followed(view: View, value: Value) -> View:
     """A view follows a changed axis that it takes whole, even if it splits or merges it."""
     old = view.value
     if old.shape == value.shape:

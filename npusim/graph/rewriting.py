@@ -33,6 +33,8 @@ class Rewrite:
     nodes: Sequence[Node]
     """What was matched, last first."""
     changes: Changes
+    behind: Sequence[Node]
+    """What else the match depends on."""
 
     @property
     def site(self) -> tuple[Rule, int]:
@@ -110,7 +112,7 @@ class Rewriter:
         matches = Matcher(self.graph, root).matches(rule._pattern)
         for match in itertools.islice(matches, _MOST_MATCHES):
             try:
-                rewrite = Rewrite(rule, match.nodes, self._changes(rule, match))
+                rewrite = Rewrite(rule, match.nodes, self._changes(rule, match), match.behind)
             except Refusal as refusal:
                 refused = refused or (match, refusal)
                 continue

@@ -8,7 +8,7 @@ import attrs
 
 from npusim.graph.costs import captured_cost, is_work, planned_cost, time_of
 from npusim.graph.dataflow import Dataflow
-from npusim.graph.lifting import lift
+from npusim.graph.lifting import lift_by_guess
 from npusim.graph.memory_plan import MemoryPlan
 from npusim.graph.policy import Policy
 from npusim.graph.report import Report
@@ -51,7 +51,7 @@ def suggest(tasks: Sequence[Task], profile: Profile, outputs: Sequence[Region] =
         Step(task, task.stream.id, (), (task.call.file, task.call.line), task.call.name, None)
         for task in tasks
     ]
-    original, selector = lift(steps, outputs, guess_outputs=True), Selector(profile)
+    original, selector = lift_by_guess(steps, outputs), Selector(profile)
     done = Rewriter(original, Policy(), selector, ("layout", "fusion"))
     report = Report(
         captured_cost(original, profile),

@@ -17,6 +17,16 @@ def _scores_are_rows(m: SimpleNamespace) -> bool:
     return _is_last_axis(m.dim, max(map(len, shapes)))
 
 
+def _only_batches_are_flat(m: SimpleNamespace) -> bool:
+    before = m.x.shape[-2:], m.y.shape[-2:], m.x.shape[:-2], m.shape[:-2]
+    return len(m.shape) > 2 and before == (
+        m.shape[-2:],
+        m.y_shape[-2:],
+        m.y.shape[:-2],
+        m.y_shape[:-2],
+    )
+
+
 LAYOUT = (
     Rule("reshape_as_view", "reshape(x, shape)", "reshaped(x, shape)", table="layout"),
     Rule(
@@ -52,6 +62,23 @@ LAYOUT = (
         "reshaped(add(x, bias), shape)",
         table="layout",
         when=lambda m: m.bias.shape == m.x.shape[-1:] == m.shape[-1:],
+    ),
+    # Frameworks flatten the batch axes for `mm` and `bmm`, which would hide the larger patterns.
+    Rule(
+        "unflatten_batches",
+        "matmul(reshaped(x, shape), reshaped(y, y_shape))",
+        "reshaped(matmul(x, y), result)",
+        table="layout",
+        when=_only_batches_are_flat,
+        let={"result": lambda m: (*m.shape[:-1], m.y_shape[-1])},
+    ),
+    Rule(
+        "unflatten_rows",
+        "matmul(reshaped(x, shape), weight)",
+        "reshaped(matmul(x, weight), result)",
+        table="layout",
+        when=lambda m: m.weight.ndim == len(m.shape) == 2 and m.x.shape[-1:] == m.shape[-1:],
+        let={"result": lambda m: (m.shape[0], m.weight.shape[1])},
     ),
 )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -12,9 +12,10 @@ from npusim.graph.comparison import Verdict
 from npusim.graph.dataflow import Dataflow, Node
 from npusim.graph.evaluation import Samples
 from npusim.graph.lockstep import Divergence, side_by_side
+from npusim.graph.pieces import pieces_of
 from npusim.graph.policy import Policy
 from npusim.graph.report import Check
-from npusim.graph.resizing import resized
+from npusim.graph.resizing import resizings
 from npusim.graph.rewriting import Rewrite, Rewriter
 from npusim.graph.rule import Rule, Table
 from npusim.graph.values import NEVER
@@ -37,49 +38,61 @@ class Failure(Exception):
 class Verifier:
     def __init__(self, original: Dataflow, policy: Policy, selector: Selector) -> None:
         self.checks: list[Check] = []
-        self.shapes_tried: collections.Counter[tuple[Rule, int]] = collections.Counter()
+        self._tried: dict[Rewrite, set[object]] = {}
+        """The different shapes at which each rewrite's own operators have passed."""
         self._original, self._policy, self._selector = original, policy, selector
         self._variants: dict[int, tuple[Dataflow, dict[int, int]]] = {}
 
-    def verify(self, done: Rewriter, tables: Sequence[Table]) -> None:
-        """Raises `Failure`. At another shape, the same rules are applied at the same places."""
-        self.checks, self.shapes_tried = [], collections.Counter()
+    def verify(self, done: Rewriter, tables: Sequence[Table]) -> dict[Rewrite, int]:
+        """Raises `Failure`. Gives the rewrites that fit too few shapes, with how many they fit.
+
+        At another shape, the same rules are applied at the same places.
+        """
+        self.checks, self._tried = [], {each: {_shapes(each)} for each in done.journal}
         if done.misshapen:
             rule, node, why = done.misshapen[0]
             raise Failure(rule, node.position, node, f"on {_CAPTURED}, {why}")
         if not done.journal:
-            return
-        self._passed(_CAPTURED, self._compare(self._original, done, 0, _CAPTURED), done.journal)
+            return {}
+        self._passed(_CAPTURED, [self._compare(self._original, done, 0, _CAPTURED)])
         for variant in range(1, self._policy.shapes):
-            if variant not in self._variants:
-                self._variants[variant] = resized(self._original, variant, self._selector)
-            graph, lengths = self._variants[variant]
-            again = self._rehearse(graph, done.journal, tables, _described(lengths))
-            verdict = self._compare(graph, again, variant, _described(lengths))
-            self._passed(_described(lengths), verdict, again.journal if lengths else ())
-            short = [each for each in done.journal if self.shapes_tried[each.site] <= variant]
-            self._one_by_one(short, variant)
+            self._as_a_whole(done.journal, tables, variant)
+            short = [each for each, tried in self._tried.items() if len(tried) <= variant]
+            if verdicts := [v for each in short if (v := self._alone(each, variant))]:
+                self._passed(f"other lengths, {len(verdicts):,} rewritten alone", verdicts)
+        counts = {each: len(tried) for each, tried in self._tried.items()}
+        return {each: count for each, count in counts.items() if count < self._policy.shapes}
 
-    def _passed(self, shapes: str, verdict: Verdict, rewrites: Sequence[Rewrite]) -> None:
-        self.checks.append(Check(shapes, verdict.error, verdict.correlation))
-        self.shapes_tried.update(list(dict.fromkeys(rewrite.site for rewrite in rewrites)))
+    def _passed(self, shapes: str, verdicts: Sequence[Verdict]) -> None:
+        error, least = max(v.error for v in verdicts), min(v.correlation for v in verdicts)
+        self.checks.append(Check(shapes, error, least))
 
-    def _one_by_one(self, rewrites: Sequence[Rewrite], variant: int) -> None:
+    def _as_a_whole(
+        self, journal: Sequence[Rewrite], tables: Sequence[Table], variant: int
+    ) -> None:
+        if variant not in self._variants:
+            found = resizings(self._original, variant, self._selector)
+            self._variants[variant] = next(found, (self._original, {}))
+        graph, lengths = self._variants[variant]
+        shapes = _described(lengths)
+        again = self._rehearse(graph, journal, tables, shapes)
+        self._passed(shapes, [self._compare(graph, again, variant, shapes)])
+        repeated = dict(_numbered(again.journal))
+        for key, rewrite in _numbered(journal):
+            if key in repeated:
+                self._tried[rewrite].add(_shapes(repeated[key]))
+
+    def _alone(self, rewrite: Rewrite, variant: int) -> Verdict | None:
         """One rigid operator pins a length for the whole graph, but not for a rewrite alone."""
-        verdicts, passed = [], []
-        for rewrite in rewrites:
-            first_first = rewrite.nodes[::-1]
-            piece = Dataflow(sorted(first_first, key=lambda node: node.position))
-            graph, lengths = resized(piece, variant, self._selector)
-            again = self._rehearse(graph, [rewrite], [rewrite.rule.table], _described(lengths))
-            if lengths and again.journal:
-                verdicts.append(self._compare(graph, again, variant, _described(lengths)))
-                passed.append(rewrite)
-        if passed:
-            error, least = max(v.error for v in verdicts), min(v.correlation for v in verdicts)
-            self._passed(
-                f"other lengths, {len(passed):,} rewritten alone", Verdict(error, least), passed
-            )
+        for piece in pieces_of(rewrite, self._selector):
+            for each in (variant, variant + self._policy.shapes):
+                for graph, lengths in resizings(piece, each, self._selector):
+                    shapes = _described(lengths)
+                    again = self._rehearse(graph, [rewrite], [rewrite.rule.table], shapes)
+                    if again.journal and _shapes(again.journal[-1]) not in self._tried[rewrite]:
+                        self._tried[rewrite].add(_shapes(again.journal[-1]))
+                        return self._compare(graph, again, variant, shapes)
+        return None
 
     def _rehearse(
         self, graph: Dataflow, journal: Sequence[Rewrite], tables: Sequence[Table], shapes: str
@@ -123,6 +136,18 @@ class Verifier:
         )
         reason = f"it is the first to diverge: on {shapes}, {verdict.problem}"
         raise Failure(rule, position, node, reason, verdict.overflows)
+
+
+def _shapes(rewrite: Rewrite) -> object:
+    return tuple(view.shape for node in rewrite.nodes for view in node.inputs.values())
+
+
+def _numbered(journal: Sequence[Rewrite]) -> Iterator[tuple[object, Rewrite]]:
+    """A layout rule may apply several times at one place."""
+    counts: collections.Counter[object] = collections.Counter()
+    for rewrite in journal:
+        counts[rewrite.site] += 1
+        yield (rewrite.site, counts[rewrite.site]), rewrite
 
 
 def _described(lengths: dict[int, int]) -> str:

@@ -6,7 +6,7 @@ them reads nothing else with it. Everything else is kept, so doubt costs only a 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import attrs
 
@@ -22,6 +22,8 @@ from npusim.trace.extents import overlap
 from npusim.trace.records import Access
 
 WORK = ("kernel", "memcpy", "memset")
+_EDGES = ("record_event", "wait_event", "graph_wait")
+"""A profiled run has these as tasks. Each waits only for what was queued before it."""
 _MOST_INTERLEAVED = 64
 """Strided writes that are told apart within one stretch of addresses."""
 
@@ -72,7 +74,7 @@ def _writes_aliased(task: Task) -> bool:
     )
 
 
-def tensors_of(task: Task) -> dict[str, Region] | None:
+def _tensors_of(task: Task) -> dict[str, Region] | None:
     """None if the task is opaque, as an operator is whose views are empty, ragged or too large."""
     if not isinstance(task, OperatorTask) or _writes_aliased(task):
         return None
@@ -86,7 +88,11 @@ def tensors_of(task: Task) -> dict[str, Region] | None:
 
 
 class Writes:
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step], opaque: Container[int]) -> None:
+        self.tensors = [
+            None if position in opaque else _tensors_of(step.task)
+            for position, step in enumerate(steps)
+        ]
         self.all: list[Write] = []
         self.made: dict[tuple[int, str], Write] = {}
         """By an operator's position and the name of its output."""
@@ -97,11 +103,11 @@ class Writes:
         self._fence: int | None = None
         """The position of the latest."""
         for position, step in enumerate(steps):
-            if (tensors := tensors_of(step.task)) is None:
+            if (tensors := self.tensors[position]) is None:
                 self._opaque(position, step)
             else:
                 self._operator(position, step, tensors)
-        if self._fence is not None:
+        if any(is_fence(step.task) and step.task.kind not in _EDGES for step in steps):
             self._keep_shared(steps)
 
     def _operator(self, position: int, step: Step, tensors: dict[str, Region]) -> None:
@@ -141,6 +147,11 @@ class Writes:
                     write.is_read = True
                     write.keep(f"is also read by {step.task.label}", position)
                     writers.append(write.position)
+                self._note_input(access)
+            elif step.task.kind == "kernel" and access.low < access.high:
+                # It promises to write every item, but nothing holds it to that.
+                for write in self.visible(access):
+                    write.keep(f"may be only partly overwritten by {step.task.label}", position)
                 self._note_input(access)
         self.seen[position, ""] = tuple(dict.fromkeys(writers))
         for access in accesses:

@@ -117,9 +117,6 @@ class Graph(Handle):
         self._memory[allocation] = share = share or _Share()
         share.graphs += 1
 
-    def owns(self, allocation: Allocation) -> bool:
-        return allocation in self._memory
-
     def share_memory(self, source: Graph) -> None:
         """Keep alive what `source` owns and these nodes use."""
         used = {access.buffer for node in self.nodes for access in node.task.accesses}

@@ -6,6 +6,7 @@ import pytest
 import npusim
 from npusim import graph
 from tests.graph.programs import Bench, double
+from tests.ops.tensors import on_stream
 
 BUCKETS = graph.Policy(buckets=[8, 16])
 COMPILE_TIME = 200e-6
@@ -103,6 +104,49 @@ def test_X6_padding_that_would_change_a_result_is_refused():
         serve(lambda b, x: b.mean(x, 0, shape=(8,)), BUCKETS, [5])
     _, [total], _ = serve(lambda b, x: b.reduce_sum(x, 0, shape=(8,)), BUCKETS, [5])
     np.testing.assert_allclose(total, data(5).sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("dummy", [0, 1])
+def test_X6_a_warm_up_on_dummy_data_does_not_pass_padding_that_matters(dummy):
+    async def program(rt, stream):
+        def pooled(stream, x):
+            b = Bench(rt, stream)
+            return b.mean(b.layer_norm(x, 4), 0, shape=(4,))
+
+        async with graph.CompileCache(rt, stream, pooled, BUCKETS, axes={"x": 0}) as cache:
+            with pytest.raises(ValueError, match="padding changes output 0"):
+                await cache.warm_up(x=await rt.to_device(np.full((8, 4), dummy), "float32"))
+
+    on_stream(program)
+
+
+def test_what_build_writes_in_the_programs_own_buffers_is_kept():
+    async def program(rt, stream):
+        keys, x = [await rt.to_device(np.ones(2), "float32") for _ in range(2)]
+        b = Bench(rt, stream)
+        async with graph.CompileCache(
+            rt, stream, lambda stream, x: b.tanh(b.muls(x, 3, out=keys))
+        ) as cache:
+            await cache.run(x=x)
+        return await rt.read_now(keys)
+
+    assert on_stream(program).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(("size", "in_place"), [(0, False), (1, False), (1, True)])
+def test_an_output_can_be_the_next_input_even_if_its_graph_is_evicted(size, in_place):
+    async def program(rt, stream):
+        def build(stream, x):
+            return Bench(rt, stream).adds(x, 1, out=x if in_place else None)
+
+        x = await rt.to_device(np.zeros(4), "float32")
+        async with graph.CompileCache(rt, stream, build, graph.Policy(cache_size=size)) as cache:
+            for length in (4, 3, 3, 2):
+                x = await cache.run(x=x[:length])
+            await stream.synchronize()
+            return await rt.read_now(x)
+
+    assert on_stream(program).tolist() == [4, 4]
 
 
 def test_padding_is_not_taken_on_trust_through_a_kernel():

@@ -45,6 +45,40 @@ def test_kernels_and_copies_are_kept_in_their_order():
     assert kernels == ["linear", "double", "memcpy", "memset", "linear"]
 
 
+def test_a_kernel_that_writes_only_some_of_its_output_leaves_the_rest():
+    @npusim.kernel(duration=1e-6)
+    def mark(y: npusim.Out):
+        y[0] = 5
+
+    def program(b):
+        b.stream.launch(mark, doubled := b.muls(b.input(3, values=[1, 2, 3]), 2))
+        return b.adds(doubled, 1)
+
+    assert both(program).after[0].tolist() == [6, 5, 7]
+
+
+@pytest.mark.parametrize(("adds", "sums"), [(False, [3, 4]), (True, [5, 7])])
+def test_an_operator_that_updates_its_output_keeps_its_address(adds, sums):
+    @ops.operator
+    def put(row: npusim.In, *, out: npusim.Out):
+        return {"out": (out.shape, row.dtype)}
+
+    @put.algorithm()
+    def compute(p):
+        p.out[1] = p.row + p.out[1] if adds else p.row
+
+    def program(b):
+        put(b.stream, b.input(2, values=[1, 2]), out=(keys := b.input(3, 2, values=1)))
+        return b.reduce_sum(keys, 0, shape=(2,))
+
+    assert both(program, replays=2).after[0].tolist() == sums
+
+
+def test_outputs_of_which_the_graph_writes_none_are_refused():
+    with pytest.raises(AssertionError, match="graph 1 writes none of `outputs`"):
+        both(lambda b: (b.relu(b.input(4)), b.input(4))[1])
+
+
 def test_results_that_are_joined_in_one_buffer_stay_there():
     def program(b):
         joined = b.new((8, 32))

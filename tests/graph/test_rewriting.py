@@ -307,3 +307,37 @@ def test_rules_that_undo_each_other_end():
     assert both(lambda b: b.mul(*pair(b)), graph.Policy(rules=[swap])).assert_same().kernels == [
         "mul"
     ]
+
+
+def flat_product(b, x, y):
+    """As PyTorch lowers a product of more than three dimensions."""
+    left, right = (b.reshape(each, (np.prod(each.shape[:-2]), *each.shape[-2:])) for each in (x, y))
+    return b.reshape(b.matmul(left, right), (*x.shape[:-1], y.shape[-1]))
+
+
+def test_X3_attention_is_found_behind_flattened_batches():
+    def program(b):
+        q, k, v = (b.permute(b.input(2, 12, 3, 8), (0, 2, 1, 3)) for _ in "qkv")
+        scores = b.muls(flat_product(b, q, b.permute(k, (0, 1, 3, 2))), 0.3)
+        weights = b.softmax(b.add(scores, b.input(2, 1, 1, 12)))
+        return b.permute(flat_product(b, weights, v), (0, 2, 1, 3))
+
+    assert both(program).assert_same().kernels == ["attention"]
+
+
+def test_X3_a_gated_block_is_found_behind_flattened_rows():
+    def program(b):
+        def project(x, width):
+            flat = b.matmul(b.reshape(x, (6, x.shape[-1])), b.input(x.shape[-1], width))
+            return b.reshape(flat, (2, 3, width))
+
+        return b.tanh(project(b.swi_glu(project(b.rms_norm(b.input(2, 3, 8), b.input(8)), 20)), 8))
+
+    assert both(program).assert_same().kernels == ["rms_norm_swi_glu_matmul", "tanh"]
+
+
+def test_X2_batches_that_only_a_reshape_pairs_up_stay_flat():
+    def program(b):
+        return b.tanh(flat_product(b, b.relu(b.input(4, 1, 5, 5)), b.relu(b.input(1, 4, 5, 5))))
+
+    assert "unflatten_batches" not in both(program).assert_same().applied

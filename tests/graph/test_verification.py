@@ -115,10 +115,35 @@ def test_X5_an_axis_that_a_reshape_splits_is_multiplied():
     assert [check.shapes for check in checks[1:]] == ["the lengths 12->24", "the lengths 12->36"]
 
 
-def test_X5_a_rewrite_that_fits_no_other_shape_says_so():
-    report = both(lambda b: linear(b, b.input(1, 1), 1)).report
-    assert "verified on only 1 of 3 shapes" in report.applied[0].reason
-    assert "caution: matmul_bias" in str(report)
+def test_X5_a_rewrite_that_fits_no_other_shape_is_not_applied():
+    rule = graph.Rule("mine", "abs(abs(x))", "abs(x)", when=lambda m: m.x.shape == (4,))
+    policy = graph.Policy(rules=[rule], force=True)
+    result = both(lambda b: linear(b, b.abs(b.abs(b.input(4))), 4), policy).assert_same()
+    [note] = result.report.declined
+    assert note.rule == "mine" and "verified on only 1 of 3 shapes" in note.reason
+    assert result.applied == ["matmul_bias"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [lambda b: b.input(1, 1), lambda b: b.input(40)[7:19].view("float32", (3, 4))],
+    ids=["lengths of 1", "a slice"],
+)
+def test_X5_lengths_that_seem_fixed_are_changed_too(source):
+    def program(b):
+        return b.exp(b.tanh(source(b)))
+
+    rule = wrong(lambda y: y if len(y) in (1, 3) and y.shape[1] in (1, 4) else -y)
+    assert [note.rule for note in both(program, graph.Policy(rules=[rule])).report.rejected] == [
+        "mine"
+    ]
+    assert both(program, graph.Policy(rules=[wrong(lambda y: y)])).applied == ["mine"]
+
+
+def test_X5_a_rule_that_is_right_only_for_positive_inputs_is_not_passed_by_them():
+    policy = graph.Policy(rules=[graph.Rule("mine", "exp(abs(x))", "exp(x)")])
+    result = both(lambda b: b.exp(b.abs(b.input(16, values=np.linspace(0, 1, 16)))), policy)
+    assert [note.rule for note in result.report.rejected] == ["mine"]
 
 
 def test_X2_what_would_overflow_float16_stays_in_float32():

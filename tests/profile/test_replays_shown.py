@@ -57,3 +57,17 @@ def test_a_replay_has_lanes_of_its_own_and_one_arrow_from_its_launch(timeline):
 
 def test_a_captured_record_leaves_its_event_unrecorded(timeline):
     assert [gauge.at(timeline.end) for gauge in timeline.gauges] == ["not recorded"] * 2
+
+
+def test_a_chain_on_a_side_stream_is_fused_though_the_first_stream_reads_its_buffer(profile):
+    seen = profile("""
+        m, t, out = [await rt.to_device(np.eye(8), "float32") for _ in range(3)]
+        ops.matmul(b, m, m, out=t)
+        ops.add(b, t, m, out=t)
+        b.record(event)
+        a.wait(event)
+        ops.exp(a, t, out=out)
+        await a.synchronize()
+    """)["fusions"]
+    assert [note["rule"] for note in seen["suggested"]] == ["matmul_bias"]
+    assert seen["near_misses"] == []

@@ -25,8 +25,9 @@ from npusim.graph.lifting import lift
 from npusim.graph.padding import Built, check_padding
 from npusim.graph.policy import PolicyLike, as_policy
 from npusim.graph.report import Report
+from npusim.ops.task import OperatorTask
 from npusim.runtime.allocator import Allocation
-from npusim.runtime.region import whole
+from npusim.runtime.region import Region, whole
 from npusim.support.bad_input import BadInput
 from npusim.support.units import SECOND
 
@@ -40,6 +41,14 @@ class _Entry:
     """For each output, the axes that have the padded length."""
     graph: Graph | None = None
     memory: list[Allocation] = attrs.field(factory=list)
+
+
+def _written_outside(graph: Graph, own: Sequence[Allocation]) -> list[Region]:
+    """The program's buffers, such as a cache of keys, are read by more than this graph."""
+    tasks = [node.task for node in graph._it.nodes if isinstance(node.task, OperatorTask)]
+    written = (task.tensors.get(name) for task in tasks for name in task.plan.problem.outputs)
+    ours = set(own)
+    return [region for region in written if region and region.allocation not in ours]
 
 
 class CompileCache:
@@ -80,6 +89,8 @@ class CompileCache:
         self._constants = regions_of(self._door, constants, "`constants`")
         self._plans = PlanCache(rt)
         self._entries: collections.OrderedDict[Signature, _Entry] = collections.OrderedDict()
+        self._spared: list[_Entry] = []
+        """Evicted, but their outputs are inputs that have yet to be copied."""
 
     async def run(self, /, **inputs: Buffer) -> Any:
         """Queue a replay. The outputs are views, which hold its results until the next `run`."""
@@ -87,11 +98,15 @@ class CompileCache:
         entry = await self._entry(inputs, bucket_of(length, self._policy.buckets))
         for name, buffer in inputs.items():
             staged = entry.inputs[name]
+            if buffer._region.access("read") == staged._region.access("read"):
+                continue  # the last output, which `build` made in place
             if buffer.shape == staged.shape and buffer._region.is_contiguous:
                 self._stream.memcpy(staged, buffer)
             else:
                 value = self._padding.fills.get(name, 0)
                 self._plans.run(builtin.pad, self._stream, buffer, staged.shape, value, out=staged)
+        while self._spared:
+            await self._drop(self._spared.pop())
         assert entry.graph is not None
         entry.graph.launch(self._stream)
         outputs = tuple(
@@ -124,7 +139,11 @@ class CompileCache:
         self.misses += 1
         if len(self._entries) >= max(1, self._policy.cache_size):
             self.evictions += 1
-            await self._drop(self._entries.popitem(last=False)[1])
+            oldest = self._entries.popitem(last=False)[1]
+            if any(buffer._region.allocation in oldest.memory for buffer in inputs.values()):
+                self._spared.append(oldest)
+            else:
+                await self._drop(oldest)
         entry, probe, start = _Entry(), _Entry(), self._door.scheduler.now
         try:
             await self._compile(entry, probe, inputs, length)
@@ -173,7 +192,8 @@ class CompileCache:
         outputs = regions_of(self._door, result, "what `build` returns")
         entry.outputs = [Buffer(self._door, region) for region in outputs]
         staged = {name: buffer._region for name, buffer in entry.inputs.items()}
-        return Built(lift(graph._it.nodes, outputs, self._constants), staged, outputs)
+        lasting = [*outputs, *_written_outside(graph, entry.memory)]
+        return Built(lift(graph._it.nodes, lasting, self._constants), staged, outputs)
 
     async def _drop(self, entry: _Entry, is_idle: bool = False) -> None:
         """The stream may still be copying its outputs, so that is waited for too."""
@@ -194,6 +214,8 @@ class CompileCache:
         """Wait for the stream, and release every graph and its memory."""
         async with contextlib.AsyncExitStack() as stack:  # one failure keeps nothing else alive
             stack.push_async_callback(self._plans.close)
+            while self._spared:
+                stack.push_async_callback(self._drop, self._spared.pop())
             while self._entries:
                 stack.push_async_callback(self._drop, self._entries.popitem()[1])
 

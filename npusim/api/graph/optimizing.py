@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from npusim.api.buffer import Buffer, region_of
@@ -13,7 +13,9 @@ from npusim.graph.building import compile_graph
 from npusim.graph.lifting import lift
 from npusim.graph.policy import PolicyLike, as_policy
 from npusim.graph.report import Report
+from npusim.runtime import graph as runtime_graph
 from npusim.runtime.region import Region
+from npusim.support.bad_input import BadInput
 
 Buffers: TypeAlias = Buffer | Iterable[Buffer]
 
@@ -36,12 +38,24 @@ def optimize(
     door, source = graph._door, graph._it
     host = door.enter()
     named = None if outputs is None else regions_of(door, outputs, "`outputs`")
+    if named and source.capture is None:
+        _check_written(source, named)
     lifted = functools.partial(
         lift, source.nodes, named, regions_of(door, constants, "`constants`")
     )
     shown = functools.partial(Buffer, door)
     new, report = compile_graph(host, source, lifted, as_policy(policy), shown)
     return Graph(door, new), report
+
+
+def _check_written(source: runtime_graph.Graph, outputs: Sequence[Region]) -> None:
+    """With another graph's outputs, as of another batch size, every operator would be dropped."""
+    written = {access.buffer for access in source.outputs}
+    if written and not any(region.allocation.id in written for region in outputs):
+        raise BadInput(
+            f"{source.label} writes none of `outputs`, such as {outputs[0].allocation.label}: "
+            "name the buffers that hold its results"
+        )
 
 
 def regions_of(door: Door, buffers: object, what: str) -> list[Region]:

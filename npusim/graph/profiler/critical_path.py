@@ -119,4 +119,6 @@ def _launch(call: CallRecord) -> CallRecord:
 def _is_idle(record: Record) -> bool:
     if not isinstance(record, CallRecord):
         return False
-    return record.code is None or (record.name == "aclrtProcessReport" and record.code != Code.SUCCESS)
+    return record.code is None or (
+        record.name == "aclrtProcessReport" and record.code != Code.SUCCESS
+    )

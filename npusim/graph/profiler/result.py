@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Sequence
 
 import attrs
@@ -25,6 +24,7 @@ from npusim.graph.profiler.needless import Needless, needless_waits
 from npusim.graph.profiler.ranking import Point, Row, ranked, roofline_points
 from npusim.runtime.profile import Profile
 from npusim.support.bad_input import BadInput
+from npusim.support.collector import collecting_seldom
 from npusim.trace.records import CallRecord, EndRecord, Record
 
 
@@ -61,18 +61,8 @@ class RunProfile:
     """None if the run failed, since what it never got to may have needed them."""
 
 
+@collecting_seldom()
 def profile_of(run: Collector, marker: Marker | None, warmup: int | None) -> RunProfile:
-    # Nothing here makes cycles, so collections would only scan a long run's records over and over.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return _profile_of(run, marker, warmup)
-    finally:
-        if was_collecting:
-            gc.enable()
-
-
-def _profile_of(run: Collector, marker: Marker | None, warmup: int | None) -> RunProfile:
     records, end = run.records, run.records[-1]
     ok = isinstance(end, EndRecord) and end.ok
     try:
