@@ -8,8 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c r
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
 
+# Where Python is told to write no bytecode, every subprocess would compile npusim again.
 test: .venv/installed-dev
 	@$(BIN)/python -m tests.page.chromium
+	@$(BIN)/python -m compileall -q npusim
 	$(BIN)/pytest -q -n auto -rfEs
 
 lint: .venv/installed-dev lint-pages
