@@ -119,7 +119,8 @@ def test_a_bounded_loop_of_sleeps_is_work_and_an_endless_one_is_not():
     assert kinds(play(in_a_loop(endless), max_polls=600)) == ["livelock"]
 
 
-def test_a_loop_with_real_sockets_works_through_the_grace():
+@pytest.mark.parametrize("timeout", [1, 600])
+def test_a_loop_with_real_sockets_lets_other_threads_go_first(timeout):
     async def serve(reader, writer):
         line = await reader.readline()
         writer.write(await asyncio.to_thread(line.upper))
@@ -130,9 +131,9 @@ def test_a_loop_with_real_sockets_works_through_the_grace():
             reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
             await asyncio.sleep(0.01)
             writer.write(b"hello\n")
-            reply = await asyncio.wait_for(reader.readline(), 600)
+            reply = await asyncio.wait_for(reader.readline(), timeout)
             writer.close()
             return reply
 
-    outcome = play(in_a_loop(main), grace=0.1)
-    assert (outcome.value, kinds(outcome)) == (b"HELLO\n", ["may_not_replay"])
+    outcome = play(in_a_loop(main), grace=60)
+    assert (outcome.value, kinds(outcome)) == (b"HELLO\n", [])

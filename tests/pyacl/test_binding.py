@@ -98,6 +98,23 @@ def test_P4_pointers_are_real_and_logs_hold_none():
     assert not any(str(real) in repr(outcome.log) for real in json.loads(Path("real").read_text()))
 
 
+VIEW = """
+pinned, device = ok(acl.rt.malloc_host(8)), upload([1, 2])
+ok(acl.rt.memcpy_async(pinned, 8, device, 8, 2, stream))
+view = acl.util.ptr_to_numpy(pinned, ({},), 11){}
+ok(sync())
+print(view)
+ok(acl.rt.free_host(pinned))
+"""
+
+
+def test_P4_a_view_may_be_made_before_the_wait_if_it_is_read_after():
+    passes(VIEW.format(2, ""))
+    finds("race", VIEW.format(2, ".copy()"))
+    finds("race", VIEW.format(2, "\nprint(view)"))
+    assert "out_of_bounds" in [each.kind for each in run(VIEW.format(3, "")).findings]
+
+
 REFILL = """
 import ctypes
 pinned, device = ok(acl.rt.malloc_host({size})), empty({size})

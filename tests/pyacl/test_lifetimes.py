@@ -64,3 +64,15 @@ def test_a_run_that_is_cut_short_prints_nothing_of_its_finalizers(capfd):
     body = "def read(buffer): acl.util.ptr_to_bytes(buffer.ptr, 8)\nread(Buffer())"
     assert [finding.kind for finding in run(BUFFER + body).findings] == ["bad_pointer"]
     assert capfd.readouterr().err == ""
+
+
+def test_at_exit_an_owner_releases_its_parts_in_the_order_that_it_chooses():
+    outcome = run(f"""{BUFFER}
+class Library:
+    def __del__(self): acl.rt.reset_device(0), acl.finalize()
+class Service:
+    def __init__(self): self.library, self.buffer = Library(), Buffer()
+    def __del__(self): del self.buffer, self.library
+service = Service()
+raise SystemExit""")
+    assert not [each for each in outcome.findings if each.severity == "error"]

@@ -125,9 +125,20 @@ def _finalize_made_by(is_home: Callable[[dict[str, Any]], bool]) -> None:
         for kind in set(map(type, objects))
     }
     kinds = {kind for kind, home in homes.items() if home is not None and is_home(home)}
-    for each in objects if kinds else ():
-        if type(each) in kinds:
-            _finalize(each)
+    # Not kept alive meanwhile, since one's `__del__` may drop others in the order that they need.
+    references = [_reference(each) for each in objects if type(each) in kinds] if kinds else []
+    objects.clear()  # it holds itself
+    for reference in references:
+        if (living := reference()) is not None:
+            _finalize(living)
+            del living
+
+
+def _reference(value: object) -> Callable[[], object]:
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        return lambda: value
 
 
 @contextlib.contextmanager

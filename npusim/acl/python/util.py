@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ import numpy as np
 from npusim.acl.caller import BYTE, Caller
 from npusim.acl.python.bound import Current
 from npusim.acl.python.memory import bytes_at
+from npusim.acl.python.views import waits_before_using_it
 from npusim.engine.endings import Halted
 from npusim.runtime.allocator import Bytes
 from npusim.runtime.call import Call
@@ -76,15 +78,17 @@ def ptr_to_bytes(pointer: int, size: int, /) -> bytes:
 
 
 def ptr_to_numpy(pointer: int, shape: tuple[int, ...], type_number: int, /) -> Array:
-    """A view, as in pyACL. Making it counts as a read."""
+    """A view, as in pyACL. Making it counts as a read, unless the program waits before using it."""
     _expect("ptr_to_numpy", shape, tuple | list, "a tuple as its shape")
     if (dtype := _TYPES.get(operator.index(type_number))) is None:
         raise TypeError(f"{type_number} is no NumPy type number; float32 is {np.dtype('f').num}")
     size = math.prod(map(operator.index, shape)) * dtype.itemsize
-    return _read("ptr_to_numpy", operator.index(pointer), size).view(dtype).reshape(shape)
+    is_for_later = waits_before_using_it(sys._getframe(1))
+    data = _read("ptr_to_numpy", operator.index(pointer), size, is_for_later)
+    return data.view(dtype).reshape(shape)
 
 
-def _read(name: str, pointer: int, size: int) -> Bytes:
+def _read(name: str, pointer: int, size: int, is_for_later: bool = False) -> Bytes:
     if size < 0:
         raise ValueError(f"acl.util.{name}() can't read {size} bytes")
     if not size:
@@ -102,7 +106,7 @@ def _read(name: str, pointer: int, size: int) -> Bytes:
             why = f"the host reads {found.allocation.label}, which is memory of device {device.id}"
             made = found.allocation.made, "allocates it"
             _crash(c, why, "copy it to the host first, with `aclrtMemcpy`", made)
-        if isinstance(found, Region):
+        if isinstance(found, Region) and not (is_for_later and _is_sound(found)):
             with Call(c.host, "read", changes=False, form=HostRecord) as call:
                 call.record.accesses = (found.access("read"),)
         try:
@@ -114,6 +118,11 @@ def _read(name: str, pointer: int, size: int) -> Bytes:
             return bound.memory.view(pointer % 2**64, size)
         except BadPointer as error:
             _crash(c, str(error), error.fix)
+
+
+def _is_sound(region: Region) -> bool:
+    allocation = region.allocation
+    return allocation.death is None and region.nbytes <= allocation.room_from(region.address)
 
 
 def _crash(c: Caller, why: str, fix: str, *sites: tuple[Line, str]) -> NoReturn:

@@ -21,6 +21,7 @@ from npusim.engine.thread import Blocking
 from npusim.runtime import host_sync, threads
 from npusim.runtime.host import HostThread
 from npusim.runtime.stuck import AwaitedByTasks
+from npusim.support.units import SECOND
 from npusim.trace.findings import Line
 from npusim.trace.records import Record
 
@@ -31,6 +32,8 @@ _RealFuture: Any = asyncio.Future
 _RealTask: Any = asyncio.Task
 
 _POLLS_BETWEEN_LOOKS = 128
+_MOST_STEPS = 1_000
+_SHORT_STEP = 50_000
 _FIX = (
     "resolve what the tasks await on every path, errors included; from another thread or a "
     "callback, do so with `loop.call_soon_threadsafe`"
@@ -83,7 +86,7 @@ def _select(self: Any, timeout: float | None = None) -> Any:
     bell = _bell(stage, loop)
     wait = None if timeout is None else nanoseconds(max(timeout, 0))
     if wait != 0 and len(self.get_map()) > 1:
-        events = _wait_for_real_io(stage, where, self, wait)
+        events = _wait_for_real_io(stage, where, loop, wait)
     else:
         stage.call(where, _wait, bell, loop, wait)
         events = _real_select(self, 0)
@@ -110,16 +113,34 @@ def _wait(host: HostThread, bell: _Bell, loop: Any, timeout: int | None) -> Bloc
     yield from bell.sleepers.wait(host, timeout, None, host_sync.Wording("asyncio.wait", awaited))
 
 
-def _wait_for_real_io(stage: Stage, where: Place, selector: Any, timeout: int | None) -> Any:
+def _wait_for_real_io(stage: Stage, where: Place, loop: Any, timeout: int | None) -> Any:
     """Outside the engine, like any real I/O, so that the turn is lost if others need it."""
     deadline = stage.call(where, lambda host: host.deadline(timeout))
-    seconds = None if timeout is None else stage.driver.watch.real_seconds(timeout / 1e9)
-    if asyncio.get_running_loop()._ready:  # type: ignore[attr-defined]
-        return _real_select(selector, 0)
-    events = _real_select(selector, seconds)
+    if (events := _make_way(stage, where, loop, deadline)) or loop._ready:
+        return events or _real_select(loop._selector, 0)
+    left = None if deadline is None else max(0, deadline - stage.scheduler.now)
+    seconds = None if left is None else stage.driver.watch.real_seconds(left / SECOND)
+    events = _real_select(loop._selector, seconds)
     if not events and deadline is not None:
         stage.call(where, lambda host: threads.sleep(host, max(0, deadline - host.scheduler.now)))
     return events
+
+
+def _make_way(stage: Stage, where: Place, loop: Any, deadline: int | None) -> Any:
+    """For whatever is due soon, at a real pace. The loop's timeouts can't spare a whole grace."""
+    scheduler = stage.scheduler
+    horizon = scheduler.now + round(min(stage.driver.watch.grace, 1) * SECOND)
+    horizon = horizon if deadline is None else min(horizon, deadline)
+    for _ in range(_MOST_STEPS):
+        dues = stage.call(where, lambda host: scheduler.first_due())
+        due = min((each for each in dues if each is not None), default=horizon)
+        if loop._ready or max(due, scheduler.now) >= horizon:
+            break
+        step = max(0, due - scheduler.now)
+        if events := _real_select(loop._selector, step / SECOND if step > _SHORT_STEP else 0):
+            return events
+        stage.call(where, _wait, _bell(stage, loop), loop, step + _SHORT_STEP)
+    return []
 
 
 def _frames(task: Any) -> Iterator[FrameType]:
