@@ -27,6 +27,16 @@ for _ in range(int(sys.argv[1])):
     acl.rt.free(pointer)
 acl.rt.destroy_stream(stream)
 """
+BARE_SCRIPT = f"""\
+import sys
+import acl
+
+acl.init()
+acl.rt.set_device(0)
+context, _ = acl.rt.get_context()
+for _ in range(int(sys.argv[1]) * {CALLS_A_ROUND}):
+    acl.rt.set_context(context)
+"""
 
 
 async def same_calls(rt, rounds):
@@ -40,7 +50,14 @@ async def same_calls(rt, rounds):
     await stream.destroy()
 
 
-def call_figure():
+async def same_bare_calls(rt, rounds):
+    rt.set_device(0)
+    context = rt.context
+    for _ in range(rounds * CALLS_A_ROUND):
+        rt.set_context(context)
+
+
+def call_figure(what, source, scenario):
     def running(program, rounds):
         def work():
             assert not npusim.run(program, rounds, logger=False).findings
@@ -48,14 +65,13 @@ def call_figure():
         return work
 
     with tempfile.TemporaryDirectory() as folder:
-        (script := Path(folder, "calls.py")).write_text(SCRIPT)
-        works = [running(each, n) for each in (script, same_calls) for n in (ROUNDS_OF_CALLS, 0)]
+        (script := Path(folder, "calls.py")).write_text(source)
+        works = [running(each, n) for each in (script, scenario) for n in (ROUNDS_OF_CALLS, 0)]
         ours, our_start, theirs, their_start = best_times(*works)
     calls = ROUNDS_OF_CALLS * CALLS_A_ROUND
     ours, theirs = (ours - our_start) / calls, (theirs - their_start) / calls
     detail = f"{ours * 1e6:.1f} us against {theirs * 1e6:.1f} us"
-    what = "a pyACL call that switches no thread: against the async API's"
-    return Figure(what, ours / theirs, detail, at_most=3)
+    return Figure(f"{what}: against the async API's", ours / theirs, detail, at_most=3)
 
 
 def schedule_figure():
@@ -82,5 +98,6 @@ def schedule_figure():
 
 
 def figures():
-    yield call_figure()
+    yield call_figure("a pyACL call that switches no thread", SCRIPT, same_calls)
+    yield call_figure("the cheapest pyACL call, `set_context`", BARE_SCRIPT, same_bare_calls)
     yield schedule_figure()
