@@ -1,5 +1,7 @@
 """Operators that allocate their own results, as a framework's do, and attention built of them."""
 
+import math
+
 import numpy as np
 
 from npusim import ops
@@ -22,8 +24,12 @@ class Layers:
     def matmul(self, x, weight):
         return self.run(ops.matmul, (*x.shape[:-1], weight.shape[-1]), x, weight)
 
-    def linear(self, x, weight, bias):
-        return self.like(ops.add, self.matmul(x, weight), bias)
+    def linear(self, x, weight, bias=None):
+        product = self.matmul(x, weight)
+        return product if bias is None else self.like(ops.add, product, bias)
+
+    def product(self, x, y):
+        return self.matmul(x, y)
 
     def permute(self, x, dims):
         return self.run(ops.permute, [x.shape[axis] for axis in dims], x, dims)
@@ -43,11 +49,27 @@ class Layers:
         """From (batch, length, heads, width) to (batch, length, heads * width)."""
         batch, length, heads, width = q.shape
         q, k, v = (self.permute(each, (0, 2, 1, 3)) for each in (q, k, v))
-        scores = self.matmul(q, self.permute(k, (0, 1, 3, 2)))
+        scores = self.product(q, self.permute(k, (0, 1, 3, 2)))
         scores = self.like(ops.muls, scores, width**-0.5)
         scores = self.like(ops.add, scores, mask)
-        mixed = self.matmul(self.like(ops.softmax, scores), v)
+        mixed = self.product(self.like(ops.softmax, scores), v)
         return self.reshape(self.permute(mixed, (0, 2, 1, 3)), (batch, length, heads * width))
+
+
+class ExportedLayers(Layers):
+    """As PyTorch lowers them to its core operators, whose products have two or three dimensions.
+
+    Its `expand` and `clone` and its transposes of weights are left out, and `addmm` is two calls.
+    """
+
+    def linear(self, x, weight, bias=None):
+        rows = self.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+        return self.reshape(super().linear(rows, weight, bias), (*x.shape[:-1], weight.shape[-1]))
+
+    def product(self, x, y):
+        batch = math.prod(x.shape[:-2])
+        left, right = (self.reshape(each, (batch, *each.shape[-2:])) for each in (x, y))
+        return self.reshape(self.matmul(left, right), (*x.shape[:-1], y.shape[-1]))
 
 
 def numpy_attention(q, k, v, mask):

@@ -1,7 +1,7 @@
 """Serves the same requests with a block at four levels of optimization, and prints the table."""
 
 import numpy as np
-from _layers import Layers
+from _layers import ExportedLayers
 
 from npusim import graph
 
@@ -20,8 +20,10 @@ LEVELS = {
 HARDWARE = ("12.6 / 18.4 / 2.3", "11.2 / 16.1 / 2.3", "9.1 / 13.0 / 2.5", "7.4 / 10.8 / 2.1")
 
 
-async def compare_levels(rt, block, numpy_block, weights, make_inputs, mask_axes, rounds):
-    """Each round has one request of each length. Gives each level's figures."""
+async def compare_levels(
+    rt, attention, block, numpy_block, weights, make_inputs, mask_axes, rounds
+):
+    """Each round has one request of each length. Gives each level's figures, and attention's."""
     rt.set_device(0)
     stream = rt.create_stream(name="compute")
     on_device = {name: await rt.to_device(values, name=name) for name, values in weights.items()}
@@ -32,7 +34,7 @@ async def compare_levels(rt, block, numpy_block, weights, make_inputs, mask_axes
         requests.append((buffers, numpy_block(exact, **arrays)))
 
     def build(stream, **inputs):
-        return block(Layers(rt, stream), on_device, **inputs)
+        return block(ExportedLayers(rt, stream), on_device, **inputs)
 
     results = {}
     for level, policy in LEVELS.items():
@@ -48,9 +50,13 @@ async def compare_levels(rt, block, numpy_block, weights, make_inputs, mask_axes
             if policy.buckets:
                 await cache.warm_up(**requests[0][0])
             results[level] = await serve(rt, stream, cache, requests, rounds)
+    with stream.capture() as captured:
+        out = attention(ExportedLayers(rt, stream), on_device, **requests[0][0])
+    _, alone = graph.optimize(captured, outputs=out, constants=on_device)
     await rt.reset_device(0)
     show(results)
-    return results
+    print(f"attention alone: {alone.before.operators} operators, {alone.after.operators} fused")
+    return results, alone
 
 
 async def serve(rt, stream, cache, requests, rounds):

@@ -15,21 +15,22 @@ WIDTH, HEADS, HIDDEN = 256, 4, 512
 HALF = WIDTH // HEADS // 2
 
 
-def block(layers, w, x, mask):
+def attention(layers, w, x, mask):
     def rotate(heads):
         length = heads.shape[1]
         straight = layers.like(ops.mul, heads, w["cos"][:length])
         turned = layers.like(ops.mul, layers.matmul(heads, w["turn"]), w["sin"][:length])
         return layers.like(ops.add, straight, turned)
 
-    normed = layers.rms_norm(x, w["gain1"])
-    q, k, v = (layers.split_heads(layers.matmul(normed, w[name]), HEADS) for name in "qkv")
-    x = layers.like(
-        ops.add, x, layers.matmul(layers.attention(rotate(q), rotate(k), v, mask), w["o"])
-    )
-    both = layers.matmul(layers.rms_norm(x, w["gain2"]), w["gate_up"])
+    q, k, v = (layers.split_heads(layers.linear(x, w[name]), HEADS) for name in "qkv")
+    return layers.linear(layers.attention(rotate(q), rotate(k), v, mask), w["o"])
+
+
+def block(layers, w, x, mask):
+    x = layers.like(ops.add, x, attention(layers, w, layers.rms_norm(x, w["gain1"]), mask))
+    both = layers.linear(layers.rms_norm(x, w["gain2"]), w["gate_up"])
     gated = layers.run(ops.swi_glu, (*x.shape[:-1], HIDDEN), both)
-    return layers.like(ops.add, x, layers.matmul(gated, w["down"]))
+    return layers.like(ops.add, x, layers.linear(gated, w["down"]))
 
 
 def angles(length):
@@ -64,4 +65,5 @@ async def main(rt: npusim.Runtime, rounds: int = 10):
         future = np.triu(np.full((length, length), MASKED), 1)
         return {"x": random.standard_normal((1, length, WIDTH)), "mask": future}
 
-    return await compare_levels(rt, block, numpy_block, weights, make_inputs, (0, 1), int(rounds))
+    model = attention, block, numpy_block
+    return await compare_levels(rt, *model, weights, make_inputs, (0, 1), int(rounds))

@@ -16,10 +16,13 @@ from npusim import ops
 WIDTH, HEADS, HIDDEN = 256, 4, 512
 
 
-def block(layers, w, x, mask):
+def attention(layers, w, x, mask):
     q, k, v = (layers.split_heads(layers.linear(x, w[n], w[f"{n}_bias"]), HEADS) for n in "qkv")
-    mixed = layers.linear(layers.attention(q, k, v, mask), w["o"], w["o_bias"])
-    x = layers.like(ops.add, x, mixed)
+    return layers.linear(layers.attention(q, k, v, mask), w["o"], w["o_bias"])
+
+
+def block(layers, w, x, mask):
+    x = layers.like(ops.add, x, attention(layers, w, x, mask))
     x = layers.like(ops.layer_norm, x, WIDTH, w["gain1"], w["shift1"])
     hidden = layers.like(ops.gelu, layers.linear(x, w["up"], w["up_bias"]))
     x = layers.like(ops.add, x, layers.linear(hidden, w["down"], w["down_bias"]))
@@ -52,4 +55,5 @@ async def main(rt: npusim.Runtime, rounds: int = 10):
         hidden_tokens = np.where(np.arange(length) % 7 == 3, MASKED, 0.0)
         return {"x": random.standard_normal((1, length, WIDTH)), "mask": hidden_tokens}
 
-    return await compare_levels(rt, block, numpy_block, weights, make_inputs, 0, int(rounds))
+    model = attention, block, numpy_block
+    return await compare_levels(rt, *model, weights, make_inputs, 0, int(rounds))

@@ -14,7 +14,9 @@ def value_of(name, *args):
 
 @pytest.mark.parametrize("name", ["encoder-block", "decoder-block"])
 def test_X8_each_level_matches_numpy_and_the_direction_of_hardware(name):
-    baseline, fused, bucketed, narrow = levels = list(value_of(name, 1).values())
+    by_name, attention = value_of(name, 1)
+    assert attention.before.operators > 30 and attention.after.operators < 20
+    baseline, fused, bucketed, narrow = levels = list(by_name.values())
     assert max(level["error"] for level in levels[:3]) < 1e-5 < narrow["error"] < 5e-3
     assert baseline["report"].after.operators > 30
     for level in levels[1:]:

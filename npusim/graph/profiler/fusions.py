@@ -57,7 +57,9 @@ def suggest_fusions(
         len(chosen) == len(tasks),
         report.before,
         report.after,
-        *map(_grouped, (report.applied, report.near_misses, report.declined)),
+        _grouped(report.applied),
+        _grouped(report.near_misses),
+        _grouped(report.declined),
         graph_before=suggestion.before,
         graph_after=suggestion.after,
     )
@@ -102,7 +104,7 @@ def _read_elsewhere(own: set[int], records: Sequence[Record]) -> dict[int, list[
     """For each buffer, the spans by their starts. Each ends as late as any before it does."""
     first = min(own, default=0)
     reads: dict[int, dict[tuple[int, int], None]] = {}
-    rewritten = set()
+    rewritten: set[tuple[int, int, int]] = set()
     for record in records:
         if record.seq < first or record.seq in own:
             continue
