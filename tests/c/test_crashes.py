@@ -54,6 +54,12 @@ def test_a_fatal_signal_is_a_crash_at_the_users_line(crashes, part, mark, words)
     assert words in crash.message
 
 
+def test_an_uncaught_exception_is_known_with_a_static_cxx_library(builder):
+    source = "void fail() { throw 1; }\nvoid keep() noexcept { fail(); }\nint main() { keep(); }"
+    app = builder.compile(source, "-static-libstdc++", "-Wl,--no-as-needed")
+    assert "`int` is never caught" in only(npusim.run(app), "crash").message
+
+
 def test_an_unjoined_thread_is_not_blamed_on_an_exception_that_was_caught(crashes):
     outcome, _ = crashes.run("unjoined_while_catching")
     assert "an unjoined std::thread is destroyed" in only(outcome, "crash").message

@@ -72,7 +72,11 @@ class Autopsy:
         frames = list(self.lines.users_frames(stack))
         here = frames[0][1] if frames else ("", 0)
         # The exception may be one that is being handled, by code that aborts or fails an assert.
-        is_uncaught = is_terminating or self.lines.comes_through(_CXX_LIBRARIES, stack)
+        is_uncaught = (
+            is_terminating
+            or self.lines.comes_through(_CXX_LIBRARIES, stack)
+            or "__cxa_call_terminate" in self.lines.functions(stack)  # if linked statically
+        )
         if not is_terminating and self._may_free_ours(stack, here):
             finding = _crash(
                 f"the C library can't free this pointer ({signal_name(number)})",
