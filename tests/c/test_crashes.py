@@ -85,7 +85,7 @@ def test_a_sweep_calls_that_early_return_a_crash_and_shows_its_leaks(crashes):
     assert crashes.line("first") in leaks
 
 
-def test_a_static_destructor_that_calls_after_finalize_I12(crashes):
+def test_a_static_destructor_that_calls_after_finalize(crashes):
     outcome, _ = crashes.run("static_destructor")
     late = [crashes.line("destructor"), crashes.line("finalize")]
     assert late in [lines_of(each) for each in outcome.findings if each.severity == "error"]
