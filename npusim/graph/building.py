@@ -43,14 +43,14 @@ def compile_graph(
         if current_context(call) is not source.context:
             why = f"{source.label} was captured in another context than this thread's"
             raise call.error(Code.RT_STREAM_CONTEXT, why)
+        operators = sum(isinstance(node.task, OperatorTask) for node in source.nodes)
+        host.scheduler.spend(operators * round(process.profile.compile_time * SECOND))
     process.in_kernel = True  # users' operators run, and may no more call the runtime than there
     try:
         plan, report = optimized(lifted(), policy, process.profile)
     finally:
         process.in_kernel = False
-    once = sum(node.plan.time for node in plan.folded if node.plan)
-    compiling = report.before.operators * round(process.profile.compile_time * SECOND)
-    host.scheduler.spend(compiling + once)
+    host.scheduler.spend(sum(node.plan.time for node in plan.folded if node.plan))
     arenas: dict[int, Region] = {}
     try:
         for arena, size in plan.sizes.items():

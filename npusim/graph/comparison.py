@@ -15,6 +15,8 @@ LEAST_CORRELATION = 0.9
 
 _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 _TOLERANCES = {2.0**-23: 1e-4, 2.0**-10: 1e-2, 2.0**-7: 8e-2}
+_LEAST_NORMAL_HALF = 2.0**-14
+"""Below it, the steps between float16's numbers get no smaller."""
 
 
 def epsilon_of(dtype: np.dtype[Any]) -> float:
@@ -50,11 +52,12 @@ def compare(old: Array, new: Array, epsilon: float, tolerance: float | None) -> 
         if lost := np.count_nonzero(~np.isfinite(b)):
             problem = f"{lost:,} of its {b.size:,} items have become infinite or NaN"
             return Verdict(problem=problem, overflows=True)
-        return _close(a, b, epsilon, _TOLERANCES[epsilon] if tolerance is None else tolerance)
+        tolerance = _TOLERANCES[epsilon] if tolerance is None else tolerance
+        return _close(a, b, epsilon, tolerance, _LEAST_NORMAL_HALF * (old.dtype == np.float16))
 
 
-def _close(a: Array, b: Array, epsilon: float, tolerance: float) -> Verdict:
-    largest, typical = float(np.abs(a).max()), math.sqrt(np.mean(a * a))
+def _close(a: Array, b: Array, epsilon: float, tolerance: float, least: float) -> Verdict:
+    largest, typical = max(least, float(np.abs(a).max())), max(least, math.sqrt(np.mean(a * a)))
     error = float(np.abs(b - a).max())
     if abs(b.mean() - a.mean()) > tolerance * typical:
         return Verdict(problem=f"its mean is {b.mean():.6g} in place of {a.mean():.6g}")

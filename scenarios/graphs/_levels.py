@@ -63,8 +63,9 @@ async def serve(rt, stream, cache, requests, rounds):
     times, error = [], 0.0
     for inputs, expected in requests * rounds:
         start = rt.now
-        out = await cache.run(**inputs)
-        await stream.synchronize()
+        with rt.iteration():
+            out = await cache.run(**inputs)
+            await stream.synchronize()
         times.append(rt.now - start)
         error = max(error, np.abs(await rt.read_now(out) - expected).max() / np.abs(expected).max())
     free, total = rt.mem_info()

@@ -181,3 +181,12 @@ def test_X5_inputs_that_are_not_yet_written_are_made_up():
 
     outcome = npusim.run(main, logger=False)
     assert (outcome.findings, outcome.value.rejected, outcome.value.after.operators) == ([], (), 1)
+
+
+def test_X5_rounding_among_the_smallest_numbers_of_float16_is_not_blamed_on_a_rule():
+    product = {"c": lambda m: m.a * m.b}
+    policy = graph.Policy(
+        rules=[graph.Rule("mine", "muls(muls(x, a), b)", "muls(x, c)", let=product)]
+    )
+    result = both(lambda b: b.muls(b.muls(b.input(8, 8, dtype="float16"), 1e-6), 0.7), policy)
+    assert result.applied == ["mine"]

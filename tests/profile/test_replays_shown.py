@@ -71,3 +71,12 @@ def test_a_chain_on_a_side_stream_is_fused_though_the_first_stream_reads_its_buf
     """)["fusions"]
     assert [note["rule"] for note in seen["suggested"]] == ["matmul_bias"]
     assert seen["near_misses"] == []
+
+
+def test_the_time_of_a_compile_is_its_calls(profile):
+    steps = profile("""
+        with a.capture() as graph:
+            ops.exp(a, x, out=y)
+        npusim.graph.optimize(graph)
+    """)["critical_path"]["steps"]
+    assert max(steps, key=lambda step: step["time"])["name"] == "aclgrphBuildModel"
