@@ -114,8 +114,8 @@ def _spans(
         warmup = DEFAULT_WARMUP if len(spans) > DEFAULT_WARMUP else 0
     elif warmup and not spans:
         raise BadInput(
-            "--warmup needs iterations, and the program marks none: put `with rt.iteration():` "
-            "in its loop, or name the loop's first call with --iteration FILE:LINE"
+            "--warmup needs iterations, and the program marks none: name its loop's first call "
+            "with --iteration FILE:LINE or, in a scenario, put `with rt.iteration():` in the loop"
         )
     elif warmup and warmup >= len(spans):
         raise BadInput(

@@ -72,7 +72,7 @@ def totals(profile: RunProfile) -> dict[str, str]:
 
 def _iterations(profile: RunProfile) -> str:
     if (it := profile.iterations) is None:
-        return "none are marked: use `with rt.iteration():`, or --iteration FILE:LINE"
+        return "none are marked: use --iteration FILE:LINE, or in a scenario `with rt.iteration():`"
     times = {"mean": it.mean_ns, "median": it.median_ns, "P99": it.p99_ns}
     return ", ".join(f"{name} {show_time(round(time))}" for name, time in times.items())
 
