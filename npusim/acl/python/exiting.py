@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import gc
 import io
+import itertools
 import os
 import sys
 import traceback
@@ -24,6 +25,8 @@ from npusim.session.crash import is_library
 _finalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
 _FINALIZE_ALL = weakref.finalize._exitfunc  # type: ignore[attr-defined]
 _FINALIZERS: dict[Any, object] = weakref.finalize._registry  # type: ignore[attr-defined]
+_RUNS_PER_COLLECTION = 16
+_runs = itertools.count(1)
 
 
 class Exit:
@@ -147,6 +150,9 @@ def objects_of_one_run(tear_down: Callable[[], None]) -> Iterator[None]:
 
     `tear_down` is for a run that was cut short. What it prints or raises then is dropped.
     """
+    # Python doesn't count what was frozen toward a full collection, so none would ever come.
+    if next(_runs) % _RUNS_PER_COLLECTION == 0 and gc.isenabled():
+        gc.collect()
     hook = sys.unraisablehook
     sys.unraisablehook = lambda event: None if event.exc_type in (RunOver, NoRun) else hook(event)
     gc.freeze()
