@@ -12,11 +12,11 @@ from npusim.engine.endings import Foreign, Halted, Stuck
 from npusim.faults.fault import Fault
 from npusim.runtime.errors import WAITS_CUT_SHORT, AclError
 from npusim.runtime.leaks import leaked
-from npusim.session.giving_up import is_deliberate, raised_on_purpose, unjoined
+from npusim.session.giving_up import chain, is_deliberate, raised_on_purpose, unjoined
 from npusim.session.outcome import Outcome
 from npusim.session.run import Run
 from npusim.trace.codes import Code
-from npusim.trace.findings import Finding, Line, Site
+from npusim.trace.findings import Finding, Line, Site, place
 
 VerdictName: TypeAlias = Literal[
     "hang", "crash", "wrong", "silent", "leak", "reported", "recovered"
@@ -39,6 +39,7 @@ _MISUSE = (
     Code.INVALID_PARAM,
     Code.RT_PARAM_INVALID,
     Code.RT_CONTEXT_NULL,
+    Code.RT_CONTEXT_RELEASE_ERROR,
     Code.RT_STREAM_CONTEXT,
     Code.RT_INVALID_HANDLE,
     Code.RT_DRV_INTERNAL_ERROR,
@@ -140,17 +141,39 @@ def _with_advice(crash: Finding, error: BaseException | None) -> Finding:
 
 def failed_check(check: Check, outcome: Outcome) -> Finding | None:
     """A check fails by raising, or by giving anything false but None."""
+    fix = "make the result right, or let the failure reach the caller"
     try:
         result = check(outcome)
         if result is None or result:
             return None
         how = f"it gave {result!r}"
     except Exception as error:
-        how = f"it raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
-    fix = "make the result right, or let the failure reach the caller"
+        how = f"it raised {_gist(error)}"
+        if not isinstance(error, AssertionError) and not raised_on_purpose(error):
+            fix = "mend the check, which raised by accident"
     if outcome.error is not None:
-        fix = "this run ended with an exception; have the check look at `outcome.error` first"
+        fix = (
+            f"this run ended with {_gist(outcome.error)}; "
+            "recover from that, or have the check look at `outcome.error` first"
+        )
     return Finding("check", "error", f"the check failed: {how}", (), fix, outcome.replay)
+
+
+def _gist(error: BaseException) -> str:
+    first_line = str(error).partition("\n")[0]
+    return type(error).__name__ + (f": {first_line}" if first_line else "")
+
+
+def failed_handler(outcome: Outcome) -> str:
+    """What to add to `reported`, if the caller got an error from the handling of the first."""
+    error = outcome.error
+    if not isinstance(error, AclError) or not any(
+        isinstance(link, AclError) for link in chain(error.__context__)
+    ):
+        return ""
+    sites = [site for each in outcome.findings if each.kind == "exception" for site in each.sites]
+    where = f", at {place((sites[0].file, sites[0].line))}" if sites else ""
+    return f"; its handler failed too{where}: {error.call} gave {error.code}"
 
 
 def _leaks_at(now: Alive, clean: Alive) -> list[Line]:

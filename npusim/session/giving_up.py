@@ -15,6 +15,8 @@ from npusim.runtime.process import Process
 from npusim.session.crash import is_ours
 from npusim.trace.findings import Finding, Line, Site
 
+# One that begins at an `await` was put in a future, with `set_exception`.
+_RAISES = ("RAISE_VARARGS", "SEND", "YIELD_VALUE", "CLEANUP_THROW", "JUMP_BACKWARD_NO_INTERRUPT")
 # The interpreter stops these by itself.
 _POOL_THREADS = ("ThreadPoolExecutor-", "asyncio_")
 
@@ -58,7 +60,7 @@ def raised_on_purpose(error: BaseException) -> bool:
     if entry is None:
         return True
     code = entry.tb_frame.f_code
-    is_a_raise = code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    is_a_raise = dis.opname[code.co_code[entry.tb_lasti]] in _RAISES
     return is_a_raise and not is_ours(code.co_filename)
 
 

@@ -28,7 +28,9 @@ def raise_if_errors(
         raise AssertionError("npusim was interrupted before it had finished")
     if has_errors(findings):
         parts = [
-            f"{finding}\n  replay: replay={finding.replay!r}" if finding.replay else str(finding)
+            f"{finding}\n  replay: run it with replay={finding.replay!r}"
+            if finding.replay
+            else str(finding)
             for finding in findings
         ]
         raise AssertionError("\n\n".join(["npusim found errors", *parts])) from cause

@@ -20,6 +20,7 @@ from npusim.search.verdict import (
     VerdictName,
     alive,
     failed_check,
+    failed_handler,
     judge,
     left_behind,
 )
@@ -163,7 +164,7 @@ class FaultedRun:
         name, reason = judge(run, outcome, subject.check, subject.clean_alive)
         if name == "wrong" and reason is not None:
             reason = _with_lead(reason, outcome.findings)
-        why = reason.message if reason else _GOOD_REASONS[name]
+        why = reason.message if reason else _GOOD_REASONS[name] + failed_handler(outcome)
         result.verdict = self._verdict(name, sites, outcome.replay, why)
         result.reason = reason
         result.findings = [
