@@ -12,7 +12,7 @@ from _thread import get_ident
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from npusim.engine.endings import Crashed, Ending, Halted, Interrupted, RunOver
 from npusim.engine.escape import raise_in_the_handler
@@ -33,7 +33,7 @@ class Baton:
         """By the real thread's identifier."""
         self._scheduler = scheduler
         self._seats: dict[Thread, Seat] = {}
-        self._engine: Any = _thread.RLock()  # type: ignore[attr-defined]
+        self._engine: Any = cast(Any, _thread).RLock()
         self.in_engine: Callable[[], bool] = self._engine._is_owned
         self._stays = 0
         self._posted: deque[Callable[[], object]] = deque()

@@ -53,6 +53,7 @@ _PHRASES = [
         (r"write `await rt\.sleep.*", "make a call, sleep or wait on a lock in the loop", None),
         (r"await something between submissions", "synchronize between submissions", None),
         (r"; or spawn it as a daemon", "", "; or make it a daemon thread"),
+        (r"or make the view smaller", "or pass a smaller size or shape", None),
         (r", such as `malloc\(1, \"uint64\"\)`", "", None),
         (r", or an `ops\.WorkspacePool`|; `ops\.PlanCache` does", "", None),
         (r"count with (`\w+`) and wait with \"geq\"", r"count with \1 and `aclrtValueWait`", None),

@@ -1,4 +1,4 @@
-"""A pyACL image classifier, whose report thread collects each result in a callback.
+"""A pyACL image classifier with a report thread, and a race in its callback.
 
 The bug: the callback doesn't block its stream, so the next image's scores may replace those that
 it reads. `npusim explore` shows it.

@@ -1,4 +1,4 @@
-"""A pyACL pipeline over two devices, with a thread for each half of a network.
+"""A pyACL pipeline with a thread for each of two devices, and a race between them.
 
 The bug: the second thread hands the first one's buffer back when its copy is only queued.
 `npusim explore` shows it.

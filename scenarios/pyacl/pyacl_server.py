@@ -1,4 +1,4 @@
-"""A pyACL server on asyncio, which batches the requests that arrive close together.
+"""A pyACL server on asyncio, which batches requests and drops a return code.
 
 The bug: it drops the synchronize's code, so a batch that fails on the device is answered with
 whatever the output held before. `npusim sweep` shows it.
