@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from npusim.cli import exits
 from npusim.cli.signals import Ending, say_interrupted
+from npusim.support.collector import collecting_seldom
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,7 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv is None:
             ending.install()
-        status = _explained(argv)
+        with collecting_seldom():
+            status = _explained(argv)
         ending.is_over = True
     except BaseException as error:  # a library may have wrapped the `KeyboardInterrupt`
         ending.is_over = True

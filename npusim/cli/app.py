@@ -9,6 +9,7 @@ from npusim.cli import explain, explore, learn, listing, profile, run, sdk, swee
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode=None,  # boxed help takes half as long again to show
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

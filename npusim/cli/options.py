@@ -6,12 +6,6 @@ import typer
 
 from npusim.support.bad_input import whole_number
 
-_MACHINE = "The emulated machine"
-_PROGRAMS = "pyACL scripts and executables"
-_OUTPUT = "Output"
-_LIMITS = "Limits"
-_WORKERS = "Where the runs happen"
-
 
 def number_option(flag: str, text: str, least: int = 1, most: int = 2**63 - 1, **more: Any) -> Any:
     """A whole number. It may be grouped as our messages print it: 1,000,000."""
@@ -59,32 +53,22 @@ Replay = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    number_option("--jobs", "Share the runs among this many processes.", rich_help_panel=_WORKERS),
+    number_option("--jobs", "Share the runs among this many processes."),
 ]
 Cluster = Annotated[
     str | None,
     typer.Option(
-        "--cluster",
-        metavar="ADDRESS",
-        help="Send the runs to the cluster at this address.",
-        rich_help_panel=_WORKERS,
+        "--cluster", metavar="ADDRESS", help="Send the runs to the cluster at this address."
     ),
 ]
 Devices = Annotated[
     int | None,
-    number_option(
-        "--devices",
-        "How many devices: else the scenario's DEVICES, or 2.",
-        rich_help_panel=_MACHINE,
-    ),
+    number_option("--devices", "How many devices: else the scenario's DEVICES, or 2."),
 ]
 Profile = Annotated[
     str | None,
     typer.Option(
-        "--profile",
-        metavar="NAME|FILE",
-        help="The chip: a2 (the default), 950, or a TOML file.",
-        rich_help_panel=_MACHINE,
+        "--profile", metavar="NAME|FILE", help="The chip: a2 (the default), 950, or a TOML file."
     ),
 ]
 Kernels = Annotated[
@@ -93,7 +77,6 @@ Kernels = Annotated[
         "--kernels",
         metavar="FILE.py",
         help="Python kernels that stand in for the program's compiled ones. Repeatable.",
-        rich_help_panel=_PROGRAMS,
     ),
 ]
 Models = Annotated[
@@ -102,7 +85,6 @@ Models = Annotated[
         "--model",
         metavar="NAME=FILE",
         help="What stands in for a compiled model, as in m.om=m.onnx. Repeatable.",
-        rich_help_panel=_PROGRAMS,
     ),
 ]
 Grace = Annotated[
@@ -111,31 +93,20 @@ Grace = Annotated[
         "--grace",
         metavar="TIME",
         help="How long, in real time, a thread that makes no call keeps the others waiting.",
-        rich_help_panel=_PROGRAMS,
     ),
 ]
 Log = Annotated[
     str | None,
-    typer.Option(
-        "--log",
-        metavar="FILE.jsonl",
-        help="Write every record as a line of JSON.",
-        rich_help_panel=_OUTPUT,
-    ),
+    typer.Option("--log", metavar="FILE.jsonl", help="Write every record as a line of JSON."),
 ]
 Report = Annotated[
     str | None,
-    typer.Option(
-        "--report", metavar="FILE.json", help="Write the findings as JSON.", rich_help_panel=_OUTPUT
-    ),
+    typer.Option("--report", metavar="FILE.json", help="Write the findings as JSON."),
 ]
 JUnit = Annotated[
     str | None,
     typer.Option(
-        "--junit",
-        metavar="FILE.xml",
-        help="Write the result as JUnit XML, for a CI server.",
-        rich_help_panel=_OUTPUT,
+        "--junit", metavar="FILE.xml", help="Write the result as JUnit XML, for a CI server."
     ),
 ]
 Suppress = Annotated[
@@ -144,28 +115,21 @@ Suppress = Annotated[
         "--suppress",
         metavar="KIND[:FILE][:LINE]",
         help="Leave out findings of this kind, anywhere or at one place. Repeatable.",
-        rich_help_panel=_OUTPUT,
     ),
 ]
 Quiet = Annotated[
     bool,
-    typer.Option(
-        "--quiet", "-q", help="Show only the findings and the summary.", rich_help_panel=_OUTPUT
-    ),
+    typer.Option("--quiet", "-q", help="Show only the findings and the summary."),
 ]
 MaxTasks = Annotated[
     int | None,
-    number_option("--max-tasks", "Stop a run after this many tasks.", rich_help_panel=_LIMITS),
+    number_option("--max-tasks", "Stop a run after this many tasks."),
 ]
 MaxRecords = Annotated[
     int | None,
-    number_option("--max-records", "Stop a run after this many records.", rich_help_panel=_LIMITS),
+    number_option("--max-records", "Stop a run after this many records."),
 ]
 MaxPolls = Annotated[
     int | None,
-    number_option(
-        "--max-polls",
-        "Call a thread stuck after this many polls with no change.",
-        rich_help_panel=_LIMITS,
-    ),
+    number_option("--max-polls", "Call a thread stuck after this many polls with no change."),
 ]

@@ -10,7 +10,6 @@ from npusim.cli import exits, options
 from npusim.cli.outputs import checked_outputs
 from npusim.cli.shared import takes_program
 from npusim.views.findings import show_findings
-from npusim.views.summary import RunSummary
 from npusim.views.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ _DEFAULT_TOP = 10
 
 
 def _file_option(flag: str, text: str) -> Any:
-    return typer.Option(flag, metavar=f"FILE.{flag[2:]}", help=text, rich_help_panel="Output")
+    return typer.Option(flag, metavar=f"FILE.{flag[2:]}", help=text)
 
 
 Iteration = Annotated[
@@ -40,7 +39,6 @@ Top = Annotated[
     options.number_option(
         "--top",
         f"Show this many rows of each table: else {_DEFAULT_TOP}.",
-        rich_help_panel="Output",
     ),
 ]
 JsonFile = Annotated[str | None, _file_option("--json", "Write the whole profile.")]
@@ -69,6 +67,7 @@ def profile(
     from npusim.graph.profiler.result import profile_of
     from npusim.session.run import Run
     from npusim.views.profile.terminal import profile_lines
+    from npusim.views.summary import RunSummary
 
     marker = None if iteration is None else Marker.parse(iteration)
     outputs = checked_outputs({"--json": json, "--csv": csv, "--html": html}, program.inputs)

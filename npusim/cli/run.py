@@ -13,10 +13,8 @@ from npusim.cli.outputs import checked_outputs
 from npusim.cli.shared import takes_program
 from npusim.support.atomic import Output
 from npusim.trace.findings import Finding
-from npusim.trace.recorder import Subscriber
 from npusim.views.findings import show_findings, tally
 from npusim.views.report import write_report
-from npusim.views.summary import RunSummary, ending
 from npusim.views.terminal import Terminal, styled
 
 if TYPE_CHECKING:
@@ -24,6 +22,7 @@ if TYPE_CHECKING:
     from npusim.session.options import Options
     from npusim.session.run import Target
     from npusim.support.forking import Died
+    from npusim.trace.recorder import Subscriber
 
 
 @takes_program
@@ -70,6 +69,7 @@ def _run_once(
     from npusim.cli.interrupts import Interrupts
     from npusim.engine.hosting import run_blocking
     from npusim.session.run import Run
+    from npusim.views.summary import RunSummary
     from npusim.views.timeline import Builder
     from npusim.views.timeline.lanes import ShortRun
 
@@ -127,6 +127,7 @@ def _report_death(
 ) -> None:
     """The log is kept as far as it got. A timeline died with the run."""
     from npusim.search.death import death_finding
+    from npusim.views.summary import ending
 
     findings = [death_finding(run_options, death)]
     if "--log" in outputs:

@@ -1,6 +1,7 @@
 """The options of every command that runs a program, declared once."""
 
 import functools
+import gc
 import inspect
 import os
 import sys
@@ -46,6 +47,10 @@ def takes_program(command: Callable[..., None]) -> Callable[..., None]:
             _fix_hashing()
         from npusim.cli.program import Program
 
+        if context.obj == OWN_PROCESS:
+            # Or Python goes over all that is imported once more on its way out. No later than
+            # this: a file that the program leaves open is flushed only when it is collected.
+            gc.freeze()
         described = {name: given.pop(name) for name in shared if name in given}
         command(Program(**described, is_lone_script=is_alone), **given)
 

@@ -128,3 +128,9 @@ def test_a_search_that_cannot_keep_a_scripts_output_does_not_fail_it():
     environment = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0"}
     process = spawn("explore", "script.py", "--schedules", "1", preexec_fn=limit, env=environment)
     assert finish(process).status == 0
+
+
+def test_a_file_that_the_program_leaves_open_is_flushed():
+    Path("program.py").write_text("file = open('out', 'w')\nasync def main(rt): file.write('kept')")
+    assert finish(spawn("run", "program.py", "-q")).status == 0
+    assert Path("out").read_text() == "kept"

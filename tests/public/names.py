@@ -87,7 +87,7 @@ class _Walk:
         if is_made_by_users and maker and not _takes_internals(maker[0]):
             parameters = self._function(*maker, is_method=True).parameters
         doc = ast.get_docstring(_definition(_home(cls), cls.__name__)) or ""
-        listed = members.values()
+        listed = sorted(members.values(), key=lambda each: _depth(cls, each.name))
         if issubclass(cls, enum.Enum):
             listed = [members.get(key, Name(key)) for key in cls.__members__]
         return Name(name, doc, parameters, members=tuple(listed))
@@ -139,6 +139,11 @@ def _home(cls):
     if cls.__module__ != "npusim":
         return cls.__module__
     return next(f"npusim.{home}" for home, names in npusim._HOMES.items() if cls.__name__ in names)
+
+
+def _depth(cls, member):
+    """A class's own members come before those of its bases."""
+    return next((depth for depth, base in enumerate(cls.__mro__) if member in vars(base)), 0)
 
 
 def _takes_internals(init):
