@@ -407,6 +407,21 @@ async def test_a_repeated_kernel_spins_each_time_and_comes_after_what_it_saw(rt)
         await rt.synchronize_device()
 
 
+def test_a_repeated_spin_only_reads_its_flag():
+    @npusim.kernel(duration=50e-6, spin_until=lambda flag: flag[0] == 0)
+    def take(flag: npusim.In):
+        pass
+
+    async def body(rt):
+        flag, (a, b) = await zeros(rt, LONG), two_streams(rt)
+        for _ in range(OFTEN):
+            a.launch(take, flag)
+        b.launch(busy, SLOW)
+        await often(b, look, flag)
+
+    assert_clean(body)
+
+
 @pytest.mark.parametrize("culprit", ["kernel", "duration"])
 def test_only_a_repeated_kernel_itself_may_write_and_only_its_outputs(culprit):
     def duration(source, target, meddles):

@@ -180,3 +180,17 @@ def test_G1_a_buffer_freed_under_a_graph_is_one_finding_for_all_its_tasks():
             await stream.synchronize()
 
     the_finding(body, "use_after_free")
+
+
+def test_S1_one_missing_wait_is_one_race_however_many_tasks_follow_it():
+    async def body(rt):
+        x, (a, b) = await zeros(rt), two_streams(rt)
+        a.launch(fill, x)  # <write>
+        b.launch(busy, SLOW)
+        b.launch(look, x)  # <first>
+        b.launch(look, x)
+        await rt.synchronize_device()
+
+    race = the_finding(body, "race")
+    assert tags(race) == ["write", "first"]
+    assert "`a`" in race.fix and "`b`" in race.fix

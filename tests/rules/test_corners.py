@@ -310,3 +310,48 @@ async def test_R2_a_synchronize_that_overlaps_an_abort_is_told_of_it(rt):
     with fails(107022):
         await stream.synchronize()
     await aborter.join()
+
+
+@program(seeds=NOMINAL, expect=["stream_limit"])
+async def test_L8_a_context_holds_one_stream_whether_or_not_it_uses_it(rt):
+    await rt.create_context(0).destroy()
+    rt.create_context(0)
+    for _ in range(1_984 - 2):
+        rt.create_stream()
+    with fails(207008):
+        rt.create_stream()
+
+
+@program(seeds=NOMINAL, forbid=["release_order"])
+async def test_L4_a_forced_reset_takes_explicit_contexts_without_a_warning(rt):
+    rt.create_context(0)
+    await rt.reset_device(0, force=True)
+
+
+@program(seeds=NOMINAL, expect=["invalid_handle"])
+async def test_L10_a_stream_that_took_launches_takes_none_once_destroyed(rt):
+    (stream := rt.create_stream()).launch(quick)
+    await stream.destroy()
+    with fails(107017):
+        stream.launch(quick)
+
+
+@program(forbid=["race"])
+async def test_E6_a_synchronize_comes_after_what_the_exception_callback_did(rt):
+    note = rt.malloc_host(1, "int32")
+    rt.on_exception(lambda info: note.write(info.code))
+    (stream := rt.create_stream()).launch(trap)
+    with fails(507035):
+        await stream.synchronize()
+    assert note.read() == 507035
+
+
+@program(seeds=NOMINAL, forbid=["race"])
+async def test_F3_a_query_that_returns_a_failure_comes_after_the_tasks_before_it(rt):
+    stream, counter = rt.create_stream("stop"), await zero(rt)
+    stream.launch(inc, counter)
+    stream.launch(trap)
+    await rt.sleep(SLOW)
+    with fails(507035):
+        await stream.query()
+    assert await value_of(rt, counter) == 1
