@@ -355,3 +355,27 @@ async def test_F3_a_query_that_returns_a_failure_comes_after_the_tasks_before_it
     with fails(507035):
         await stream.query()
     assert await value_of(rt, counter) == 1
+
+
+@program()
+async def test_C6_an_unsubscribed_streams_ready_callback_goes_to_its_next_subscriber(rt):
+    leaving, staying, seen = rt.create_stream(), rt.create_stream(), []
+    for stream in (leaving, staying):
+        stream.subscribe(rt.thread)
+        stream.callback(seen.append, stream)
+    await rt.sleep(SLOW)
+    leaving.unsubscribe(rt.thread)
+    await rt.process_report(SLOW)
+    assert seen == [staying]
+    leaving.subscribe(rt.thread)
+    await rt.process_report(SLOW)
+    assert seen == [staying, leaving]
+
+
+@program()
+async def test_C4_a_thread_that_loses_its_last_subscription_is_told_at_once(rt):
+    stream, thread = rt.create_stream(), rt.spawn(rt.process_report)
+    stream.subscribe(thread)
+    await rt.sleep(SLOW)
+    stream.unsubscribe(thread)
+    assert await thread.join() is npusim.Report.UNSUBSCRIBED
