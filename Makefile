@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
-.PHONY: demo test lint lint-pages bench screenshot docs lock clean
+.PHONY: demo test lint lint-pages bench screenshot docs mutants nightly lock clean
 
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
@@ -40,6 +40,12 @@ docs: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks --json benchmarks.json
+
+mutants: .venv/installed-dev
+	$(BIN)/python -m tests.mutants $(ARGS)
+
+nightly: .venv/installed-dev
+	$(BIN)/python -m tests.nightly $(ARGS)
 
 lock: .venv/installed
 	$(BIN)/python -m pip install --quiet uv

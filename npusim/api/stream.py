@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -201,7 +201,7 @@ def stops(mode: FailureMode) -> bool:
 
 
 def capture_mode(mode: CaptureMode) -> CaptureMode:
-    return cast(CaptureMode, one_of("capture mode", mode, capture_calls.MODES))
+    return one_of("capture mode", mode, capture_calls.MODES)
 
 
 def _bind(door: Door, key: tuple[object, ...], kernel: Kernel, args: tuple[Any, ...]) -> Binding:

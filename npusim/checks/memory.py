@@ -54,8 +54,7 @@ class MemoryChecks:
             if not access.is_repeated:
                 access.is_repeated = True
             elif (
-                access.lease is None
-                and access.mode != "watch"
+                access.mode != "watch"
                 and access.buffer not in self._reserved
                 and access.block.address <= access.low < access.high
                 and access.high <= access.block.address + access.block.size

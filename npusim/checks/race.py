@@ -80,10 +80,7 @@ class Races:
         """By buffer, the reported races that no flag could explain."""
 
     def signal_queued(self, record: Record) -> None:
-        if not self.has_signals:
-            self.has_signals = True
-            for history in self._histories.values():
-                history.unpin()
+        self.has_signals = True
 
     def acquire(self, record: Record, access: Access) -> None:
         """Whoever sees a value that was stored as a signal is ordered after the store."""
@@ -114,8 +111,7 @@ class Races:
 
     def pin(self, access: Access) -> None:
         """No other check has anything to say of this access, now or when it is repeated."""
-        may_acquire = self.has_signals and access.high - access.low <= _WORD
-        if not may_acquire and not (history := self._histories[access.buffer]).has_raced:
+        if not (history := self._histories[access.buffer]).has_raced:
             history.pin(access)
 
     def unpin(self, buffer: int) -> None:

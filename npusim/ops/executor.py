@@ -9,7 +9,7 @@ import numpy as np
 
 from npusim.ops.declaration import BadArgument, Declaration
 from npusim.ops.plan import Plan
-from npusim.ops.problem import layout_of, read_arguments
+from npusim.ops.problem import Shaped, layout_of, read_arguments
 from npusim.ops.selection import Selector
 from npusim.ops.task import OperatorTask, detail_of
 from npusim.runtime.call import Call
@@ -188,5 +188,5 @@ def _check_workspace(call: Call, executor: Executor, workspace: Region | None) -
         )
 
 
-def _describe(region: Region) -> str:
+def _describe(region: Shaped) -> str:
     return f"{region.dtype}{list(region.shape)}" + " (strided)" * (not region.is_contiguous)

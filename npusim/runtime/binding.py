@@ -59,8 +59,13 @@ class Binding:
 
     def keep(self, device: Device, arrays: list[Array]) -> None:
         """For the next launch, if they will stay valid until one of the buffers is freed."""
-        for _, region, _ in self.buffers:
+        for (_, region, _), array in zip(self.buffers, arrays, strict=True):
             if region.allocation.space.device is not device or not region.is_in_place:
+                return
+            if (array.shape, array.dtype) != (
+                region.shape,
+                region.dtype,
+            ):  # as `x.shape = ...` does
                 return
         self.device, self.arrays = device, arrays
         self.watchers = [r.allocation.watchers for _, r, mode in self.buffers if mode != "read"]

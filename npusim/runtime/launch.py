@@ -116,14 +116,15 @@ class Launch(Task):
                         stores = [*stores, waiters.wake_all]
             else:
                 arrays, stores = binding.open(device, writing)
-                if writing and binding.is_reused:
-                    binding.keep(device, arrays)
             args: Sequence[Any] = arrays
             if len(arrays) != len(self.args):
                 args = list(self.args)
                 for (position, _, _), array in zip(binding.buffers, arrays, strict=True):
                     args[position] = array
-            return process.quietly(function or binding.kernel.function, *args)
+            result = process.quietly(function or binding.kernel.function, *args)
+            if binding.device is None and writing and binding.is_reused:
+                binding.keep(device, arrays)
+            return result
         except TaskError:
             raise
         except BadAddress as error:

@@ -61,7 +61,7 @@ def _plain(value: Any) -> Any:
     if attrs.has(type(value)):
         return {
             name: item if type(item) in _ATOMS else _plain(item)
-            for name in _logged_fields(type(value))
+            for name in _logged_fields(cast(Any, type(value)))
             if (item := getattr(value, name)) is not None or name != "seq"
         }
     return value

@@ -150,3 +150,22 @@ def test_a_misuse_says_what_to_write_at_the_users_line(misuse, message):
     finding = only(npusim.run(main), "exception")
     assert message in finding.message
     assert finding.sites[0].file == __file__
+
+
+def test_a_kernel_that_reshapes_its_array_in_place_gets_a_fresh_one_each_time():
+    shapes = []
+
+    @npusim.kernel
+    def square(data: npusim.Out):
+        shapes.append(data.shape)
+        data.resize(2, 2)
+
+    async def main(rt):
+        rt.set_device(0)
+        data = rt.malloc(4)
+        for _ in range(4):
+            rt.default_stream.launch(square, data)
+        await rt.reset_device(0)
+
+    npusim.run(main).check()
+    assert shapes == [(4,)] * 4
