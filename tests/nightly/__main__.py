@@ -3,6 +3,7 @@
 import argparse
 import functools
 import multiprocessing
+import signal
 import sys
 import tempfile
 import time
@@ -66,6 +67,7 @@ def run(options, executable, folder):
             if done % _PROGRESS_EVERY == 0 and done < len(seeds):
                 print(progress(), flush=True)
     except (KeyboardInterrupt, BrokenProcessPool) as error:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second one would hang the shutdown
         print(f"stopped by {type(error).__name__}; go on with --first-seed {seeds.start + done}")
     finally:
         pool.shutdown(cancel_futures=True)
