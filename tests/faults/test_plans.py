@@ -15,7 +15,7 @@ from tests.engine.common import code_of, kinds, nop, open_stream, result
 PLAN = '# Café\nversion = 1\n[[fault]]\nkind = "trap"\nkernel = "nop"\nnth = 2\n'
 TRAP = '[[fault]]\nkind = "trap"\n'
 CALL = '[[fault]]\nkind = "call_error"\n'
-HUGE = "0x" + "f" * 5_000
+HUGE = "0x" + "f" * 900
 
 
 async def three_kernels(rt):
