@@ -179,6 +179,7 @@ def test_finalizers_of_a_stuck_run_never_strike_in_a_later_one(capsys):
     assert capsys.readouterr() == ("", "")
 
 
+@pytest.mark.filterwarnings("ignore:There is no current event loop")  # since Python 3.12
 def test_a_script_has_its_own_event_loop_even_in_a_notebook():
     script("import asyncio\nasyncio.get_event_loop().close()\nasyncio.run(asyncio.sleep(1))")
 
