@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import sysconfig
@@ -15,6 +14,8 @@ from npusim.trace.findings import Finding, Site
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _BUNDLED = _PACKAGE + "bundled" + os.sep
+# At import: a run's threads and its watchdog could ask at once, and sysconfig doesn't bear that.
+_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _INSTALLED = tuple(f"{os.sep}{name}-packages{os.sep}" for name in ("site", "dist"))
 _INSTEAD = {
     "sleep": "write `await rt.sleep(seconds)`",
@@ -116,10 +117,5 @@ def is_ours(file: str) -> bool:
 
 
 def is_library(file: str) -> bool:
-    is_installed = file.startswith(_library_folders()) or any(n in file for n in _INSTALLED)
+    is_installed = file.startswith(_LIBRARIES) or any(n in file for n in _INSTALLED)
     return is_installed and not file.startswith(_BUNDLED)
-
-
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    return tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))

@@ -15,8 +15,16 @@ from npusim.runtime.process import Process
 from npusim.session.crash import is_ours
 from npusim.trace.findings import Finding, Line, Site
 
-# One that begins at an `await` was put in a future, with `set_exception`.
-_RAISES = ("RAISE_VARARGS", "SEND", "YIELD_VALUE", "CLEANUP_THROW", "JUMP_BACKWARD_NO_INTERRUPT")
+# One that begins at an `await` was put in a future, with `set_exception`. Each Python
+# places that at another instruction.
+_RAISES = (
+    "RAISE_VARARGS",
+    "SEND",
+    "YIELD_VALUE",
+    "CLEANUP_THROW",
+    "JUMP_BACKWARD_NO_INTERRUPT",
+    "RESUME",
+)
 # The interpreter stops these by itself.
 _POOL_THREADS = ("ThreadPoolExecutor-", "asyncio_")
 
