@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 import sys
 import traceback
@@ -10,27 +9,18 @@ import types
 from typing import Any
 
 from npusim.support.bad_input import BadInput
-from npusim.support.reading import decode, read_bytes
-
-MAX_PYTHON_BYTES = 16 << 20
+from npusim.support.source import compile_source, read_source
 
 
 class PythonFile:
     def __init__(self, path: str) -> None:
         self.path = path
-        self._source = decode(read_bytes(path, MAX_PYTHON_BYTES))
+        self._source = read_source(path)
         self._location = os.path.abspath(path)
         self._prepare()
 
     def _prepare(self) -> None:
-        path, source = self.path, self._source
-        try:
-            self._code = compile(source, path, "exec", dont_inherit=True)
-        except SyntaxError as error:
-            raise BadInput(f"{path}:{error.lineno or 1}: syntax error: {error.msg}") from None
-        except (ValueError, RecursionError, MemoryError) as error:
-            raise BadInput(f"{path}: Python can't compile it: {error}") from None
-        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+        self._code = compile_source(self.path, self._source)
         self.names = self._execute()
         """What it defined when it was last run."""
         self._is_fresh = True
