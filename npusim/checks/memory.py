@@ -8,12 +8,10 @@ from npusim.checks.bounds import report_out_of_bounds
 from npusim.checks.lifetime import Lifetimes
 from npusim.checks.mappings import Mappings, from_and_to
 from npusim.checks.order import Order
-from npusim.checks.race import Races
+from npusim.checks.race import WORD, Races
 from npusim.checks.uninitialized import Uninitialized
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, CallRecord, Record, TaskRecord
-
-_WORD = 8
 
 
 class MemoryChecks:
@@ -85,11 +83,8 @@ class MemoryChecks:
                 self._mappings.forget(access.buffer)
                 self.races.forget(access.buffer)
                 self._uninitialized.forget(access.buffer)
-            elif access.mode not in (
-                "lose",
-                "map",
-                "unmap",
-            ):  # the call failed, perhaps for this reason
+            elif access.mode not in ("lose", "map", "unmap"):
+                # The call failed, perhaps for this reason.
                 self._is_sound(record, access)
 
     def _remap(self, record: CallRecord, addresses: Access, pages: Access) -> None:
@@ -105,7 +100,7 @@ class MemoryChecks:
         races, uninitialized = self.races, self._uninitialized
         for access in accesses:
             if access.mode == "watch" or (
-                access.mode == "read" and races.has_signals and access.high - access.low <= _WORD
+                access.mode == "read" and races.has_signals and access.high - access.low <= WORD
             ):
                 races.acquire(record, access)
         for access in accesses:

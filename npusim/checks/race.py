@@ -24,7 +24,7 @@ from npusim.trace.findings import Finding, Line, Severity, Site
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Record, TaskRecord
 
-_WORD = 8
+WORD = 8
 
 
 class _Pair(NamedTuple):
@@ -228,7 +228,7 @@ def _are_atomic(one: Touch, other: Touch) -> bool:
     """A value write is one store, so it may meet another, or a read of just that word."""
     return any(
         _is_signal(store[0])
-        and (_is_signal(record) or (access.mode == "read" and access.high - access.low <= _WORD))
+        and (_is_signal(record) or (access.mode == "read" and access.high - access.low <= WORD))
         for store, (record, access, _) in ((one, other), (other, one))
     )
 

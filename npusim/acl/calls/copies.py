@@ -21,7 +21,7 @@ _Ends: TypeAlias = tuple[Region | Ordinary, Region | Ordinary]
 _KINDS = range(8)
 _WORD = np.dtype(np.uint32)
 _BY_POINTERS = "The pointers give the direction, whatever the kind says."
-_IN_A_BATCH = "Each copy is also recorded as a call of its own. `failIndex` is never set."
+_IN_A_BATCH = "Each copy is also recorded as a call of its own."
 
 
 def _ends(c: Caller, dst: int, room: int, src: int, count: int) -> _Ends:
@@ -80,7 +80,7 @@ def memcpy_2d(
     return _copy(c, (target, source), stream)
 
 
-@emulates("aclrtMemcpyBatchV2", "aclrtMemcpyBatchAsyncV2", note=_IN_A_BATCH.partition(" `")[0])
+@emulates("aclrtMemcpyBatchV2", "aclrtMemcpyBatchAsyncV2", note=_IN_A_BATCH)
 def batch(
     c: Caller,
     dsts: Sequence[int] | None,
@@ -100,7 +100,9 @@ def batch(
         yield from _copy(c, _ends(c, *entry), stream) or ()
 
 
-@emulates("aclrtMemcpyBatch", "aclrtMemcpyBatchAsync", note=_IN_A_BATCH)
+@emulates(
+    "aclrtMemcpyBatch", "aclrtMemcpyBatchAsync", note=f"{_IN_A_BATCH} `failIndex` is never set."
+)
 def batch_with_index(c: Caller, *arguments: Any) -> Blocking[int]:
     yield from batch(c, *arguments)
     return 2**64 - 1
