@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 from npusim.api.door import Door, Pending
 from npusim.api.handle import PublicHandle
 from npusim.api.scoped import AsyncScoped
-from npusim.api.task import Task
+from npusim.api.task import Task, handle_on
 from npusim.engine.thread import Blocking
 from npusim.runtime import capture_calls, graph, replay, stream
 from npusim.runtime.capture import CaptureMode
@@ -41,7 +41,7 @@ class Graph(PublicHandle[graph.Graph], AsyncScoped):
         """Queue one replay, on the captured addresses and whatever they then hold."""
         door = self._door
         host = door.enter()
-        return Task(door, replay.launch_graph(host, self._it, _stream_of(door, stream)))
+        return handle_on(door, replay.launch_graph(host, self._it, _stream_of(door, stream)))
 
     def destroy(self) -> Pending[None]:
         """Release it, after waiting up to 10 s for its replays."""

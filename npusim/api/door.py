@@ -6,8 +6,8 @@ import contextlib
 import inspect
 import math
 import os
-import sys
 from collections.abc import Callable, Generator
+from sys import _getframe
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
@@ -25,7 +25,6 @@ from npusim.trace.findings import Line
 
 if TYPE_CHECKING:
     from npusim.ops.selection import Selector
-    from npusim.runtime.binding import Binding
 
 T = TypeVar("T")
 
@@ -53,8 +52,9 @@ class Door:
         self._calls_after_the_end = 0
         self._lines: dict[int, tuple[CodeType | None, Line]] = {}
         """By the offset of an instruction, as Python is slow to work out its line."""
-        self.bindings: dict[tuple[object, ...], Binding] = {}
-        """By the kernel, and the region of each argument that is a buffer."""
+        self.bindings: dict[object, Any] = {}
+        """Nested: by the stream, the kernel, and each argument's region if it has one."""
+        self.bindings_made = 0
         self.default_selector: Selector | None = None
         """Chooses algorithms for operators that are given no handle."""
 
@@ -69,7 +69,7 @@ class Door:
         ):
             self._refuse()
         host: HostThread = thread.owner
-        frame = sys._getframe(2)
+        frame = _getframe(2)
         code, line = self._lines.get(frame.f_lasti, _UNKNOWN)
         if code is not frame.f_code:
             if frame.f_code.co_filename in _NOT_THE_USERS:
@@ -93,7 +93,7 @@ class Door:
             self.report_missing_await()
         self._calls_after_the_end += 1
         if self._calls_after_the_end > _CALLS_AFTER_THE_END + 10 * len(self.process.hosts):
-            raise_in_the_handler(sys._getframe(3))
+            raise_in_the_handler(_getframe(3))
         raise RunOver
 
     def observe(self) -> None:
@@ -101,7 +101,7 @@ class Door:
         scheduler = self.scheduler
         running = self.real_thread == get_ident() and not self.process.in_kernel
         if running and scheduler.current is not None and scheduler.ending is None:
-            frame = sys._getframe(2)
+            frame = _getframe(2)
             scheduler.current.owner.line = frame.f_code.co_filename, frame.f_lineno
             scheduler.spend(0)
 

@@ -15,6 +15,7 @@ from npusim.api.event import Event, Notify
 from npusim.api.handle import PublicHandle, name_of, unwrap
 from npusim.api.scoped import AsyncScoped
 from npusim.api.task import Task as Task
+from npusim.api.task import handle_on
 from npusim.api.threads import Thread, host_of
 from npusim.engine.thread import Blocking
 from npusim.runtime import (
@@ -32,11 +33,12 @@ from npusim.runtime.binding import Binding
 from npusim.runtime.capture import CaptureMode, CaptureStatus
 from npusim.runtime.host import HostThread
 from npusim.runtime.kernel import Kernel
-from npusim.runtime.launch import launch
+from npusim.runtime.launch_calls import launch, launch_again
 from npusim.runtime.region import Array
 from npusim.support.bad_input import one_of, whole_number
 
 _BINDINGS_KEPT = 4_096
+_END = "binding"
 
 FailureMode: TypeAlias = Literal["continue", "stop"]
 Condition: TypeAlias = Literal["geq", "eq", "and", "nor"]
@@ -53,16 +55,20 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
 
     def launch(self, kernel: Kernel, *args: Any) -> Task:
         """Queue a kernel. It gets buffers as arrays, and other arguments as they are."""
-        door = self._door
+        door, it = self._door, self._it
         host = door.enter()
-        key: tuple[object, ...] = (kernel,)
-        for arg in args:
-            key += (arg._region if type(arg) is Buffer else None,)
-        if type(kernel) is Kernel and (binding := door.bindings.get(key)) is not None:
-            binding.is_reused = True
-        else:
-            binding = _bind(door, key, kernel, args)
-        return Task(door, launch(host, self._it, binding, args))
+        try:
+            known = door.bindings[it][kernel]
+            for arg in args:
+                known = known[arg._region if type(arg) is Buffer else None]
+            binding = known[_END]
+        except (KeyError, TypeError):
+            binding = None
+        if binding is None:
+            return handle_on(door, launch(host, it, _bind(door, it, kernel, args), args))
+        task = Task()
+        task._door, task._stream, task._it = door, it, launch_again(host, it, binding, args)
+        return task
 
     def memcpy(self, dst: Buffer, src: Buffer) -> Task:
         """Queue a copy of `src`'s bytes. A pinned source is read when the task runs."""
@@ -74,7 +80,7 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
                 "(dst, src)`; or use pinned memory from `rt.malloc_host`"
             )
         ends = region_of(door, dst, "dst"), region_of(door, src, "src")
-        return Task(door, copies.memcpy_async(host, self._it, *ends))
+        return handle_on(door, copies.memcpy_async(host, self._it, *ends))
 
     def memcpy_pageable(self, dst: Buffer | Array, src: Buffer | Array) -> Pending[None]:
         """Copy to or from a NumPy array. It synchronizes the stream first, errors and all."""
@@ -89,54 +95,56 @@ class Stream(PublicHandle[stream.Stream], AsyncScoped):
         door = self._door
         host = door.enter()
         region, byte = region_of(door, buf, "buf"), whole_number("byte", byte, -128, 255)
-        return Task(door, copies.memset_async(host, self._it, region, byte))
+        return handle_on(door, copies.memset_async(host, self._it, region, byte))
 
     def record(self, event: Event | Notify) -> Task:
         """Mark this point of the stream, with an event or a notify."""
         door = self._door
         host, it = door.enter(), unwrap(door, event)
-        if isinstance(it, notify.Notify):
-            return Task(door, notify.record_notify(host, self._it, it))
-        return Task(door, event_calls.record_event(host, self._it, it))
+        if type(it) is notify.Notify:
+            return handle_on(door, notify.record_notify(host, self._it, it))
+        return handle_on(door, event_calls.record_event(host, self._it, it))
 
     def wait(self, event: Event | Notify, timeout: float | None = None) -> Task:
         """Make the stream, not the host, wait. A `timeout` of 0 is for ever."""
         door = self._door
         host, it = door.enter(), unwrap(door, event)
         limit = None if timeout is None else timeout_ns(timeout) or 0
-        if isinstance(it, notify.Notify):
-            return Task(door, notify.wait_notify(host, self._it, it, limit))
-        return Task(door, event_calls.wait_event(host, self._it, it, limit))
+        if type(it) is notify.Notify:
+            return handle_on(door, notify.wait_notify(host, self._it, it, limit))
+        return handle_on(door, event_calls.wait_event(host, self._it, it, limit))
 
     def reset(self, event: Event) -> Task:
         """Queue clearing a "sync" event."""
         door = self._door
-        return Task(door, event_calls.reset_event(door.enter(), self._it, unwrap(door, event)))
+        return handle_on(door, event_calls.reset_event(door.enter(), self._it, unwrap(door, event)))
 
     def write_value(self, buf: Buffer, value: int) -> Task:
         """Store a 64-bit word at the start of `buf`."""
         door = self._door
         host, word = door.enter(), region_of(door, buf, "buf")
-        return Task(door, values.write_value(host, self._it, word, operator.index(value)))
+        return handle_on(door, values.write_value(host, self._it, word, operator.index(value)))
 
     def wait_value(self, buf: Buffer, value: int, condition: Condition = "geq") -> Task:
         """Make the stream wait until the 64-bit word at the start of `buf` meets the condition."""
         door = self._door
         host, word = door.enter(), region_of(door, buf, "buf")
         test = one_of("condition", condition, values.CONDITIONS)
-        return Task(door, values.wait_value(host, self._it, word, operator.index(value), test))
+        return handle_on(door, values.wait_value(host, self._it, word, operator.index(value), test))
 
     def callback(self, fn: Callable[..., Any], *args: Any, block: bool = True) -> Task:
         """Have the subscribed thread call `fn(*args)` when the stream gets here."""
         host = self._door.enter()
         check_function(fn, "stream.callback(fn, *args)")
-        return Task(self._door, callbacks.launch_callback(host, self._it, fn, args, bool(block)))
+        return handle_on(
+            self._door, callbacks.launch_callback(host, self._it, fn, args, bool(block))
+        )
 
     def host_func(self, fn: Callable[..., Any], *args: Any) -> Task:
         """Like a blocking callback, but with no need of a subscribed thread."""
         host = self._door.enter()
         check_function(fn, "stream.host_func(fn, *args)")
-        return Task(self._door, callbacks.launch_host_func(host, self._it, fn, args))
+        return handle_on(self._door, callbacks.launch_host_func(host, self._it, fn, args))
 
     def capture(self, mode: CaptureMode = "global", name: str | None = None) -> Capturing:
         """`with stream.capture() as graph:` stores the block's tasks instead of running them."""
@@ -204,7 +212,7 @@ def capture_mode(mode: CaptureMode) -> CaptureMode:
     return one_of("capture mode", mode, capture_calls.MODES)
 
 
-def _bind(door: Door, key: tuple[object, ...], kernel: Kernel, args: tuple[Any, ...]) -> Binding:
+def _bind(door: Door, it: stream.Stream, kernel: Kernel, args: tuple[Any, ...]) -> Binding:
     if type(kernel) is not Kernel:
         raise TypeError("`launch` takes a kernel: put `@npusim.kernel` on the function")
     buffers = []
@@ -219,8 +227,12 @@ def _bind(door: Door, key: tuple[object, ...], kernel: Kernel, args: tuple[Any, 
                 f"`{name}` of kernel `{kernel.name}` is given a buffer, so declare what the kernel "
                 f"does with it: `{name}: npusim.In`, `npusim.Out` or `npusim.InOut`"
             )
-    if len(door.bindings) >= _BINDINGS_KEPT:
+    door.bindings_made += 1
+    if not door.bindings_made % _BINDINGS_KEPT:
         door.bindings.clear()
     door.process.kernels_run[kernel.name] = None
-    binding = door.bindings[key] = Binding(kernel, tuple(buffers))
+    known = door.bindings.setdefault(it, {}).setdefault(kernel, {})
+    for arg in args:
+        known = known.setdefault(arg._region if type(arg) is Buffer else None, {})
+    binding = known[_END] = Binding(kernel, tuple(buffers))
     return binding

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from npusim.api.door import Door
 from npusim.runtime import task
+from npusim.runtime.queue import Relaunch
+from npusim.runtime.stream import Stream
 from npusim.trace.records import TaskState
 
 
 class Task:
     """A queued task. A program on hardware can't see `state`; it is for tests and lessons."""
 
-    __slots__ = ("_door", "_it")
+    __slots__ = ("_door", "_it", "_stream")
 
-    def __init__(self, door: Door, it: task.Task) -> None:
-        self._door = door
-        self._it = it
+    _door: Door
+    _stream: Stream
+    _it: task.Task | Relaunch
 
     @property
     def id(self) -> int:
@@ -22,10 +24,22 @@ class Task:
 
     @property
     def state(self) -> TaskState:
-        if not self._it.seq:
+        if not self._current().seq:
             self._door.observe()
-        it = self._it
-        return "failed" if it.has_failed and it.state == "done" else it.state
+        it = self._current()
+        has_failed = isinstance(it, task.Task) and it.has_failed
+        return "failed" if has_failed and it.state == "done" else it.state
+
+    def _current(self) -> task.Task | Relaunch:
+        return self._it.successor or self._it if isinstance(self._it, Relaunch) else self._it
 
     def __repr__(self) -> str:
-        return f"<task {self.id} of {self._it.stream.label}: {self._it.label}, {self._it.state}>"
+        it = self._current()
+        return f"<task {self.id} of {self._stream.label}: {it.label}, {it.state}>"
+
+
+def handle_on(door: Door, it: task.Task) -> Task:
+    """Quicker than an `__init__`."""
+    handle = Task()
+    handle._door, handle._stream, handle._it = door, it.stream, it
+    return handle

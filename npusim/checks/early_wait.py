@@ -23,6 +23,8 @@ class EarlyWaits:
 
     def call(self, record: CallRecord) -> None:
         assert record.detail is not None
+        if not self._waits and "unrecorded" not in record.detail:
+            return
         event, line = record.detail["event"], (record.file, record.line)
         if record.name == "aclrtRecordEvent":
             if event in self._records and self._records[event] is None:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from npusim.checks.order import is_ordered
+from npusim.checks.order import Actor, is_ordered
 from npusim.trace.extents import overlap
 from npusim.trace.records import Access, Block, Record
+from npusim.trace.repeat import Repeat, record_of
 
 Touch: TypeAlias = tuple[Record, Access, int]
 """An access, its record, and how many like it came before (counted only in a search)."""
+_Kept: TypeAlias = tuple[Record | Repeat, Access, int]
 
 _LONGEST_RUN = 512
 _MOST_PINNED = 1_024
@@ -20,12 +23,25 @@ _THE_ONLY_RUN = range(1)
 class _Cell:
     """Bytes that have all had the same contiguous accesses."""
 
-    __slots__ = ("reads", "write")
+    __slots__ = ("reads", "write", "writer")
 
-    def __init__(self, write: Touch | None, reads: dict[int, Touch]) -> None:
+    def __init__(self, write: _Kept | None, reads: dict[int, _Kept]) -> None:
         self.write = write
         self.reads = reads
         """Since that write: the last of each thread and stream."""
+        self.writer: Actor | None = None
+        """That write's actor, if it is known."""
+
+    def yield_to(self, task: Record | Repeat) -> bool:
+        """Make way for the task's write, if that is ordered after all that went before."""
+        if self.write is not None and not is_ordered(self.write[0], task):
+            return False
+        for read in self.reads.values():
+            if not is_ordered(read[0], task):
+                return False
+        self.reads.clear()
+        self.writer = task.clock.actor
+        return True
 
 
 class _Run:
@@ -42,7 +58,7 @@ class _Run:
     def end_of(self, index: int) -> int:
         return self.starts[index + 1] if index + 1 < len(self.starts) else self.end
 
-    def add(self, touch: Touch, writes: bool, found: list[Touch]) -> None:
+    def add(self, touch: Touch, writes: bool, found: list[_Kept]) -> None:
         record, access, _ = touch
         first, stop = self.span(access, cut=access.is_contiguous)
         cells = self.cells
@@ -57,7 +73,7 @@ class _Run:
             elif access.is_contiguous:
                 cell.reads[record.clock.actor.slot] = touch
         if writes and access.is_contiguous and first < stop:
-            cells[first].write = touch
+            cells[first].write, cells[first].writer = touch, None
             cells[first].reads.clear()
             if stop > first + 1:
                 self.is_reshaped = True
@@ -127,11 +143,11 @@ class History:
             access.cell = None
         self._pinned.clear()
 
-    def add(self, touch: Touch) -> list[Touch]:
+    def add(self, touch: Touch) -> Sequence[Touch]:
         """Keep the access, and give the earlier ones that conflict and aren't ordered before it."""
         record, access, _ = touch
         writes = access.mode != "read"
-        found: list[Touch] = []
+        found: list[_Kept] = []
         for index in reversed(self._reached(access)):  # so that a split moves none still to come
             run = self._runs[index]
             run.add(touch, writes, found)
@@ -154,10 +170,10 @@ class History:
             key = writes, access.address, access.shape, access.strides, access.itemsize
             own.pop(key, None)
             own[key] = touch
-            return [old for old in found if overlap(old[1], access)]
-        if writes and access.low <= self._starts[0] and access.high >= self._runs[-1].end:
+            found = [old for old in found if overlap(old[1], access)]
+        elif writes and access.low <= self._starts[0] and access.high >= self._runs[-1].end:
             self._strided.clear()
-        return found
+        return [(record_of(each), old, count) for each, old, count in found] if found else ()
 
     def writers(self, access: Access) -> list[Record]:
         """The records that last wrote these bytes."""
@@ -166,10 +182,38 @@ class History:
         writes = [cell.write for cell in cells if cell.write is not None]
         for touches in self._strided.values():
             writes += [old for old in touches.values() if old[1].mode != "read"]
-        return [record for record, old, _ in writes if overlap(old, access)]
+        return [record_of(each) for each, old, _ in writes if overlap(old, access)]
 
     def _reached(self, access: Access) -> range:
         starts = self._starts
         if len(starts) == 1:
             return _THE_ONLY_RUN
         return range(max(0, bisect_right(starts, access.low) - 1), bisect_left(starts, access.high))
+
+
+def touch_pinned(
+    task: Record | Repeat,
+    accesses: tuple[Access, ...],
+    count: Callable[[Record, Access], int] | None,
+) -> tuple[Access, ...]:
+    """`History.add`, for accesses that have their `cell` and find no conflict. Gives the others."""
+    rest: tuple[Access, ...] = ()
+    actor = task.clock.actor
+    for access in accesses:
+        if (cell := access.cell) is None:
+            rest += (access,)
+        elif access.mode == "read":
+            # An actor that has read the bytes since their last write is ordered after it.
+            if actor.slot in cell.reads or cell.write is None or is_ordered(cell.write[0], task):
+                cell.reads[actor.slot] = (
+                    task,
+                    access,
+                    count(record_of(task), access) if count else 0,
+                )
+            else:
+                rest += (access,)
+        elif (cell.writer is actor and not cell.reads) or cell.yield_to(task):
+            cell.write = task, access, count(record_of(task), access) if count else 0
+        else:
+            rest += (access,)
+    return rest

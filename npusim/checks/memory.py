@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from npusim.checks.bounds import report_out_of_bounds
+from npusim.checks.history import touch_pinned
 from npusim.checks.lifetime import Lifetimes
 from npusim.checks.mappings import Mappings, from_and_to
 from npusim.checks.order import Order
@@ -36,9 +37,8 @@ class MemoryChecks:
 
     def task(self, record: TaskRecord) -> None:
         if record.state == "done" and record.kind != "memcpy":
-            if rest := self.races.touch_pinned(record):
-                self._use(record, rest, is_copy=False)
-                self._pin(rest)
+            if rest := touch_pinned(record, record.accesses, self.races.count):
+                self.unpinned(record, rest)
         elif record.state in ("done", "failed"):
             self._use(record, record.accesses, is_copy=record.kind == "memcpy" and not record.code)
         else:  # it touched nothing; what it should have written is poison's business
@@ -46,8 +46,9 @@ class MemoryChecks:
                 if access.mode in ("write", "update"):
                     self._uninitialized.write(access)
 
-    def _pin(self, accesses: tuple[Access, ...]) -> None:
-        """Let those that have come before skip all but the race check from now on."""
+    def unpinned(self, record: TaskRecord, accesses: tuple[Access, ...]) -> None:
+        """Check them in full. Those that have come before skip all but the race check from now."""
+        self._use(record, accesses, is_copy=False)
         for access in accesses:
             if not access.is_repeated:
                 access.is_repeated = True

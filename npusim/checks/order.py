@@ -1,19 +1,18 @@
 """Happens-before: what each record is ordered after, as vector clocks.
 
-A clock holds, for each thread and stream, the number of its last record that is known. Clocks are
-never changed, only replaced, so most records share their predecessor's at no cost. A clock hangs
-on its record, and so lives just as long as the runtime can still order something after it.
+Clocks are never changed, only replaced, so most records share their predecessor's at no cost. A
+clock hangs on its record, and so lives just as long as the runtime can order something after it.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from typing import cast
 
-import numpy as np
-from numpy.typing import NDArray
-
+from npusim.checks.clock import Clock
 from npusim.trace.records import CallRecord, Record, ReplayedCall, TaskRecord
+from npusim.trace.repeat import Repeat, record_of
 
 DEFAULT_STREAM = "the default stream"
 
@@ -26,43 +25,29 @@ class Actor:
 
     __slots__ = ("clock", "is_thread", "label", "last", "slot")
 
-    def __init__(self, slot: int, is_thread: bool, label: str, known: NDArray[np.uint32]) -> None:
+    def __init__(self, slot: int, is_thread: bool, label: str) -> None:
         self.slot = slot
         self.is_thread = is_thread
         self.label = label
-        self.clock = Clock(self, known, None)
-        self.last: Record | None = None
+        self.clock = Clock(self, None, 0, None)
+        self.last: Record | Repeat | None = None
         """A stream's last task; a thread's end."""
 
 
-class Clock:
-    __slots__ = ("actor", "caller", "known")
-
-    def __init__(self, actor: Actor, known: NDArray[np.uint32], caller: Clock | None) -> None:
-        self.actor = actor
-        self.known = known
-        """Leaves out the record itself and the call that queued it, which change too often."""
-        self.caller = caller
-        """A stream's: the clock of the thread whose tasks it is running."""
-
-
-def is_ordered(earlier: Record, later: Record) -> bool:
-    slot, clock = earlier.clock.actor.slot, later.clock
+def is_ordered(earlier: Record | Repeat, later: Record | Repeat) -> bool:
+    slot = earlier.clock.actor.slot
+    clock: Clock = later.clock
     if slot == clock.actor.slot:
         return True
-    if (
-        type(later) is TaskRecord
-        and earlier.seq <= later.queued_by.seq
-        and slot == clock.caller.actor.slot
-    ):
-        return True
-    return slot < len(clock.known) and bool(clock.known.item(slot) >= earlier.seq)
+    if (caller := clock.caller) is not None and slot == caller.actor.slot:
+        call = later.queued_by.seq if type(later) is TaskRecord else cast(Repeat, later).call_seq
+        if earlier.seq <= call:
+            return True
+    return clock.knows(slot, earlier.seq)
 
 
-def _learn(known: NDArray[np.uint32], record: Record) -> None:
-    slot = record.clock.actor.slot
-    if known.item(slot) < record.seq:
-        known[slot] = record.seq
+def _learn_of(clock: Clock, record: Record) -> None:
+    clock.learn(record.clock.actor.slot, record.seq)
 
 
 class Order:
@@ -73,18 +58,18 @@ class Order:
         self._slots = 0
         self._thread_slots: list[int] = []
         self._ended: dict[bool, list[Actor]] = {True: [], False: []}
-        self._nothing = np.zeros(8, np.uint32)
         self._host_joins: deque[Record] = deque(maxlen=_REMEMBERED_JOINS)
 
     def task(self, record: TaskRecord) -> None:
         stream = self.streams.get((record.device, record.stream)) or self._new_stream(record)
         call = record.queued_by
         if call.clock is not stream.clock.caller:
-            known = call.clock.known  # shared, if the thread has waited for all that it has run
-            if isinstance(stream.last, TaskRecord) and not is_ordered(stream.last, call):
-                known = self._merged(stream.clock.known, known)
-                _learn(known, stream.last.queued_by)
-            stream.clock = Clock(stream, known, call.clock)
+            clock = Clock(stream, call.clock, record.seq, call.clock)
+            # The thread knows as much as the stream if it has waited for all that that has run.
+            if stream.last is not None and not is_ordered(stream.last, call):
+                clock.merge(stream.clock)
+                _learn_of(clock, cast(TaskRecord, record_of(stream.last)).queued_by)
+            stream.clock = clock.settle()
         record.clock, stream.last = stream.clock, record
         if record.links:
             self._join(record, record.links)
@@ -103,19 +88,22 @@ class Order:
 
     def _join(self, record: Record, links: Sequence[Record]) -> None:
         """Order the record, and all that its actor does later, after these."""
-        clock, known, merged = record.clock, None, None
+        old, new = record.clock, None
+        actor = old.actor
         for link in links:
             if is_ordered(link, record):
                 continue
-            if known is None or link.clock.known is not merged:
-                merged = link.clock.known
-                known = self._merged(clock.known if known is None else known, merged)
-            _learn(known, link)
+            theirs = link.clock
+            if new is None and old.since and theirs.knows(actor.slot, old.since):
+                new = Clock(actor, old.caller, record.seq, theirs)  # which holds all of `old`
+            else:
+                new = new or Clock(actor, old.caller, record.seq, old)
+                new.merge(theirs)
+            new.learn(theirs.actor.slot, link.seq)
             if type(link) is TaskRecord:
-                _learn(known, link.queued_by)
-        if known is not None:
-            actor = clock.actor
-            record.clock = actor.clock = Clock(actor, known, clock.caller)
+                _learn_of(new, link.queued_by)
+        if new is not None:
+            record.clock = actor.clock = new.settle()
             if actor.is_thread:
                 self._host_joins.append(record)
 
@@ -129,9 +117,7 @@ class Order:
             return False
         cause = later.seq
         if type(later) is TaskRecord:
-            known = later.clock.known
-            slots = [slot for slot in self._thread_slots if slot < len(known)]
-            cause = max(later.queued_by.seq, int(known[slots].max(initial=0)))
+            cause = max(later.queued_by.seq, later.clock.latest(self._thread_slots))
         if earlier.clock.actor.is_thread:
             return earlier.seq < cause
         for join in reversed(self._host_joins):
@@ -180,21 +166,9 @@ class Order:
         ended = self._ended[is_thread]
         for index in range(len(ended) - 1, max(-1, len(ended) - 1 - _SLOTS_TRIED), -1):
             old = ended[index]
-            known = () if parent is None else parent.clock.known
-            if old.slot < len(known) and old.last and known[old.slot] >= old.last.seq:
-                return Actor(ended.pop(index).slot, is_thread, label, self._nothing)
+            if parent is not None and old.last and parent.clock.knows(old.slot, old.last.seq):
+                return Actor(ended.pop(index).slot, is_thread, label)
         self._slots += 1
-        if self._slots > len(self._nothing):
-            self._nothing = np.zeros(2 * len(self._nothing), np.uint32)
         if is_thread:
             self._thread_slots.append(self._slots - 1)
-        return Actor(self._slots - 1, is_thread, label, self._nothing)
-
-    def _merged(self, one: NDArray[np.uint32], other: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        """A new array, with room for every slot."""
-        if len(one) == len(other) == len(self._nothing):
-            return np.maximum(one, other)
-        merged = self._nothing.copy()
-        merged[: len(one)] = one
-        np.maximum(merged[: len(other)], other, out=merged[: len(other)])
-        return merged
+        return Actor(self._slots - 1, is_thread, label)

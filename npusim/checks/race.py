@@ -67,6 +67,8 @@ class Races:
         self.doubts: dict[int, tuple[int, frozenset[Line]]] = {}
         """Races that a flag could explain, by fingerprint: that of the reverse, and the lines."""
         self.has_signals = False
+        self.count = None if proven is None else self._count
+        """In a search: counts the accesses that are alike."""
         self._recorder = recorder
         self._order = order
         self._on_race = on_race
@@ -95,7 +97,7 @@ class Races:
         if history is None:
             history = self._histories[access.buffer] = History(access.block)
             self._first_uses[access.buffer] = record
-        touch = record, access, 0 if self._proven is None else self._count(record, access)
+        touch = record, access, self.count(record, access) if self.count else 0
         for earlier in history.add(touch):
             history.has_raced = True
             history.unpin()
@@ -117,32 +119,6 @@ class Races:
     def unpin(self, buffer: int) -> None:
         if (history := self._histories.get(buffer)) is not None:
             history.unpin()
-
-    def touch_pinned(self, record: TaskRecord) -> tuple[Access, ...]:
-        """`touch`, for accesses that repeat with nothing new about them. Gives the others."""
-        rest: tuple[Access, ...] = ()
-        actor = record.clock.actor
-        for access in record.accesses:
-            # An actor that has touched the bytes since their last write is ordered after it.
-            if (cell := access.cell) is None or not (
-                (write := cell.write) is None
-                or write[0].clock.actor is actor
-                or actor.slot in cell.reads
-                or is_ordered(write[0], record)
-            ):
-                rest += (access,)
-                continue
-            if access.mode == "read":
-                count = 0 if self._proven is None else self._count(record, access)
-                cell.reads[actor.slot] = record, access, count
-                continue
-            if cell.reads:
-                if not all(is_ordered(read[0], record) for read in cell.reads.values()):
-                    rest += (access,)
-                    continue
-                cell.reads.clear()
-            cell.write = record, access, 0 if self._proven is None else self._count(record, access)
-        return rest
 
     def forget(self, buffer: int) -> None:
         self.unpin(buffer)
@@ -294,7 +270,7 @@ def _fix(pair: _Pair) -> str:
     fix = f"before {line}, synchronize {one} or an event recorded on it"
     if second.thread != first.thread:
         fix += " (in a callback: make it a blocking one, on a stream that is ordered with the task)"
-    elif second.clock.known.max() > issued(first):
+    elif second.clock.latest() > issued(first):
         fix += (
             ". What the thread has waited for since doesn't cover that task: a synchronize covers "
             "one stream, one context, or an event's latest record, whichever thread made it"

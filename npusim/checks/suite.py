@@ -6,12 +6,14 @@ from collections.abc import Collection
 
 from npusim.checks.early_wait import EarlyWaits
 from npusim.checks.failures import Failures
+from npusim.checks.history import touch_pinned
 from npusim.checks.mappings import from_and_to
 from npusim.checks.memory import MemoryChecks
 from npusim.checks.order import Order
 from npusim.checks.poison import Poison
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, CallbackRecord, CallRecord, QueryRecord, Record, TaskRecord
+from npusim.trace.repeat import Repeat
 
 
 class Checks:
@@ -41,6 +43,24 @@ class Checks:
             "aclrtStreamWaitEventWithTimeout": self._early_waits.call,
             "aclrtValueWrite": self._memory.races.signal_queued,
         }
+        self._count = self._memory.races.count
+        recorder.checker = self
+
+    def repeat_queued(self, task: Repeat) -> None:
+        task.caller = self._threads[task.thread].clock
+
+    def repeat_done(self, task: Repeat) -> None:
+        """`feed(task.record)`, but with no record unless there is something new to check."""
+        routine = task.routine
+        stream = routine.actor
+        if stream is None or task.caller is not stream.clock.caller or self._poisoned:
+            task.clock = None
+            self.feed(record := task.record)
+            routine.actor = record.clock.actor
+            return
+        task.clock, stream.last = stream.clock, task
+        if rest := touch_pinned(task, routine.accesses, self._count):
+            self._memory.unpinned(task.record, rest)
 
     def feed(self, record: Record) -> None:
         # Most records just take their predecessor's clock, which is done here to save a call.

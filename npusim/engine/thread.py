@@ -26,9 +26,10 @@ class Waiters(dict[Waiter, None]):
     __slots__ = ()
 
     def wake_all(self) -> None:
-        for waiter in list(self):
-            waiter.wake()
-        self.clear()
+        if self:
+            for waiter in tuple(self):
+                waiter.wake()
+            self.clear()
 
     def wake_first(self) -> None:
         if self:

@@ -68,7 +68,7 @@ class OperatorTask(Launch):
         except TaskError as error:
             self.doom = error
 
-    def run(self, function: Callable[..., Any] | None = None, writing: bool = True) -> None:
+    def run(self) -> None:
         self.call_on_arrays(self._compute, writing=True)
 
     def _prepare(self, *arrays: Array) -> None:

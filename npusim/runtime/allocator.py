@@ -66,7 +66,7 @@ class Broken:
 
 
 class Viewer(Protocol):
-    """Keeps arrays over an allocation's bytes."""
+    """Keeps arrays over an allocation's bytes, until those are freed, watched or broken."""
 
     def drop_views(self) -> None: ...
 
@@ -133,10 +133,10 @@ class Allocation(Handle):
 
     def add_viewer(self, viewer: Viewer) -> None:
         if len(self._viewers) >= _MAX_VIEWERS:
-            self._drop_views()
+            self.drop_views()
         self._viewers[viewer] = None
 
-    def _drop_views(self) -> None:
+    def drop_views(self) -> None:
         for viewer in self._viewers:
             viewer.drop_views()
         self._viewers.clear()
@@ -157,7 +157,7 @@ class Allocation(Handle):
     def release(self, death: Death) -> None:
         self.death = death
         self._bytes = None
-        self._drop_views()
+        self.drop_views()
         self.watchers.wake_all()
 
 
@@ -217,6 +217,11 @@ class AddressSpace:
             self._top = start
         else:
             self._add_hole(start, end)
+
+    def mark_broken(self, broken: Broken) -> None:
+        self.broken.append(broken)
+        for allocation in self.live.values():
+            allocation.drop_views()
 
     def insert(self, allocation: Allocation) -> None:
         self.live[allocation.address] = allocation

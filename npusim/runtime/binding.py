@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from npusim.engine.thread import Waiters
 from npusim.runtime.kernel import Kernel
+from npusim.runtime.points import FOR_EVER
 from npusim.runtime.region import Array, BadAddress, Region
 from npusim.trace.records import AccessMode
+from npusim.trace.repeat import Routine
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
@@ -18,7 +19,17 @@ Buffers: TypeAlias = tuple[tuple[int, Region, AccessMode], ...]
 
 
 class Binding:
-    __slots__ = ("accesses", "arrays", "buffers", "device", "is_reused", "kernel", "watchers")
+    __slots__ = (
+        "accesses",
+        "args",
+        "buffers",
+        "call",
+        "device",
+        "duration",
+        "kernel",
+        "others",
+        "routine",
+    )
 
     def __init__(self, kernel: Kernel, buffers: Buffers) -> None:
         self.kernel = kernel
@@ -27,22 +38,30 @@ class Binding:
         if kernel.spin_until is not None:
             accesses += [region.access("watch") for region in self.watched()]
         self.accesses = tuple(accesses)
-        self.is_reused = False
+        self.duration = FOR_EVER if kernel.duration is None or kernel.spins else kernel.duration
+        """The longest that the kernel may hold its stream."""
+        self.routine: Routine | None = None
+        """Set when it is launched a second time."""
+        self.args: tuple[Any, ...] = ()
+        """Those of every launch, if they are all buffers. A long queue is quicker with one copy."""
         self.device: Device | None = None
-        """Set while `arrays` are the buffers' very bytes, all on this device."""
-        self.arrays: list[Array] = []
-        self.watchers: list[Waiters] = []
-        """Those to wake when the arrays have been written."""
+        """Set while the arrays in `call` are the buffers' very bytes, all on this device."""
+        self.call: tuple[Any, ...] = ()
+        """The kernel's function, and its arguments."""
+        self.others: Sequence[int] = ()
+        """The positions of the arguments that are no buffers, and so may differ each time."""
 
     def watched(self) -> list[Region]:
         """What a kernel that spins looks at."""
         unwatched = self.kernel.unwatched
         return [region for position, region, _ in self.buffers if position not in unwatched]
 
-    def open(self, device: Device, writing: bool) -> tuple[list[Array], list[Callable[[], None]]]:
-        """The arrays, and the functions to call once they have been written."""
-        arrays, stores = [], []
-        for _, region, mode in self.buffers:
+    def open(
+        self, device: Device, given: tuple[Any, ...], writing: bool
+    ) -> tuple[list[Any], list[Callable[[], None]]]:
+        """The arguments with arrays for buffers, and the functions to call after writing those."""
+        args, stores = list(given), []
+        for position, region, mode in self.buffers:
             home = region.allocation.space.device
             if home is not device and home not in device.peers:
                 where = (
@@ -50,27 +69,46 @@ class Binding:
                 )
                 raise BadAddress(f"{region.allocation.label} is {where}")
             if writing and mode != "read":
-                array, store = region.open()
-                arrays.append(array)
+                args[position], store = region.open()
                 stores.append(store)
             else:
-                arrays.append(region.read())
-        return arrays, stores
+                args[position] = region.read()
+        return args, stores
 
-    def keep(self, device: Device, arrays: list[Array]) -> None:
-        """For the next launch, if they will stay valid until one of the buffers is freed."""
-        for (_, region, _), array in zip(self.buffers, arrays, strict=True):
+    def keep(self, device: Device, args: list[Any]) -> None:
+        """For the next launch, if there is no more to the buffers than those arrays."""
+        arrays: dict[int, Array] = {}
+        for position, region, _ in self.buffers:
+            array = arrays[position] = args[position]
             if region.allocation.space.device is not device or not region.is_in_place:
                 return
-            if (array.shape, array.dtype) != (
-                region.shape,
-                region.dtype,
-            ):  # as `x.shape = ...` does
+            if region.allocation.watchers or device.memory.broken:
                 return
-        self.device, self.arrays = device, arrays
-        self.watchers = [r.allocation.watchers for _, r, mode in self.buffers if mode != "read"]
+            if array.shape != region.shape or array.dtype != region.dtype:
+                return  # the kernel has set `x.shape`, say
+        self.device = device
+        self.call = self.kernel.function, *map(arrays.get, range(len(args)))
+        self.others = [position for position in range(len(args)) if position not in arrays]
         for _, region, _ in self.buffers:
             region.allocation.add_viewer(self)
 
+    def run(self, device: Device, args: tuple[Any, ...]) -> bool:
+        """Call the kernel on the arrays that were kept. False if there are none."""
+        if self.device is not device:
+            return False
+        process = device.process
+        process.in_kernel = True
+        try:
+            process.quietly(*(self._call_with(args) if self.others else self.call))
+        finally:
+            process.in_kernel = False
+        return True
+
+    def _call_with(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        call = list(self.call)
+        for position in self.others:
+            call[position + 1] = args[position]
+        return tuple(call)
+
     def drop_views(self) -> None:
-        self.device, self.arrays = None, []
+        self.device, self.call = None, ()

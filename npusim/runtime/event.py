@@ -24,6 +24,7 @@ class Event(Handle):
         super().__init__(context.device.process.number("event"), name, made)
         self.context = context
         self.kind = kind
+        self.latency = context.device.process.task_latency
         self.only_for_the_host = False
         """V4: made with flags but without SYNC."""
         self.detail = {"event": self.id}
@@ -53,7 +54,7 @@ class RecordEvent(Task):
     kind = "record_event"
 
     def __init__(self, event: Event) -> None:
-        Task.__init__(self, self.kind, (), False, None, event.context.device.process.task_latency)
+        Task.__init__(self, self.kind, (), False, None, event.latency)
         self.event = event
 
     def run(self) -> None:

@@ -86,7 +86,9 @@ def device_failed(device: Device, error: TaskError, origin: Origin, pinned: int 
 
 def _can_take_a_blow(stream: Stream) -> bool:
     """A task carries at most one fault of the whole device."""
-    return stream.busy and ((held := stream.queue[0].doom) is None or held.reach == "task")
+    if stream.running is None:
+        return False
+    return (held := stream.queue[0].doom) is None or held.reach == "task"
 
 
 def _loses(device: Device, error: TaskError) -> bool:
@@ -126,7 +128,7 @@ def _mark_device(device: Device, error: TaskError, failure: Failure) -> None:
     if _loses(device, error):
         device.lost = failure
         device.process.watch_device(device)
-        device.memory.broken.append(Broken(0, 1 << 63, attrs.evolve(error, device=device)))
+        device.memory.mark_broken(Broken(0, 1 << 63, attrs.evolve(error, device=device)))
         for stream in device.all_streams():
             stream.skip_all(failure)
 
@@ -141,7 +143,7 @@ def _remember(device: Device, error: TaskError, origin: Origin) -> None:
         for address, size in detail:
             if (address, size) not in old:
                 stuck = attrs.evolve(error, device=device, detail=((address, size),))
-                device.memory.broken.append(Broken(address, address + size, stuck))
+                device.memory.mark_broken(Broken(address, address + size, stuck))
         detail = tuple(dict.fromkeys(old + detail))[:_MAX_RANGES]
     elif error.fault is known.type is ErrorType.MEMORY:
         detail = known.detail

@@ -1,4 +1,4 @@
-"""Launching a kernel, and running it on real bytes (F1, S9, M7)."""
+"""A kernel's task, which runs it on real bytes (F1, S9, M7)."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from typing import Any
 from npusim.engine.endings import Crashed
 from npusim.runtime.binding import Binding
 from npusim.runtime.device_fault import CoreError
-from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.host import Awaited
 from npusim.runtime.kernel import Kernel, Trap
 from npusim.runtime.region import BadAddress, Region
-from npusim.runtime.stream import Stream
-from npusim.runtime.submit import submit
 from npusim.runtime.task import Task, TaskError
 from npusim.support.units import nanoseconds, show_time
 from npusim.trace.findings import place
@@ -28,7 +26,7 @@ class Launch(Task):
     kind = "kernel"
     wait_state = "running"
 
-    def __init__(self, binding: Binding, args: tuple[Any, ...], timeout: int) -> None:
+    def __init__(self, binding: Binding, args: tuple[Any, ...], timeout: int | None) -> None:
         kernel = binding.kernel
         Task.__init__(self, kernel.name, binding.accesses, kernel.spins, timeout, kernel.duration)
         self.binding = binding
@@ -101,55 +99,49 @@ class Launch(Task):
             return self.stream.process.task_latency
         return duration
 
-    def call_on_arrays(
-        self, function: Callable[..., Any] | None = None, writing: bool = True
-    ) -> Any:
+    def run(self) -> None:
+        try:
+            has_run = self.binding.run(self.stream.device, self.args)
+        except Exception as error:
+            raise self._failure_of(error) from None
+        if not has_run:
+            self.call_on_arrays(self.binding.kernel.function, writing=True)
+
+    def call_on_arrays(self, function: Callable[..., Any], writing: bool) -> Any:
         """Call the kernel, or another function of its arguments, as the core would."""
         binding, device = self.binding, self.stream.device
         process, stores = device.process, _NOTHING
         process.in_kernel = True
         try:
-            if binding.device is device and writing and not device.memory.broken:
-                arrays = binding.arrays
-                for waiters in binding.watchers:
-                    if waiters:
-                        stores = [*stores, waiters.wake_all]
-            else:
-                arrays, stores = binding.open(device, writing)
-            args: Sequence[Any] = arrays
-            if len(arrays) != len(self.args):
-                args = list(self.args)
-                for (position, _, _), array in zip(binding.buffers, arrays, strict=True):
-                    args[position] = array
-            result = process.quietly(function or binding.kernel.function, *args)
-            if binding.device is None and writing and binding.is_reused:
-                binding.keep(device, arrays)
+            args, stores = binding.open(device, self.args, writing)
+            result = process.quietly(function, *args)
+            if binding.routine is not None and writing and binding.device is None:
+                binding.keep(device, args)
             return result
-        except TaskError:
-            raise
-        except BadAddress as error:
-            raise error.fault or self.exception(str(error)) from None
-        except (Trap, IndexError) as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            what = "trap" if isinstance(error, Trap) else "index out of range"
-            said = f": {error}" if str(error) else ""
-            # A stand-in written in C brings its own line.
-            where = place(getattr(error, "line", None) or (frame.filename, frame.lineno or 0))
-            raise self.exception(f"{what} at {where}{said}") from None
         except Exception as error:
-            # The user's own bug: it must not surface in whichever call the host is making.
-            error.add_note(
-                f"in {self.label}, launched at {place((self.call.file, self.call.line))}"
-            )
-            process.scheduler.halt(Crashed(error, None))
+            raise self._failure_of(error) from None
         finally:
             for store in stores:
                 store()
             process.in_kernel = False
 
-    run = call_on_arrays
+    def fails_with(self, error: Exception) -> None:
+        """Its kernel has already been called, and raised this."""
+        self.doom = self._failure_of(error)
 
-
-def launch(host: HostThread, stream: Stream, binding: Binding, args: tuple[Any, ...]) -> Task:
-    task = Launch(binding, args, host.process.op_timeout)
-    return submit(host, "aclrtLaunchKernel", stream, task, binding.kernel.detail)
+    def _failure_of(self, error: Exception) -> TaskError:
+        """What the core makes of an exception in the kernel."""
+        if isinstance(error, TaskError):
+            return error
+        if isinstance(error, BadAddress):
+            return error.fault or self.exception(str(error))
+        if isinstance(error, Trap | IndexError):
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            what = "trap" if isinstance(error, Trap) else "index out of range"
+            said = f": {error}" if str(error) else ""
+            # A stand-in written in C brings its own line.
+            where = place(getattr(error, "line", None) or (frame.filename, frame.lineno or 0))
+            return self.exception(f"{what} at {where}{said}")
+        # The user's own bug: it must not surface in whichever call the host is making.
+        error.add_note(f"in {self.label}, launched at {place((self.call.file, self.call.line))}")
+        return self.stream.scheduler.halt(Crashed(error, None))

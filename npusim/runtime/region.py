@@ -206,6 +206,7 @@ class Region:
     def watch(self, waiter: Waiter) -> None:
         for holder in self._holders():
             holder.watchers[waiter] = None
+            holder.drop_views()
 
     def _over(self, data: Array, base: int) -> Array:
         return np.ndarray(self.shape, self.dtype, data, self.address - base, self.strides)

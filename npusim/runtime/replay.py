@@ -91,7 +91,7 @@ class Replay(Task):
                 call.launcher = launcher
                 call.captured_at, call.ended_at = node.seq, graph.ended_at
                 call.detail = node.detail if task is copies[-1] else None
-                enrol(host, call, lane, task, queue=False)
+                enrol(host, lane, task, call, queue=False)
                 task.replayed()
             self.parts.setdefault(lane, []).extend(tasks)
 
@@ -112,7 +112,7 @@ class Replay(Task):
         self.has_begun, self.accesses = True, ()
         for lane, tasks in self.parts.items():
             tasks[0].links = (*self.stream.last, *self.graph.last)
-            lane.queue.extend(tasks)
+            lane.entries.extend(tasks)
             lane.start()
 
     def _link_to_lanes(self) -> None:

@@ -10,6 +10,7 @@ from npusim.engine.agenda import OFF
 from npusim.runtime.failure import doom, task_failed
 from npusim.runtime.handle import Death, Handle
 from npusim.runtime.points import TaskPoint
+from npusim.runtime.queue import Queue, Relaunch
 from npusim.runtime.task import Task, TaskError
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line
@@ -39,15 +40,16 @@ class Stream(Handle):
         self.is_default = is_default
         self.key = f"stream {self.device.id}.{id}"
         self.ticket = OFF
-        self.queue: deque[Task] = deque()
+        self.entries: deque[Task | Relaunch] = deque()
+        self.queue = Queue(self)
+        self.ids = self.device.id, id
         self.tasks_queued = 0
         self.capture: Capture | None = None
         self.quick_depth = self.process.stream_depth
         """With fewer tasks than this, one more just joins the queue. In a capture it is 0."""
-        self.last: tuple[TaskRecord, ...] = ()
-        """The record of the last task that left it, if one has."""
-        self.busy = False
-        """Its next step is the end of its head task."""
+        self._last: Task | Relaunch | None = None
+        self.running: Task | Relaunch | None = None
+        """Its head task, if its next step is the end of that."""
         self.blocked = False
         """Its head task waits; a step that it has coming is that wait's timeout."""
         self.stopped_at: Line | None = None
@@ -69,6 +71,11 @@ class Stream(Handle):
         if self.is_default:
             return f"the default stream of device {self.device.id}"
         return super().label
+
+    @property
+    def last(self) -> tuple[TaskRecord, ...]:
+        """The record of the last task that left it, if one has."""
+        return () if self._last is None else (self._last.record,)
 
     # In these three, a graph's own streams differ.
 
@@ -97,59 +104,80 @@ class Stream(Handle):
             self.start()
 
     def step(self) -> None:
-        """The hottest loop of a run, and so one long function."""
-        queue, scheduler = self.queue, self.scheduler
+        """End the task that is running, and go on until one takes time or has to wait."""
+        entries, scheduler, task = self.entries, self.scheduler, self.running
         self.blocked = False
-        while queue and self.stopped_at is None:
-            task = queue[0]
-            if self.busy:
-                self.busy = False
+        while True:
+            if type(task) is Relaunch:
                 try:
-                    if task.doom is not None:
-                        raise task.doom
-                    task.run()
-                except TaskError as error:
-                    self._fail(task, error)
+                    has_run = task.binding.run(self.device, task.args)
+                except Exception as error:
+                    has_run = False
+                    task.in_full(self, 0).fails_with(error)
+                if has_run:
+                    self.running, self._last, task.ended = None, entries.popleft(), scheduler.now
+                    self.process.recorder.emit_done(task)
+                    scheduler.changes += 1
                 else:
-                    spoiled = None if task.point is None else task.point.finish()
-                    self._retire(task, "done", spoiled, None)
-                if scheduler.chooser.varies and queue:  # others may come between two tasks
-                    scheduler.schedule(self, 0, is_timer=False)
-                    return
-                continue
+                    self._finish(self.queue[0])
+            elif task is not None:
+                self._finish(task)
+                if scheduler.chooser.varies and entries:  # others may come between two tasks
+                    return scheduler.schedule(self, 0, False)
 
-            if task.state == "queued":
-                task.started = scheduler.now
-                if self.context.failure is not None:
-                    self._skip(task, self.context.failure)
-                    continue
-                if task.point is not None:
-                    task.point.start()
-                if task.waits:
-                    task.state = task.wait_state
-                    task.begin()
-            if task.waits and task.doom is None and not task.ready():
-                if self._keeps_waiting(task):
-                    return
-                continue
+            if not entries or self.stopped_at is not None:
+                return None
+            if type(task := entries[0]) is Relaunch and self.context.failure is None:
+                self.running, task.started = task, scheduler.now
+                if duration := task.binding.duration:
+                    return scheduler.schedule(self, duration, False)
+            elif self._holds(self.queue[0] if type(task) is Relaunch else task):
+                return None
+            else:
+                task = self.running
 
-            task.state = "running"
-            self.busy = True
-            if (duration := task.fixed_duration) is None:
-                duration = task.duration()
-            if duration and scheduler.chooser.varies:
-                duration = scheduler.chooser.duration(self.key, duration)
+    def _holds(self, task: Task) -> bool:
+        """Begin the task, or go on with its wait. False if that takes no time."""
+        scheduler = self.scheduler
+        if task.state == "queued":
+            task.started = scheduler.now
+            if self.context.failure is not None:
+                self._skip(task, self.context.failure)
+                return False
             if task.point is not None:
-                duration = task.point.duration(duration)
-            if duration:
-                timeout = task.timeout
-                timed_out = False
-                if timeout is not None and scheduler.now + duration > task.started + timeout:
-                    timed_out = True
-                    doom(task, task.timed_out())
-                    duration = max(0, task.started + timeout - scheduler.now)
-                scheduler.schedule(self, duration, timed_out)
-                return
+                task.point.start()
+            if task.waits:
+                task.state = task.wait_state
+                task.begin()
+        if task.waits and task.doom is None and not task.ready():
+            return self._keeps_waiting(task)
+
+        task.state, self.running = "running", task
+        if (duration := task.fixed_duration) is None:
+            duration = task.duration()
+        if duration and scheduler.chooser.varies:
+            duration = scheduler.chooser.duration(self.key, duration)
+        if task.point is not None:
+            duration = task.point.duration(duration)
+        if not duration:
+            return False
+        timeout, is_timer = task.timeout, False
+        if timeout is not None and scheduler.now - task.started + duration > timeout:
+            doom(task, task.timed_out())
+            duration, is_timer = max(0, task.started + timeout - scheduler.now), True
+        scheduler.schedule(self, duration, is_timer)
+        return True
+
+    def _finish(self, task: Task) -> None:
+        self.running = None
+        try:
+            if task.doom is not None:
+                raise task.doom
+            task.run()
+        except TaskError as error:
+            self._fail(task, error)
+        else:
+            self._retire(task, "done", None if task.point is None else task.point.finish(), None)
 
     def _keeps_waiting(self, task: Task) -> bool:
         if task.state == "waiting" and self.context.failure is not None:
@@ -176,7 +204,7 @@ class Stream(Handle):
     def _retire(
         self, task: Task, state: TaskState, reason: str | None, origin: Origin | None
     ) -> None:
-        self.queue.popleft()
+        self.entries.popleft()
         task.state = state
         call = task.call
         scheduler = self.scheduler
@@ -202,7 +230,7 @@ class Stream(Handle):
         self.process.recorder.emit(record)
         task.seq = record.seq
         task.record = record
-        self.last = (record,)
+        self._last = task
         scheduler.changes += 1
         if state != "done":
             task.dropped()
@@ -232,7 +260,7 @@ class Stream(Handle):
 
     def _cut_short(self, keep_queue: bool) -> Iterator[Task]:
         self.scheduler.unschedule(self)
-        self.busy = self.blocked = False
+        self.running, self.blocked = None, False
         while self.queue and not (keep_queue and self.queue[0].state == "queued"):
             if self.queue[0].state == "queued":
                 self.queue[0].started = self.scheduler.now

@@ -10,6 +10,7 @@ from npusim.engine.thread import Wait
 from npusim.runtime.call import Call
 from npusim.runtime.context import own_stream
 from npusim.runtime.host import Awaited, HostThread
+from npusim.runtime.queue import Relaunch
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
 from npusim.trace.codes import Code
@@ -30,11 +31,25 @@ def submit(
 
     This is the commonest call by far, so when nothing can go wrong it does without a `Call`.
     """
-    context, process, scheduler = stream.context, host.process, host.scheduler
-    start, cost = scheduler.now, None
-    if (
-        vet is None
-        and host.context is context
+    scheduler = host.scheduler
+    start = scheduler.now
+    if vet is not None or not gets_straight_in(host, name, stream):
+        return submit_in_full(host, name, stream, task, detail, start, vet)
+    (device, number), (file, line) = stream.ids, host.line
+    record = CallRecord(
+        name, scheduler.now, host.id, device, number, None, file, line, start, _OK, detail
+    )
+    enrol(host, stream, task, record)
+    scheduler.changes += 1
+    host.process.recorder.emit(record)
+    return task
+
+
+def gets_straight_in(host: HostThread, name: str, stream: Stream) -> bool:
+    """Will the stream take a task with no more ado? The call's time may pass either way."""
+    process, scheduler = host.process, host.scheduler
+    if not (
+        host.context is stream.context
         and stream.death is None
         and host.in_callback is None
         and (depth := stream.quick_depth)
@@ -42,30 +57,25 @@ def submit(
         and scheduler.ending is None
         and name in process.quiet_calls
     ):
-        scheduler.work(host.thread, process.call_time)
-        queue = stream.queue
-        while len(queue) >= depth and stream.busy and not scheduler.driver.blocks_anywhere:
-            scheduler.step_machine()  # S12, when room is sure to come
-        if context.failure is None and len(queue) < depth:
-            file, line = host.line
-            record = CallRecord(
-                name,
-                scheduler.now,
-                host.id,
-                stream.device.id,
-                stream.id,
-                None,
-                file,
-                line,
-                start,
-                _OK,
-                detail,
-            )
-            enrol(host, record, stream, task)
-            scheduler.changes += 1
-            process.recorder.emit(record)
-            return task
-        cost = 0
+        return False
+    scheduler.work(host.thread, process.call_time)
+    while len(stream.entries) >= depth:
+        if stream.running is None or scheduler.driver.blocks_anywhere:
+            return False
+        scheduler.step_machine()  # S12, when room is sure to come
+    return stream.context.failure is None
+
+
+def submit_in_full(
+    host: HostThread,
+    name: str,
+    stream: Stream,
+    task: Task,
+    detail: dict[str, Any],
+    start: int,
+    vet: Callable[[Call], None] | None = None,
+) -> Task:
+    cost = None if host.scheduler.now == start else 0
     with Call(host, name, stream, cost=cost, detail=detail) as call:
         call.record.start_ns = start
         admit(call, stream)
@@ -79,7 +89,7 @@ def admit(call: Call, stream: Stream) -> None:
     context = stream.context
     if call.host.context is not context or stream.death is not None:
         own_stream(call, stream)
-    if len(stream.queue) >= stream.quick_depth:
+    if len(stream.entries) >= stream.quick_depth:
         if stream.capture is None:
             _make_room(call, stream)
         else:
@@ -91,34 +101,39 @@ def admit(call: Call, stream: Stream) -> None:
 
 def enqueue(call: Call, stream: Stream, task: Task) -> Task:
     if stream.capture is None:
-        enrol(call.host, call.record, stream, task)
+        enrol(call.host, stream, task, call.record)
     else:
         stream.capture.add(call, stream, task)
     return task
 
 
 def enrol(
-    host: HostThread, record: CallRecord, stream: Stream, task: Task, queue: bool = True
+    host: HostThread,
+    stream: Stream,
+    task: Task | Relaunch,
+    record: CallRecord | None = None,
+    queue: bool = True,
 ) -> None:
     """Give the task its place, and show it to faults. A replay puts it in the queue later."""
     process = host.process
-    process.tasks_left -= 1
-    if process.tasks_left < 0:
+    process.tasks_left = left = process.tasks_left - 1
+    if left < 0:
         process.stop_at_limit("tasks", process.limits.max_tasks, host.line)
-    task.stream = stream
-    task.call = record
-    task.id = record.task = stream.tasks_queued = task_id = stream.tasks_queued + 1
-    if process.faults is not None:
-        process.faults.task_queued(task)
-    if process.on_task:
-        for watcher in process.on_task:
-            watcher(task)
-    if not queue:
-        return
+    task.id = stream.tasks_queued = task_id = stream.tasks_queued + 1
+    if record is not None:
+        assert type(task) is not Relaunch
+        task.stream, task.call, record.task = stream, record, task_id
+        if process.faults is not None:
+            process.faults.task_queued(task)
+        if process.on_task:
+            for watcher in process.on_task:
+                watcher(task)
+        if not queue:
+            return
     if not stream.is_default:
         host.last_task_id = task_id
-    was_idle = not stream.queue
-    stream.queue.append(task)
+    was_idle = not stream.entries
+    stream.entries.append(task)
     if was_idle:
         stream.start()
 

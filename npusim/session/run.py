@@ -31,7 +31,6 @@ from npusim.session.outcome import NOT_EMULATED, Outcome, has_errors
 from npusim.session.suppress import is_suppressed
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding
-from npusim.trace.log import Log
 from npusim.trace.recorder import Recorder, Subscriber
 from npusim.trace.records import EndRecord
 
@@ -52,11 +51,9 @@ class Run:
         strategy: Strategy | None = None,
     ) -> None:
         self.options = options
-        self.log = Log()
-        self.recorder = Recorder([self.log.append, *subscribers] if keep_log else subscribers)
+        self.recorder = Recorder(subscribers, keep_log)
         self.checks = Checks(self.recorder, options.proven_races)
         self.recorder.suppresses = functools.partial(is_suppressed, suppressions=options.suppress)
-        self.recorder.check = self.checks.feed
         chooser, polls = Chooser(options.schedule, strategy), options.limits.max_polls
         self.scheduler = (
             Scheduler(chooser, polls)
@@ -149,7 +146,13 @@ class Run:
         how = type(ending).__name__.lower()
         recorder.emit(EndRecord(how, now, None, None, None, None, "", 0, ok, token))
         return Outcome(
-            self.value, error, findings, self.log, self.injector.fired, now / SECOND, token
+            self.value,
+            error,
+            findings,
+            recorder.journal(),
+            self.injector.fired,
+            now / SECOND,
+            token,
         )
 
     def _token(self) -> str:

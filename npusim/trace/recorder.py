@@ -9,7 +9,9 @@ import attrs
 
 from npusim.trace.checksum import Checksum
 from npusim.trace.findings import Finding
+from npusim.trace.log import Journal
 from npusim.trace.records import FindingRecord, Record
+from npusim.trace.repeat import Repeat
 
 Subscriber: TypeAlias = Callable[[Record], None]
 
@@ -18,29 +20,69 @@ class Report(Protocol):
     def __call__(self, finding: Finding, cause: object = None) -> None: ...
 
 
+class Checker(Protocol):
+    """Sees everything before the subscribers do. It sets clocks, and may add notes to records."""
+
+    def feed(self, record: Record) -> None: ...
+    def repeat_queued(self, task: Repeat) -> None: ...
+    def repeat_done(self, task: Repeat) -> None: ...
+
+
 class Recorder:
-    def __init__(self, subscribers: Sequence[Subscriber]) -> None:
+    checker: Checker
+
+    def __init__(self, subscribers: Sequence[Subscriber], keep_log: bool = False) -> None:
         self.count = 0
         self.checksum = Checksum()
+        self._kept: list[Record | Repeat] | None = [] if keep_log else None
         self._subscribers = tuple(subscribers)
-        self.check: Subscriber = lambda record: None
-        """Sees each record before the subscribers do, and may add notes to it."""
         self.suppresses: Callable[[Finding], bool] = lambda finding: False
         """For a check that lets one finding stand for others: a suppressed one must not."""
         self._next_mark = 1
+        self._next_wanted = 1
+        """No subscriber wants a record with a lower number, nor does the checksum."""
         self._findings: dict[tuple[object, ...], tuple[Finding, bool]] = {}
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers += (subscriber,)
+        self._next_wanted = 0
 
     def emit(self, record: Record) -> None:
         record.seq = self.count = seq = self.count + 1
-        if seq == self._next_mark:
+        self.checker.feed(record)
+        if self._kept is not None:
+            self._kept.append(record)
+        if seq >= self._next_wanted:
+            self._publish(record)
+
+    def emit_queued(self, task: Repeat) -> None:
+        """`emit(task.call)`, for a call that did nothing but queue the task."""
+        task.call_seq = self.count = seq = self.count + 1
+        self.checker.repeat_queued(task)
+        if self._kept is not None:
+            self._kept.append(task)
+        if seq >= self._next_wanted:
+            self._publish(task.call)
+
+    def emit_done(self, task: Repeat) -> None:
+        """`emit(task.record)`."""
+        task.seq = self.count = seq = self.count + 1
+        self.checker.repeat_done(task)
+        if self._kept is not None:
+            self._kept.append(task)
+        if seq >= self._next_wanted:
+            self._publish(task.record)
+
+    def _publish(self, record: Record) -> None:
+        if record.seq == self._next_mark:
             self._next_mark = self.checksum.mark(record)
-        self.check(record)
-        if self._subscribers:
-            for subscriber in self._subscribers:
-                subscriber(record)
+            self._next_wanted = 0 if self._subscribers else self._next_mark
+        for subscriber in self._subscribers:
+            subscriber(record)
+
+    def journal(self) -> Journal:
+        """All that was kept, once the run is over."""
+        return Journal(self._kept or [])
 
     def report(self, finding: Finding, cause: object = None, escalates: bool = False) -> None:
         """Keep a finding, unless one of its kind has the same `cause`: by default, its lines.

@@ -21,7 +21,7 @@ from npusim.runtime import (
 )
 from npusim.runtime.binding import Binding
 from npusim.runtime.host import HostThread
-from npusim.runtime.launch import launch
+from npusim.runtime.launch_calls import launch
 from npusim.session.replay import make_options
 from npusim.session.run import Run
 from tests.engine.common import busy, kinds, nop, only, sites

@@ -73,7 +73,6 @@ class Cases:
         process.restart()
         run.injector.keep_only(self._planned_faults)
         run.checks = Checks(run.recorder, run.options.proven_races, run.checks.order)
-        run.recorder.check = run.checks.feed
         self._served.counts.clear()
         self._served.library = new = self._new_library()
         new.handles = old.handles  # so that one kept from an earlier case is known to be dead

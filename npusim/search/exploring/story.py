@@ -86,5 +86,5 @@ def _late_stream(stream: Stream, kind: str, nominal: int, value: int) -> Site:
     if kind == "duration":
         what = f"takes {show_time(value)}, not {show_time(nominal)}"
     else:
-        what = f"{'finishes' if stream.busy else 'starts'} late by {show_time(value)}"
+        what = f"{'finishes' if stream.running else 'starts'} late by {show_time(value)}"
     return Site(task.call.file, task.call.line, f"{task.label} on {stream.label} {what}")

@@ -1,0 +1,80 @@
+"""A vector clock: for each thread and stream, the number of its last record that is known.
+
+It has two parts, and the greater entry counts. What it has learned lately is a small dict, which
+is all that most programs ever need. The rest is an array, which clocks share for as long as they
+can, so that thousands of streams cost neither a long loop nor an array each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from npusim.checks.order import Actor
+
+_Array: TypeAlias = NDArray[np.uint32]
+
+_MOST_RECENT = 20
+_NOTHING: _Array = np.zeros(0, np.uint32)
+
+
+class Clock:
+    """It leaves out its record and the call that queued that, which change too often."""
+
+    __slots__ = ("actor", "caller", "older", "recent", "since")
+
+    def __init__(self, actor: Actor, caller: Clock | None, since: int, like: Clock | None) -> None:
+        self.actor = actor
+        self.caller = caller
+        """A stream's: the clock of the thread whose tasks it is running."""
+        self.since = since
+        """The number of the first record to have it."""
+        self.recent: dict[int, int] = {} if like is None else like.recent.copy()
+        self.older: _Array = _NOTHING if like is None else like.older
+
+    def knows(self, slot: int, seq: int) -> bool:
+        if self.recent.get(slot, 0) >= seq:
+            return True
+        return slot < len(self.older) and bool(self.older.item(slot) >= seq)
+
+    def latest(self, slots: Sequence[int] | None = None) -> int:
+        """The highest number that it knows, of all actors or of some."""
+        recent, older = self.recent, self.older
+        if slots is None:
+            return max([int(older.max(initial=0)), *recent.values()])
+        in_older = older[[slot for slot in slots if slot < len(older)]]
+        return max([int(in_older.max(initial=0)), *(recent.get(slot, 0) for slot in slots)])
+
+    # These change it, and so are only for a clock that is still being made.
+
+    def learn(self, slot: int, seq: int) -> None:
+        if self.recent.get(slot, 0) < seq:
+            self.recent[slot] = seq
+
+    def merge(self, other: Clock) -> None:
+        recent = self.recent
+        for slot, seq in other.recent.items():
+            if recent.get(slot, 0) < seq:
+                recent[slot] = seq
+        if other.older is not self.older and other.older is not _NOTHING:
+            self.older = (
+                other.older if self.older is _NOTHING else _greater(self.older, other.older)
+            )
+
+    def settle(self) -> Clock:
+        if len(recent := self.recent) > _MOST_RECENT:
+            array = np.zeros(max(recent) + 1, np.uint32)
+            array[list(recent)] = list(recent.values())
+            self.recent, self.older = {}, _greater(self.older, array)
+        return self
+
+
+def _greater(one: _Array, other: _Array) -> _Array:
+    short, long = (one, other) if len(one) < len(other) else (other, one)
+    merged = long.copy()
+    np.maximum(merged[: len(short)], short, out=merged[: len(short)])
+    return merged

@@ -1,0 +1,186 @@
+"""A launch that repeats an earlier one is kept in brief, and nobody must be able to tell.
+
+The oracle is the same program on new views of the same bytes, which repeat nothing.
+"""
+
+import gc
+import pickle
+import random
+import weakref
+
+import numpy as np
+import pytest
+import structlog
+
+import npusim
+from npusim.trace.structured import event_fields
+
+PROGRAMS = 120
+
+OPENING = """
+async def main(rt):
+    rt.set_device(0)
+    a, b = rt.create_stream(failure_mode={mode!r}), rt.create_stream()
+    event, tasks = rt.create_event("ex"), []
+    x, y, word = [await rt.to_device([0]) for _ in range(3)]
+    rt.on_exception(lambda info: seen.append((info.task_id, info.kernel, repr(info.args))))
+    subscriber = rt.spawn(serve, rt, daemon=True)
+    a.subscribe(subscriber)
+"""
+LAUNCHES = [
+    "a.launch(inc, use(x))",
+    "a.launch(add, use(x), index)",
+    "a.launch(instant, use(x))",
+    "a.launch(inc_below, use(x), 25)",
+    "a.launch(inc, use(word))",
+    "b.launch(inc, use(y))",
+    "b.launch(look, use(x))",
+    "b.launch(inc_or_crash, use(y))",
+]
+UPSETS = [
+    "await a.synchronize()",
+    "await b.synchronize(timeout=30e-6)",
+    "await rt.synchronize_device()",
+    "seen.append(await a.query())",
+    "await rt.sleep(45e-6)",
+    "a.record(event); b.wait(event)",
+    "b.record(event); await event.synchronize()",
+    "b.wait_value(word, 3)",
+    "b.launch(spin, word)",
+    "a.callback(lambda: a.launch(inc, use(x)))",
+    "a.abort()",
+    "a.stop()",
+    "await a.destroy(force=True)",
+    "await rt.abort_device(0)",
+    "await rt.reset_device(0, force=True)",
+    "rt.create_context(0)",
+    "rt.set_op_timeout(15e-6)",
+    "rt.free(x)",
+    "a.memcpy(x, rt.malloc(1, 'int64'))",
+    "seen.append((await rt.read_now(x)).item())",
+    "seen.append(rt.last_task_id())",
+    "await rt.spawn(elsewhere, rt, a, use(x)).join()",
+    "a.begin_capture(); a.launch(inc, use(x)); a.end_capture().launch(a)",
+    "rt.inject(npusim.Fault('uce', kernel='look'))",
+    "rt.inject(npusim.Fault('corrupt', kernel='inc'))",
+    "rt.inject(npusim.Fault('device_lost', at=rt.now + 25e-6))",
+]
+
+
+@npusim.kernel(duration=20e-6)
+def inc(counter: npusim.InOut):
+    counter += 1
+
+
+@npusim.kernel(duration=10e-6)
+def add(counter: npusim.InOut, amount):
+    counter += amount
+
+
+@npusim.kernel(duration=0)
+def instant(counter: npusim.InOut):
+    counter *= 2
+
+
+@npusim.kernel(duration=5e-6)
+def inc_below(counter: npusim.InOut, limit):
+    counter += 1
+    if counter[0] % limit == 0:
+        raise npusim.Trap("at the limit")
+
+
+@npusim.kernel(duration=5e-6)
+def inc_or_crash(counter: npusim.InOut):
+    counter += 1
+    assert counter[0] != 30
+
+
+@npusim.kernel(duration=3e-6)
+def look(data: npusim.In):
+    pass
+
+
+@npusim.kernel(spin_until=lambda word: word[0] >= 8)
+def spin(word: npusim.In):
+    pass
+
+
+async def serve(rt):
+    while True:
+        await rt.process_report(1)
+
+
+def elsewhere(rt, stream, counter):
+    rt.set_device(0)
+    stream.launch(inc, counter)
+
+
+def generate(seed):
+    choose = random.Random(seed).choice
+    lines = [OPENING.format(mode=choose(["continue", "stop"]))]
+    launches = [choose(LAUNCHES) for _ in range(3)]
+
+    def attempt(indent, statement):
+        steps = ["try:", f"    {statement}", "except npusim.AclError as error:"]
+        lines.extend(" " * indent + step for step in [*steps, "    seen.append(str(error))"])
+
+    for _ in range(6):
+        lines.append(f"    for index in range({choose([2, 5, 9])}):")
+        for _ in range(2):
+            attempt(8, f"tasks.append({choose(launches)})")
+        attempt(4, choose([choose(UPSETS), choose(UPSETS[:6])]))
+        lines.append("    seen.append([(task.id, task.state) for task in tasks[-6:]])")
+    return "\n".join([*lines, "    return tasks"])
+
+
+def observe(source, use, **options):
+    names = globals() | {"use": use, "seen": []}
+    exec(compile(source, "generated.py", "exec"), names)
+    outcome = npusim.run(names["main"], **{"logger": False, "max_polls": 50} | options)
+    assert isinstance(outcome.error, npusim.AclError | AssertionError | None), source
+    findings = [str(finding) for finding in outcome.findings]
+    log = [event_fields(record) for record in outcome.log if record.event != "finding"]
+    return names["seen"], repr(outcome.value), findings, log
+
+
+@pytest.mark.parametrize("first", range(0, PROGRAMS, 20))
+def test_repeating_changes_no_record_no_state_and_no_finding(first, tmp_path):
+    (shallow := tmp_path / "shallow.toml").write_text("stream_depth = 7")
+    for seed in range(first, first + 20):
+        source = generate(seed)
+        options = [{}, {"profile": shallow}, {"max_tasks": 50}, {"max_records": 90}][seed % 4]
+        anew = observe(source, lambda view: view[:], **options)
+        assert observe(source, lambda view: view, **options) == anew, source
+
+
+async def counts(rt, kept):
+    rt.set_device(0)
+    stream, counter = rt.create_stream(), await rt.to_device([0])
+    for _ in range(3):
+        for _ in range(4):
+            stream.launch(add, counter, amount := np.array([1]))
+            kept.append(weakref.ref(amount))
+        await stream.synchronize()
+    return (await rt.read_now(counter)).item()
+
+
+def test_a_log_that_is_read_afterwards_is_the_one_that_a_logger_sees():
+    logger = structlog.testing.CapturingLogger()
+    npusim.run(counts, [], logger=logger)
+    log = npusim.run(counts, [], logger=False).log
+    assert [call.kwargs for call in logger.calls] == [event_fields(record) for record in log]
+    tasks = log.filter("task")
+    assert len(tasks) == 12
+    assert all(task.queued_by is log[task.call - 1] for task in tasks)
+
+
+def test_an_outcome_can_be_pickled_before_its_log_has_been_read():
+    outcome = npusim.run(counts, [], logger=False)
+    assert pickle.loads(pickle.dumps(outcome)).log == outcome.log
+
+
+def test_an_outcome_keeps_no_argument_of_a_kernel_alive():
+    outcome = npusim.run(counts, kept := [], logger=False)
+    gc.collect()
+    assert outcome.value == 12
+    assert [each() for each in kept] == [None] * 12
