@@ -20,6 +20,8 @@ from npusim.runtime.region import Array, BadAddress, Region
 
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
+_INTEGERS = int, np.integer
+
 
 class Buffer(Scoped):
     """Like a pointer, it keeps its address after a free. `with` frees it at the block's end."""
@@ -55,7 +57,9 @@ class Buffer(Scoped):
     def __getitem__(self, index: Any) -> Buffer:
         parts = index if isinstance(index, tuple) else (index,)
         for part in parts:
-            is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
+            is_integer = type(part) is int or (
+                isinstance(part, _INTEGERS) and type(part) is not bool
+            )
             if not (is_integer or isinstance(part, slice) or part is None or part is Ellipsis):
                 raise TypeError("index a buffer with integers and slices; gather in a kernel")
         return Buffer(self._door, self._region.sliced(parts))

@@ -84,7 +84,7 @@ class _Run:
         starts, low, high = self.starts, access.low, access.high
         if low <= starts[0] and high >= self.end:
             return 0, len(starts)
-        low, high = max(low, starts[0]), min(high, self.end)
+        low, high = low if low > starts[0] else starts[0], high if high < self.end else self.end
         if low >= high:
             return 0, 0
         first = bisect_right(starts, low) - 1
@@ -148,21 +148,18 @@ class History:
         record, access, _ = touch
         writes = access.mode != "read"
         found: list[_Kept] = []
-        for index in reversed(self._reached(access)):  # so that a split moves none still to come
+        for index in self._reached(access):
             run = self._runs[index]
             run.add(touch, writes, found)
             if run.is_reshaped:
                 run.is_reshaped = False
-                self.unpin()
-            if len(run.cells) > _LONGEST_RUN:
-                self._runs.insert(index + 1, run.split())
-                self._starts.insert(index + 1, run.end)
-        for touches in self._strided.values():
-            for old in reversed(touches.values()):
-                if is_ordered(old[0], record):
-                    break
-                if (writes or old[1].mode != "read") and overlap(old[1], access):
-                    found.append(old)
+                if self._pinned:
+                    self.unpin()
+                if len(run.cells) > _LONGEST_RUN:
+                    self._runs.insert(index + 1, run.split())
+                    self._starts.insert(index + 1, run.end)
+        if self._strided:
+            self._conflicts_with_strided(touch, writes, found)
 
         if not access.is_contiguous:
             self.unpin()
@@ -175,9 +172,18 @@ class History:
             self._strided.clear()
         return [(record_of(each), old, count) for each, old, count in found] if found else ()
 
+    def _conflicts_with_strided(self, touch: Touch, writes: bool, found: list[_Kept]) -> None:
+        record, access, _ = touch
+        for touches in self._strided.values():
+            for old in reversed(touches.values()):
+                if is_ordered(old[0], record):
+                    break
+                if (writes or old[1].mode != "read") and overlap(old[1], access):
+                    found.append(old)
+
     def writers(self, access: Access) -> list[Record]:
         """The records that last wrote these bytes."""
-        runs = [self._runs[index] for index in self._reached(access)]
+        runs = [self._runs[index] for index in reversed(self._reached(access))]
         cells = [cell for run in runs for cell in run.cells[slice(*run.span(access, cut=False))]]
         writes = [cell.write for cell in cells if cell.write is not None]
         for touches in self._strided.values():
@@ -185,10 +191,12 @@ class History:
         return [record_of(each) for each, old, _ in writes if overlap(old, access)]
 
     def _reached(self, access: Access) -> range:
+        """The last run first, so that to split one moves none that is still to come."""
         starts = self._starts
         if len(starts) == 1:
             return _THE_ONLY_RUN
-        return range(max(0, bisect_right(starts, access.low) - 1), bisect_left(starts, access.high))
+        first = max(0, bisect_right(starts, access.low) - 1)
+        return range(bisect_left(starts, access.high) - 1, first - 1, -1)
 
 
 def touch_pinned(

@@ -36,7 +36,6 @@ class Chooser:
         self.departures: dict[ChoiceKey, int] | None = None
         """Set this to a dict to have the run's departures from nominal noted in it."""
         self.on_departure: Callable[[ChoiceKey, int, int], None] | None = None
-        self.last_choice: ChoiceKey = "", "", 0
         # Only `random()` is used: its sequence is the same in every version of Python.
         self._random = random.Random(self.seed or 0).random
         self._ordinals: dict[str, dict[str, int]] = {kind: {} for kind in CHOICE_KINDS}
@@ -75,6 +74,11 @@ class Chooser:
         drawn = nominal if self.seed is None else self._random() < probability
         return bool(self._choose(actor, "chance", int(nominal), int(drawn), other))
 
+    def next_choice(self, actor: str, kind: str) -> ChoiceKey:
+        ordinals = self._ordinals[kind]
+        ordinal = ordinals[actor] = ordinals.get(actor, -1) + 1
+        return actor, kind, ordinal
+
     def depart(self, choice: ChoiceKey, value: int) -> None:
         if self.departures is not None:
             self.departures[choice] = value
@@ -88,10 +92,7 @@ class Chooser:
         other: tuple[int, float] | None = None,
     ) -> int:
         """`other` is the one value besides the nominal that a decider may take, and its odds."""
-        ordinals = self._ordinals[kind]
-        ordinal = ordinals[actor] = ordinals.get(actor, -1) + 1
-        self.last_choice = choice = actor, kind, ordinal
-        value = drawn
+        choice, value = self.next_choice(actor, kind), drawn
         if other is not None and self._decider is not None:
             value = self._decider.decide(choice, nominal, *other)
         elif self._given:

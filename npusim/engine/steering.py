@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from heapq import heappush
+from typing import Any, Literal, Protocol
 
 import attrs
 
-from npusim.engine.agenda import OFF
+from npusim.engine.agenda import OFF, Agenda
 from npusim.engine.choices import ChoiceKey, Chooser, Decider
 from npusim.engine.endings import Ending, Stuck
 from npusim.engine.scheduler import Machine, Scheduler
@@ -56,9 +57,7 @@ class SteeredScheduler(Scheduler):
     ) -> None:
         if machine.ticket:
             self._withdraw(machine)
-        Scheduler.schedule(self, machine, delay, is_timer, may_jitter)
-        due, choice = self.now + delay, self.chooser.last_choice
-        self.steps[machine.key] = Step(machine, "machine", due, choice, 0 if is_timer else None)
+        self._offer(self._machines, machine, "machine", self.now + delay, 0 if is_timer else None)
 
     def unschedule(self, machine: Machine) -> None:
         self._withdraw(machine)
@@ -66,19 +65,20 @@ class SteeredScheduler(Scheduler):
 
     def _make_due(self, thread: Thread, due: int) -> None:
         self._withdraw(thread)
-        super()._make_due(thread, due)
         wait, slack = thread.wait, None
         if wait is not None and not thread.woken and due > self.now:
             slack = SLEEP_SLACK if wait.on is None else 0
-        step = self._offer(thread, "resume", due, slack)
-        step.is_poll = thread.polls > POLLS_IN_A_ROW and thread.seen_changes == self.changes
+        self._offer(self._ready, thread, "resume", due, slack).is_poll = self._polls(thread)
 
     def work(self, thread: Thread, cost: int) -> None:
-        self.chooser.lateness(thread.key)
-        own = self._offer(thread, "call", self.now + cost, None)
-        own.is_poll = thread.polls > POLLS_IN_A_ROW and thread.seen_changes == self.changes
-        while self._take([s for s in self.steps.values() if s.sort != "resume"]) is not own:
+        steps, choice = self.steps, self.chooser.next_choice(thread.key, "turn")
+        own = Step(thread, "call", self.now + cost, choice, None, self._polls(thread))
+        steps[thread.key] = own
+        while self._take([step for step in steps.values() if step.sort != "resume"]) is not own:
             pass
+
+    def _polls(self, thread: Thread) -> bool:
+        return thread.polls > POLLS_IN_A_ROW and thread.seen_changes == self.changes
 
     def step_machine(self) -> bool:
         steps = [step for step in self.steps.values() if step.sort == "machine"]
@@ -103,12 +103,19 @@ class SteeredScheduler(Scheduler):
 
     def _offer(
         self,
+        agenda: Agenda[Any],
         actor: Thread | Machine,
-        sort: Literal["machine", "call", "resume"],
+        sort: Literal["machine", "resume"],
         due: int,
         slack: int | None,
     ) -> Step:
-        step = self.steps[actor.key] = Step(actor, sort, due, self.chooser.last_choice, slack)
+        """The agenda only tells others who is due; `steps` is what a strategy picks from."""
+        if actor.ticket:
+            agenda.cancel(actor)
+        actor.ticket = self._tickets = ticket = self._tickets + 1
+        heappush(agenda.heap, (due, ticket, actor))
+        choice = self.chooser.next_choice(actor.key, "turn")
+        step = self.steps[actor.key] = Step(actor, sort, due, choice, slack)
         return step
 
     def _withdraw(self, actor: Thread | Machine) -> None:

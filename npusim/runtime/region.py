@@ -195,7 +195,7 @@ class Region:
     def read(self) -> Array:
         """Its contents, not copied, and not to be changed."""
         array = self.open()[0]
-        array.flags.writeable = False
+        array.setflags(False)  # by position, as that is much the quickest way to forbid writing
         return array
 
     def write(self, values: Array) -> None:

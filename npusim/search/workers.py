@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 from npusim.engine.hosting import run_blocking
 from npusim.support.bad_input import BadInput, quoted, whole_number
-from npusim.support.collector import collecting_seldom
+from npusim.support.collector import collect_the_last_run, collecting_seldom
 
 Shared = TypeVar("Shared", contravariant=True)
 Result = TypeVar("Result", covariant=True)
@@ -57,6 +57,7 @@ def run_jobs(shared: S, jobs: Iterable[Job[S, R]], results: list[R]) -> None:
         for job in jobs:
             if not stop:
                 results.append(await job.run(shared))
+                collect_the_last_run()
 
     def interrupt() -> None:
         nonlocal stop

@@ -5,6 +5,7 @@ import gc
 from collections.abc import Iterator
 
 _NEW_OBJECTS = 100_000
+_YOUNG_PASSES, _MIDDLE_PASSES = 10, 200
 
 
 @contextlib.contextmanager
@@ -16,3 +17,13 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(young, *older)
+
+
+def collect_the_last_run() -> None:
+    """While it is still in the processor's cache.
+
+    That keeps Python's own passes from ever coming due, so the older generations get theirs here.
+    """
+    _, young, middle = gc.get_count()
+    if gc.isenabled():
+        gc.collect(0 if young < _YOUNG_PASSES else 1 if middle < _MIDDLE_PASSES else 2)

@@ -7,6 +7,7 @@ steps, is found with a chance of at least 1 / (n * k ** (depth - 1)) in each run
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Sequence
 
@@ -26,16 +27,16 @@ class Pct:
 
     def pick(self, steps: Sequence[Step]) -> Step:
         self._steps += 1
-        picked = steps[0] if len(steps) == 1 else max(steps, key=self._priority)
+        picked, priorities, highest = steps[0], self._priorities, -math.inf
+        if len(steps) > 1:
+            for step in steps:
+                if (priority := priorities.get(key := step.actor.key)) is None:
+                    priority = priorities[key] = self._random()
+                if priority > highest:
+                    picked, highest = step, priority
         if self._steps in self._drops:
             self._priorities[picked.actor.key] = -self._drops[self._steps]
         return picked
-
-    def _priority(self, step: Step) -> float:
-        key = step.actor.key
-        if key not in self._priorities:
-            self._priorities[key] = self._random()
-        return self._priorities[key]
 
     def decide(self, choice: ChoiceKey, nominal: int, other: int, odds: float) -> int:
         return other if self._random() < odds else nominal
