@@ -30,7 +30,7 @@ SPACE_BYTES = 1 << 41
 # Real pointers share the address range with these, and Linux puts none of its own here.
 HOST_BASE = 0x1000_8000_0000
 DEVICE_BASE = 0x1200_0000_0000
-_MAX_VIEWERS = 1_024
+_MAX_VIEWERS = 4_096  # enough for a kernel on each stream
 _CHUNK = 1 << 16
 _FILLED_AT_ONCE = 4 << 20
 _PATTERN_BYTES = 4_099  # a prime, so that it lines up with no shape

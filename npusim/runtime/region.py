@@ -174,7 +174,10 @@ class Region:
             (holder,) = holders
             data = holder.bytes(self.low, self.high, overwriting and self.is_contiguous)
             return self._over(data, holder.address), holder.watchers.wake_all
-        # It runs over into its neighbours, whose bytes are elsewhere in our own memory.
+        return self._open_across(holders)
+
+    def _open_across(self, holders: list[Allocation]) -> tuple[Array, Callable[[], None]]:
+        """It runs over into its neighbours, whose bytes are elsewhere in our own memory."""
         parts = [
             holder.bytes(low := max(self.low, holder.address), high := min(self.high, holder.end))[
                 low - holder.address : high - holder.address
