@@ -14,7 +14,8 @@ from npusim.trace.repeat import Repeat
 if TYPE_CHECKING:
     from npusim.runtime.stream import Stream
 
-_UNBOUND: Any = None
+UNBOUND: Any = None
+"""The binding of one that is done: a log keeps it, and must keep no memory alive through it."""
 
 
 @final
@@ -38,16 +39,12 @@ class Relaunch(Repeat):
     def state(self) -> TaskState:
         return "done" if self.seq else "queued" if self.started is None else "running"
 
-    def let_go(self) -> bool:
-        if self.seq:
-            self.binding, self.args = _UNBOUND, ()
-        return bool(self.seq)
-
     def in_full(self, stream: Stream, index: int) -> Launch:
         """Put a `Launch` in its place, which is at `index`."""
         self.successor = stream.entries[index] = task = Launch(self.binding, self.args, None)
         task.stream, task.id, task.call = stream, self.id, self.call
         task.state, task.started = self.state, self.started or 0
+        stream.process.recorder.keep_only_the_call(self)
         if stream.running is self:
             stream.running = task
         return task

@@ -10,7 +10,7 @@ from npusim.engine.agenda import OFF
 from npusim.runtime.failure import doom, task_failed
 from npusim.runtime.handle import Death, Handle
 from npusim.runtime.points import TaskPoint
-from npusim.runtime.queue import Queue, Relaunch
+from npusim.runtime.queue import UNBOUND, Queue, Relaunch
 from npusim.runtime.task import Task, TaskError
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line
@@ -116,6 +116,7 @@ class Stream(Handle):
                     task.in_full(self, 0).fails_with(error)
                 if has_run:
                     self.running, self._last, task.ended = None, entries.popleft(), scheduler.now
+                    task.binding, task.args = UNBOUND, ()
                     self.process.recorder.emit_done(task)
                     scheduler.changes += 1
                 else:

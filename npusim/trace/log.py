@@ -48,9 +48,6 @@ class Journal:
         """A repeat stands in two places, for its call and for its task."""
         self._kept = kept
         self._log: Log | None = None
-        for index, item in enumerate(kept):
-            if isinstance(item, Repeat) and not item.let_go():
-                kept[index] = item.call
 
     @property
     def log(self) -> Log:

@@ -73,6 +73,11 @@ class Recorder:
         if seq >= self._next_wanted:
             self._publish(task.record)
 
+    def keep_only_the_call(self, task: Repeat) -> None:
+        """Another task has taken its place, and will leave a record of its own."""
+        if self._kept is not None:
+            self._kept[task.call_seq - 1] = task.call
+
     def _publish(self, record: Record) -> None:
         if record.seq == self._next_mark:
             self._next_mark = self.checksum.mark(record)

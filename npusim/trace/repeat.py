@@ -112,10 +112,6 @@ class Repeat:
             made.seq, made.clock = self.seq, self.clock
         return made
 
-    def let_go(self) -> bool:
-        """Keep nothing of the run alive but these facts. False if it can't do without."""
-        return True
-
 
 def record_of(item: Record | Repeat) -> Record:
     return item.record if isinstance(item, Repeat) else item
