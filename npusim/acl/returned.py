@@ -45,12 +45,12 @@ class Returned:
     @property
     def is_a_fault(self) -> bool:
         """It came from the device or a fault plan, and not from the program's own misuse."""
-        return self.error.injected or self.error.failure is not None
+        return self.error._injected or self.error._failure is not None
 
     @property
     def is_harmless(self) -> bool:
         """Nothing that goes wrong later can be for want of this call."""
-        is_a_release = any(word in self.name for word in _RELEASES) and self.error.failure is None
+        is_a_release = any(word in self.name for word in _RELEASES) and self.error._failure is None
         return is_a_release or self.error.code == Code.REPEAT_INITIALIZE
 
 

@@ -216,7 +216,7 @@ def _bind(door: Door, it: stream.Stream, kernel: Kernel, args: tuple[Any, ...]) 
     if type(kernel) is not Kernel:
         raise TypeError("`launch` takes a kernel: put `@npusim.kernel` on the function")
     buffers = []
-    for position, (name, mode) in enumerate(kernel.layout(len(args))):
+    for position, (name, mode) in enumerate(kernel._layout(len(args))):
         arg = args[position]
         if mode is not None:
             if type(arg) is not Buffer or arg._door is not door:

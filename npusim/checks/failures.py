@@ -52,7 +52,7 @@ class Failures:
         site = Site(record.file, record.line, what, record.seq)
         earlier = self.of_origin(record.origin, record) if record.origin else None
         trouble = self._by_seq[record.seq] = Trouble(site, "no", earlier)
-        trouble.is_explained = "caused_by" in getattr(record, "notes", ())
+        trouble.is_explained = "caused_by" in getattr(record, "_notes", ())
         self._of_device.setdefault(record.device, []).append((record.code, trouble))
         return trouble
 
@@ -111,7 +111,7 @@ class Failures:
 def explain_failure(record: Record, kind: str) -> None:
     """If the task failed, a finding of this kind says why."""
     if isinstance(record, TaskRecord) and record.state == "failed":
-        record.note(caused_by=kind)
+        record._note(caused_by=kind)
 
 
 def task_label(record: TaskRecord) -> str:

@@ -40,7 +40,7 @@ class _Cell:
             if not is_ordered(read[0], task):
                 return False
         self.reads.clear()
-        self.writer = task.clock.actor
+        self.writer = task._clock.actor
         return True
 
 
@@ -71,7 +71,7 @@ class _Run:
                     if not is_ordered(read[0], record):
                         found.append(read)
             elif access.is_contiguous:
-                cell.reads[record.clock.actor.slot] = touch
+                cell.reads[record._clock.actor.slot] = touch
         if writes and access.is_contiguous and first < stop:
             cells[first].write, cells[first].writer = touch, None
             cells[first].reads.clear()
@@ -163,7 +163,7 @@ class History:
 
         if not access.is_contiguous:
             self.unpin()
-            own = self._strided.setdefault(record.clock.actor.slot, {})
+            own = self._strided.setdefault(record._clock.actor.slot, {})
             key = writes, access.address, access.shape, access.strides, access.itemsize
             own.pop(key, None)
             own[key] = touch
@@ -206,7 +206,7 @@ def touch_pinned(
 ) -> tuple[Access, ...]:
     """`History.add`, for accesses that have their `cell` and find no conflict. Gives the others."""
     rest: tuple[Access, ...] = ()
-    actor = task.clock.actor
+    actor = task._clock.actor
     for access in accesses:
         if (cell := access.cell) is None:
             rest += (access,)

@@ -77,7 +77,7 @@ class Lifetimes:
         # One fix serves all of that stream's unfinished tasks, and all of a graph's.
         if (replay or issued(record) < end.seq) and not self._recorder.suppresses(finding):
             users = self._overtaken.setdefault(block, set())
-            if (user := replay.graph if replay else record.clock.actor) in users:
+            if (user := replay.graph if replay else record._clock.actor) in users:
                 return
             users.add(user)
         self._recorder.report(finding, cause)

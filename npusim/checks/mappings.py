@@ -88,7 +88,7 @@ class Mappings:
         finding = Finding("use_after_unmap", "error", message, tuple(sites), fix)
         # One fix serves all that a stream does there.
         if end is not None and not self._recorder.suppresses(finding):
-            if (key := (end.file, end.line, record.clock.actor)) in known.reported:
+            if (key := (end.file, end.line, record._clock.actor)) in known.reported:
                 return
             known.reported.add(key)
         self._recorder.report(finding, frozenset((site.file, site.line) for site in sites))

@@ -35,8 +35,8 @@ class Actor:
 
 
 def is_ordered(earlier: Record | Repeat, later: Record | Repeat) -> bool:
-    slot = earlier.clock.actor.slot
-    clock: Clock = later.clock
+    slot = earlier._clock.actor.slot
+    clock: Clock = later._clock
     if slot == clock.actor.slot:
         return True
     if (caller := clock.caller) is not None and slot == caller.actor.slot:
@@ -47,7 +47,7 @@ def is_ordered(earlier: Record | Repeat, later: Record | Repeat) -> bool:
 
 
 def _learn_of(clock: Clock, record: Record) -> None:
-    clock.learn(record.clock.actor.slot, record.seq)
+    clock.learn(record._clock.actor.slot, record.seq)
 
 
 class Order:
@@ -63,37 +63,37 @@ class Order:
     def task(self, record: TaskRecord) -> None:
         stream = self.streams.get((record.device, record.stream)) or self._new_stream(record)
         call = record.queued_by
-        if call.clock is not stream.clock.caller:
-            clock = Clock(stream, call.clock, record.seq, call.clock)
+        if call._clock is not stream.clock.caller:
+            clock = Clock(stream, call._clock, record.seq, call._clock)
             # The thread knows as much as the stream if it has waited for all that that has run.
             if stream.last is not None and not is_ordered(stream.last, call):
                 clock.merge(stream.clock)
                 _learn_of(clock, cast(TaskRecord, record_of(stream.last)).queued_by)
             stream.clock = clock.settle()
-        record.clock, stream.last = stream.clock, record
+        record._clock, stream.last = stream.clock, record
         if record.links:
             self._join(record, record.links)
 
     def host(self, record: Record, links: tuple[Record, ...]) -> None:
         thread = self.threads.get(record.thread) or self._new_thread(record, links)
-        record.clock = thread.clock
+        record._clock = thread.clock
         if links:
             self._join(record, links)
 
     def join(self, record: Record, learned: Sequence[Record]) -> None:
         """Order the record after these too, which only the checks can know of."""
         if learned:
-            record.note(also_after=[link.seq for link in learned])
+            record._note(also_after=[link.seq for link in learned])
             self._join(record, learned)
 
     def _join(self, record: Record, links: Sequence[Record]) -> None:
         """Order the record, and all that its actor does later, after these."""
-        old, new = record.clock, None
+        old, new = record._clock, None
         actor = old.actor
         for link in links:
             if is_ordered(link, record):
                 continue
-            theirs = link.clock
+            theirs = link._clock
             if new is None and old.since and theirs.knows(actor.slot, old.since):
                 new = Clock(actor, old.caller, record.seq, theirs)  # which holds all of `old`
             else:
@@ -103,7 +103,7 @@ class Order:
             if type(link) is TaskRecord:
                 _learn_of(new, link.queued_by)
         if new is not None:
-            record.clock = actor.clock = new.settle()
+            record._clock = actor.clock = new.settle()
             if actor.is_thread:
                 self._host_joins.append(record)
 
@@ -117,8 +117,8 @@ class Order:
             return False
         cause = later.seq
         if type(later) is TaskRecord:
-            cause = max(later.queued_by.seq, later.clock.latest(self._thread_slots))
-        if earlier.clock.actor.is_thread:
+            cause = max(later.queued_by.seq, later._clock.latest(self._thread_slots))
+        if earlier._clock.actor.is_thread:
             return earlier.seq < cause
         for join in reversed(self._host_joins):
             if join.seq < earlier.seq:
@@ -166,7 +166,7 @@ class Order:
         ended = self._ended[is_thread]
         for index in range(len(ended) - 1, max(-1, len(ended) - 1 - _SLOTS_TRIED), -1):
             old = ended[index]
-            if parent is not None and old.last and parent.clock.knows(old.slot, old.last.seq):
+            if parent is not None and old.last and parent._clock.knows(old.slot, old.last.seq):
                 return Actor(ended.pop(index).slot, is_thread, label)
         self._slots += 1
         if is_thread:

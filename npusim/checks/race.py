@@ -52,7 +52,7 @@ class _Pair(NamedTuple):
 
 
 def _leads_to(one: Record, other: Record) -> bool:
-    return one.clock.actor is other.clock.actor and one.seq <= other.seq
+    return one._clock.actor is other._clock.actor and one.seq <= other.seq
 
 
 class Races:
@@ -138,7 +138,7 @@ class Races:
         record, access, _ = touch
         for first, second in tuple(self._certain[access.buffer]):
             if (
-                first[0].clock.actor is record.clock.actor
+                first[0]._clock.actor is record._clock.actor
                 and program_order(record) < program_order(second[0])
                 and (access.mode, second[1].mode) != ("read", "read")
                 and not is_ordered(second[0], record)
@@ -263,14 +263,14 @@ def _fix(pair: _Pair) -> str:
         fix += f"and make {other} wait for it before {line}"
         if program_order(second) < program_order(first):
             fix = f"nothing else has written those bytes, so queue the write first: {fix}"
-        labels = first.clock.actor.label, second.clock.actor.label
+        labels = first._clock.actor.label, second._clock.actor.label
         if labels.count(DEFAULT_STREAM) == 1 and first.device == second.device:
             fix += ". CUDA's legacy default stream would order them; this one orders nothing (S1)"
         return fix
     fix = f"before {line}, synchronize {one} or an event recorded on it"
     if second.thread != first.thread:
         fix += " (in a callback: make it a blocking one, on a stream that is ordered with the task)"
-    elif second.clock.latest() > issued(first):
+    elif second._clock.latest() > issued(first):
         fix += (
             ". What the thread has waited for since doesn't cover that task: a synchronize covers "
             "one stream, one context, or an event's latest record, whichever thread made it"

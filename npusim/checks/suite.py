@@ -54,11 +54,11 @@ class Checks:
         routine = task.routine
         stream = routine.actor
         if stream is None or task.caller is not stream.clock.caller or self._poisoned:
-            task.clock = None
+            task._clock = None
             self.feed(record := task.record)
-            routine.actor = record.clock.actor
+            routine.actor = record._clock.actor
             return
-        task.clock, stream.last = stream.clock, task
+        task._clock, stream.last = stream.clock, task
         if rest := touch_pinned(task, routine.accesses, self._count):
             self._memory.unpinned(task.record, rest)
 
@@ -66,10 +66,10 @@ class Checks:
         # Most records just take their predecessor's clock, which is done here to save a call.
         if type(record) is TaskRecord:
             stream, call = self._streams.get((record.device, record.stream)), record.queued_by
-            if stream is None or call.clock is not stream.clock.caller or record.links:
+            if stream is None or call._clock is not stream.clock.caller or record.links:
                 self.order.task(record)
             else:
-                record.clock = stream.clock
+                record._clock = stream.clock
                 stream.last = record
             if record.accesses:
                 self._memory.task(record)
@@ -82,7 +82,7 @@ class Checks:
             if record.task is None:
                 self.order.host(record, record.links)
             else:
-                record.clock = self._threads[record.thread].clock
+                record._clock = self._threads[record.thread].clock
             if record.code:
                 self._call_failed(record)
             elif type(record) is QueryRecord:
@@ -100,11 +100,11 @@ class Checks:
             self._failed_tasks[record.seq] = record
         self._poison.task_went_wrong(record)
         if record.state == "done":
-            record.note(poisoned=True)
+            record._note(poisoned=True)
 
     def _note_poison(self, record: Record, accesses: tuple[Access, ...]) -> None:
         if self._poisoned and any(self._poison.shadow.distinct(access) for access in accesses):
-            record.note(poisoned=True)
+            record._note(poisoned=True)
 
     def _call_failed(self, record: CallRecord) -> None:
         self._failures.call_failed(record)

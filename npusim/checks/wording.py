@@ -46,12 +46,12 @@ def _placed(record: Record, beside: Record) -> str:
 
 def where(record: Record, beside: Record | None = None) -> str:
     """Its thread or stream, told apart from that of the record `beside` it."""
-    actor = record.clock.actor
-    if beside is None or actor.is_thread != beside.clock.actor.is_thread:
+    actor = record._clock.actor
+    if beside is None or actor.is_thread != beside._clock.actor.is_thread:
         return str(actor.label)
     if not actor.is_thread and record.device != beside.device:
         return f"{actor.label} of device {record.device}"
-    if actor.label == beside.clock.actor.label and actor is not beside.clock.actor:
+    if actor.label == beside._clock.actor.label and actor is not beside._clock.actor:
         return f"{actor.label} (id {record.thread if actor.is_thread else record.stream})"
     return str(actor.label)
 

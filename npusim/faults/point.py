@@ -35,7 +35,10 @@ TASK_SORTS: dict[str, Sort] = {
 
 
 class FaultPoint:
-    """A task that is about to start, a call about to be made, or a device at some moment."""
+    """A task that is about to start, a call about to be made, or a device at some moment.
+
+    npusim makes it, and gives it to a `fault_kind`.
+    """
 
     def __init__(self, subject: Task | Call | Device) -> None:
         self._subject = subject
@@ -92,7 +95,7 @@ class FaultPoint:
             raise call_failed(subject, device, error)
         else:
             refusal = subject.error(code, reason)
-            refusal.injected = True
+            refusal._injected = True
             raise refusal
 
     def trap(self, reason: str) -> None:

@@ -85,7 +85,7 @@ def launch_operator(
             admit(call, stream)
         except AclError as error:  # O2: the runtime below has failed
             wrapped = call.error(Code.ACLNN_ERR_RUNTIME_ERROR, f"{error.code}: {error.reason}")
-            wrapped.failure = error.failure
+            wrapped._failure = error._failure
             raise wrapped from None
         _check_workspace(call, executor, workspace)
         if not executor.is_repeatable:

@@ -38,7 +38,9 @@ class Binding:
         if kernel.spin_until is not None:
             accesses += [region.access("watch") for region in self.watched()]
         self.accesses = tuple(accesses)
-        self.duration = FOR_EVER if kernel.duration is None or kernel.spins else kernel.duration
+        self.duration = (
+            FOR_EVER if kernel._duration_ns is None or kernel._spins else kernel._duration_ns
+        )
         """The longest that the kernel may hold its stream."""
         self.routine: Routine | None = None
         """Set when it is launched a second time."""
@@ -53,7 +55,7 @@ class Binding:
 
     def watched(self) -> list[Region]:
         """What a kernel that spins looks at."""
-        unwatched = self.kernel.unwatched
+        unwatched = self.kernel._unwatched
         return [region for position, region, _ in self.buffers if position not in unwatched]
 
     def open(

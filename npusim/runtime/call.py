@@ -107,7 +107,7 @@ class Call:
             record.code = error.code
             self.detail(error=error.reason)
             if sets_last_error(error.code):
-                record.note(last_error=error.code)
+                record._note(last_error=error.code)
         elif host.awaited is not None and host.awaited[0] == self.line:
             self.detail(waits_for=host.awaited[1].what)
         host.process.recorder.emit(record)
@@ -131,7 +131,7 @@ class Call:
             self.detail(hides=tuple(failure.hidden))
             failure.hidden.clear()
         error = self.error(failure.code, failure.summary)
-        error.failure = failure
+        error._failure = failure
         return error
 
     def report(

@@ -71,7 +71,7 @@ class Capture:
     def take(self, call: Call, stream: Stream, task: Task) -> None:
         """The task is never going to be queued."""
         task.stream, task.call, task.id, task.state = stream, call.record, 0, "captured"
-        call.record.note(captured=self.graph.id)
+        call.record._note(captured=self.graph.id)
 
     def record(self, call: Call, stream: Stream, event: Event) -> None:
         if event.kind != "ex":

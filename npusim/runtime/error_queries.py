@@ -20,7 +20,7 @@ def last_error(host: HostThread, clear: bool) -> Code:
         call.record.origin = host.last_error_origin
         if clear:
             host.last_error, host.last_error_origin = Code.SUCCESS, None
-            call.record.note(last_error=Code.SUCCESS)
+            call.record._note(last_error=Code.SUCCESS)
         return code
 
 

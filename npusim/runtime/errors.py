@@ -42,8 +42,8 @@ class AclError(Exception):
         self.code = code
         self.call = call
         self.reason = reason
-        self.failure: Failure | None = None
-        self.injected = False
+        self._failure: Failure | None = None
+        self._injected = False
 
     def __str__(self) -> str:
         return f"{self.call} failed with {self.code}" + (f": {self.reason}" if self.reason else "")
@@ -81,17 +81,17 @@ def sets_last_error(code: Code) -> bool:
 
 def remember(host: HostThread, record: CallRecord, error: AclError) -> None:
     outer = not sets_last_error(error.code)
-    if error.failure is None and error.code not in WAITS_CUT_SHORT:
+    if error._failure is None and error.code not in WAITS_CUT_SHORT:
         host.process.last_refused = record
     if not outer:
         host.last_error = error.code
         host.last_error_origin = record.origin or Origin(
             record.seq, record.name, record.device, record.stream, None, record.file, record.line
         )
-    if error.failure is not None:
-        error.failure.times_returned += 1
-        host.process.last_returned = record, error.failure
-        lines = [*error.failure.messages, f"EH9999: {error.call} failed with {error.code}"]
+    if error._failure is not None:
+        error._failure.times_returned += 1
+        host.process.last_returned = record, error._failure
+        lines = [*error._failure.messages, f"EH9999: {error.call} failed with {error.code}"]
     else:
         where = [f"{key}_id={getattr(record, key)}" for key in ("device", "stream")]
         known = "".join(f", {part}" for part in where if not part.endswith("None"))

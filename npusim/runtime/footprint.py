@@ -145,7 +145,7 @@ def before_step(machine: object) -> tuple[Footprint, CallRecord | None]:
         footprint.reads.add("allocations")
     if task.works_at_start:
         footprint.memory += task.accesses
-    if task.waits or (isinstance(task, Launch) and task.kernel.duration_of):
+    if task.waits or (isinstance(task, Launch) and task.kernel._duration_of):
         footprint.memory += [a for a in task.accesses if a.mode != "write"]
     return footprint, task.call
 
@@ -224,7 +224,7 @@ def _python_of(task: Launch) -> tuple[bool, list[_Variable]]:
     """Does the kernel see only buffers and constants (no list to log to)? And by which names?"""
     kernel, buffers = task.kernel, {position for position, _, _ in task.binding.buffers}
     values = [arg for position, arg in enumerate(task.args) if position not in buffers]
-    values += [kernel.function, kernel.duration_of, kernel.spin_until]
+    values += [kernel.function, kernel._duration_of, kernel.spin_until]
     variables: list[_Variable] = []
     functions: set[types.FunctionType] = set()
     for value in values:  # grows as it is read

@@ -57,7 +57,7 @@ CORES = {
 
 
 class Kernel:
-    """Made by `@npusim.kernel`; given to `stream.launch`."""
+    """Made by `@npusim.kernel`; given to `stream.launch`. Its attributes are only to be read."""
 
     def __init__(
         self,
@@ -78,22 +78,24 @@ class Kernel:
         self._declared = function, name, core, duration, spin_until, c_args
         self.function = function
         self.name = name
-        self.core = CORES[one_of("core", core, CORES)]
-        self.duration_of = duration if callable(duration) else None
-        self.duration = None if callable(duration) else nanoseconds("duration", duration)
+        self.core = one_of("core", core, CORES)
+        self._core = CORES[self.core]
+        self.duration = duration
+        self._duration_of = duration if callable(duration) else None
+        self._duration_ns = None if callable(duration) else nanoseconds("duration", duration)
         self.spin_until = spin_until
-        self.spins = spin_until is not None
-        self.unwatched = _unused_parameters(spin_until)
+        self._spins = spin_until is not None
+        self._unwatched = _unused_parameters(spin_until)
         """The positions of the arguments that `spin_until` never looks at."""
         self.c_args = c_args
-        self.detail = {"kernel": name}
+        self._detail = {"kernel": name}
         self.__doc__ = function.__doc__
         self.__module__ = getattr(function, "__module__", __name__)
         self._signature = inspect.signature(function)
-        self.needs_arguments = bool(self._signature.parameters)
+        self._needs_arguments = bool(self._signature.parameters)
         self._layouts: dict[int, Layout] = {}
 
-    def layout(self, count: int) -> Layout:
+    def _layout(self, count: int) -> Layout:
         """The parameter that each of `count` arguments goes to, and its mode if it is a buffer."""
         if (layout := self._layouts.get(count)) is None:
             try:

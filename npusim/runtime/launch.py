@@ -28,7 +28,9 @@ class Launch(Task):
 
     def __init__(self, binding: Binding, args: tuple[Any, ...], timeout: int | None) -> None:
         kernel = binding.kernel
-        Task.__init__(self, kernel.name, binding.accesses, kernel.spins, timeout, kernel.duration)
+        Task.__init__(
+            self, kernel.name, binding.accesses, kernel._spins, timeout, kernel._duration_ns
+        )
         self.binding = binding
         self.args = args
 
@@ -44,11 +46,11 @@ class Launch(Task):
         return [(region, mode) for _, region, mode in self.binding.buffers]
 
     def exception(self, reason: str) -> TaskError:
-        core = self.kernel.core
+        core = self.kernel._core
         return TaskError(core.exception, reason, core.fault, CoreError.SOFTWARE)
 
     def timed_out(self) -> TaskError:
-        core, limit = self.kernel.core, show_time(self.timeout or 0)
+        core, limit = self.kernel._core, show_time(self.timeout or 0)
         reason = f"it ran past the operator timeout of {limit} (modelled)"
         if self.waits:
             reason += f", spinning on {self.awaited().what}"
@@ -88,7 +90,7 @@ class Launch(Task):
         )
 
     def duration(self) -> int:
-        seconds = self.kernel.duration_of
+        seconds = self.kernel._duration_of
         assert seconds is not None
         try:
             duration: int = self.call_on_arrays(

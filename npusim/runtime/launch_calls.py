@@ -16,7 +16,7 @@ from npusim.trace.repeat import LAUNCH, Routine
 
 def launch(host: HostThread, stream: Stream, binding: Binding, args: tuple[Any, ...]) -> Task:
     task = Launch(binding, args, host.process.op_timeout)
-    return submit(host, LAUNCH, stream, task, binding.kernel.detail)
+    return submit(host, LAUNCH, stream, task, binding.kernel._detail)
 
 
 def launch_again(
@@ -27,7 +27,7 @@ def launch_again(
     if (routine := binding.routine) is None:
         kernel = binding.kernel
         routine = binding.routine = Routine(
-            kernel.name, binding.accesses, kernel.detail, *stream.ids
+            kernel.name, binding.accesses, kernel._detail, *stream.ids
         )
         binding.args = args if len(args) == len(binding.buffers) else ()
     if (
@@ -40,7 +40,7 @@ def launch_again(
     start = scheduler.now
     if not gets_straight_in(host, LAUNCH, stream):
         whole = Launch(binding, args, process.op_timeout)
-        return submit_in_full(host, LAUNCH, stream, whole, binding.kernel.detail, start)
+        return submit_in_full(host, LAUNCH, stream, whole, binding.kernel._detail, start)
     task = Relaunch()
     task.routine, task.binding, task.args = routine, binding, binding.args or args
     task.thread, task.line = host.id, host.line

@@ -147,7 +147,7 @@ class Replay(Task):
 def _as_if_called(launch: CallRecord, lane: Lane, name: str, file: str, line: int) -> ReplayedCall:
     ids = launch.thread, launch.device, lane.id, None
     call = ReplayedCall(name, launch.time_ns, *ids, file, line, launch.start_ns, launch.code)
-    call.seq, call.clock, call.launch = launch.seq, launch.clock, launch
+    call.seq, call._clock, call.launch = launch.seq, launch._clock, launch
     return call
 
 

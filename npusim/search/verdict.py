@@ -193,7 +193,7 @@ def _stems_from_the_fault(run: Run, error: BaseException | None) -> bool:
         record.task is not None or record.name == "stall" for record in run.injector.fired
     )
     for link in _causes(error):
-        if isinstance(link, AclError) and (link.failure is not None or link.injected):
+        if isinstance(link, AclError) and (link._failure is not None or link._injected):
             return True
         timed_out = isinstance(link, TimeoutError) or getattr(link, "code", None) in WAITS_CUT_SHORT
         if delayed and timed_out:

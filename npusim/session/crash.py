@@ -86,8 +86,8 @@ def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
         fix = "see the program's own output for why it gave up"
     if isinstance(error, AclError):
         fix = f"catch `AclError` here, or remove the cause: see `npusim explain {error.code:d}`"
-        if error.failure is not None:
-            origin = error.failure.origin
+        if error._failure is not None:
+            origin = error._failure.origin
             sites.append(Site(origin.file, origin.line, "queues the task that failed"))
     first_line = str(report).partition("\n")[0]
     message = type(error).__name__ + (f": {first_line}" if first_line else "")

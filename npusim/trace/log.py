@@ -19,7 +19,8 @@ _CLASSES = [
 ]
 _EVENTS = [cls.event for cls in _CLASSES]
 _FIELDS = sorted(
-    {"time", "after", "call", *(field.name for cls in _CLASSES for field in attrs.fields(cls))}
+    {"time", "after", "call"}
+    | {field.name for cls in _CLASSES for field in attrs.fields(cls) if field.name[0] != "_"}
 )
 _ABSENT = object()
 

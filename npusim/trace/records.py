@@ -93,6 +93,7 @@ class Record:
 
     name: str
     time_ns: int
+    """`time`, exactly, in modelled nanoseconds."""
     thread: int | None
     device: int | None
     stream: int | None
@@ -101,9 +102,9 @@ class Record:
     line: int
     seq: int = attrs.field(default=0, init=False)
     """Its place in the log, from 1. In a log, records refer to each other by it."""
-    clock: Any = attrs.field(init=False, eq=False, repr=False)
+    _clock: Any = attrs.field(init=False, eq=False, repr=False)
     """What it is ordered after. The checks set it, and it is no part of the log."""
-    notes: dict[str, Any] = attrs.field(init=False, eq=False, repr=False)
+    _notes: dict[str, Any] = attrs.field(init=False, eq=False, repr=False)
     """What few records have, and so is unset on the rest. The log shows each as a field."""
 
     @property
@@ -115,11 +116,11 @@ class Record:
         """The numbers of the records of other threads and streams that it is ordered after."""
         return _numbers(getattr(self, "links", ()))
 
-    def note(self, **notes: Any) -> None:
-        self.notes = getattr(self, "notes", {}) | notes
+    def _note(self, **notes: Any) -> None:
+        self._notes = getattr(self, "_notes", {}) | notes
 
     def __getstate__(self) -> dict[str, Any]:
-        names = (field.name for field in attrs.fields(type(self)) if field.name != "clock")
+        names = (field.name for field in attrs.fields(type(self)) if field.name != "_clock")
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -150,7 +151,7 @@ class CallRecord(Record):
         """It, to be kept for long: without the records and memory that it would keep alive."""
         where = self.thread, self.device, self.stream, self.task, self.file, self.line
         kept = type(self)(self.name, self.time_ns, *where, self.start_ns, self.code)
-        kept.seq, kept.clock = self.seq, self.clock
+        kept.seq, kept._clock = self.seq, self._clock
         return kept
 
 

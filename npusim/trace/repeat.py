@@ -34,10 +34,10 @@ class Repeat:
     """It has no `__init__`, as Python takes longer to reach one than to fill it in."""
 
     __slots__ = (
+        "_clock",
         "call_seq",
         "called",
         "caller",
-        "clock",
         "ended",
         "id",
         "line",
@@ -62,7 +62,7 @@ class Repeat:
     started: int | None
     ended: int
     seq: int
-    clock: Any
+    _clock: Any
     made: CallRecord | TaskRecord | None
     """The later of its records that have been made."""
 
@@ -85,7 +85,7 @@ class Repeat:
                 _SUCCESS,
                 routine.detail,
             )
-            made.seq, made.clock = self.call_seq, self.caller
+            made.seq, made._clock = self.call_seq, self.caller
         return made
 
     @property
@@ -109,7 +109,7 @@ class Repeat:
                 (),
                 routine.accesses,
             )
-            made.seq, made.clock = self.seq, self.clock
+            made.seq, made._clock = self.seq, self._clock
         return made
 
 

@@ -26,7 +26,7 @@ _LOGGED_AS = {"links": "after", "queued_by": "call"}
 @functools.cache
 def _optional_fields(cls: Any) -> list[str]:
     names = (_LOGGED_AS.get(field.name, field.name) for field in attrs.fields(cls))
-    return [name for name in names if name not in (*_ALWAYS, "time_ns", "clock", "notes")]
+    return [name for name in names if name not in (*_ALWAYS, "time_ns", "_clock", "_notes")]
 
 
 def event_fields(record: Record) -> dict[str, Any]:
@@ -42,8 +42,8 @@ def event_fields(record: Record) -> dict[str, Any]:
         replayed = {"graph": call.graph, "lane": call.lane, "name": call.name}
         fields["replayed"] = replayed | {"detail": _plain(call.detail or {})}
         fields["line"] = int(record.line)
-    if hasattr(record, "notes"):
-        fields |= _plain(record.notes)
+    if hasattr(record, "_notes"):
+        fields |= _plain(record._notes)
         if learned := fields.pop("also_after", None):
             fields["after"] = list(dict.fromkeys([*fields.get("after", ()), *learned]))
     return fields

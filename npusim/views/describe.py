@@ -65,7 +65,7 @@ def _call(record: CallRecord) -> list[Text]:
     parts: list[Part] = [(record.name, "dim" if isinstance(record, HostRecord) else style)]
     if pairs := _pairs(detail, (*_SAID_ELSEWHERE, *_LEFT_TO_THE_JSON_LOG)):
         parts.append((f" {pairs}", "dim"))
-    if (graph := getattr(record, "notes", {}).get("captured")) is not None:
+    if (graph := getattr(record, "_notes", {}).get("captured")) is not None:
         parts.append((f" is captured into graph {graph}, not run", "blue"))
     notes: list[str] = []
     if record.code is None:

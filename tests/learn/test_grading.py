@@ -136,7 +136,7 @@ def test_editing_a_kernel_fails(graded, name):
 
 
 def test_replacing_a_kernel_later_in_the_file_changes_nothing(graded):
-    source = find_lesson("overlap").exercise + "square.duration = 0\nsquare.name = 'add_up'\n"
+    source = find_lesson("overlap").exercise + "square._duration_ns = 0\nsquare.name = 'add_up'\n"
     assert kinds(graded("overlap", source, 1)) == ["no_overlap"]
 
 

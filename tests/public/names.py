@@ -17,14 +17,6 @@ import npusim
 from npusim import ops
 
 PACKAGES = ("npusim", "npusim.ops", "npusim.graph", "npusim.testing.strategies")
-# These have no underscore only because other parts of npusim use them. They are no promise.
-INTERNAL = {
-    "AclError": ("failure", "injected"),
-    "FaultPoint": ("__init__",),
-    "FaultRecord": ("clock", "note", "notes", "time_ns"),
-    "Kernel": ("detail", "duration_of", "layout", "needs_arguments", "spins", "unwatched"),
-    "Model": ("inputs", "largest_batch", "memory_sizes", "outputs", "weight_bytes"),
-}
 
 
 class Name(NamedTuple):
@@ -70,18 +62,18 @@ class _Walk:
         return found._replace(value=value)
 
     def _class(self, name, cls, is_made_by_users):
-        members, maker, hidden = {}, None, INTERNAL.get(name, ())
+        members, maker = {}, None
         for base in reversed([each for each in cls.__mro__ if _is_ours(each)]):
             module, tree = _home(base), _definition(_home(base), base.__name__)
-            members |= {each.name: each for each in self._fields(tree.body, module, hidden)}
+            members |= {each.name: each for each in self._fields(tree.body, module)}
             for node in tree.body:
                 if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                     continue
                 if node.name == "__init__":
-                    maker = None if node.name in hidden else (node, module)
-                    for each in self._fields(node.body, module, hidden, "self."):
+                    maker = node, module
+                    for each in self._fields(node.body, module, "self."):
                         members.setdefault(each.name, each)
-                elif node.name == "__call__" or not (node.name[0] == "_" or node.name in hidden):
+                elif node.name == "__call__" or node.name[0] != "_":
                     members[node.name] = self._function(node, module, is_method=True)
         parameters = None
         if is_made_by_users and maker and not _takes_internals(maker[0]):
@@ -92,12 +84,12 @@ class _Walk:
             listed = [members.get(key, Name(key)) for key in cls.__members__]
         return Name(name, doc, parameters, members=tuple(listed))
 
-    def _fields(self, body, module, hidden, prefix=""):
+    def _fields(self, body, module, prefix=""):
         for node, doc in _with_docs(body):
             for target in getattr(node, "targets", None) or [node.target]:
                 name = ast.unparse(target).removeprefix(prefix)
                 is_own = ast.unparse(target).startswith(prefix) and name.isidentifier()
-                if is_own and not name.startswith("_") and name not in hidden:
+                if is_own and not name.startswith("_"):
                     yield Name(name, doc, gives=self._type(getattr(node, "annotation", ""), module))
 
     def _function(self, node, module, is_method=False):
@@ -147,7 +139,7 @@ def _depth(cls, member):
 
 
 def _takes_internals(init):
-    return any(each.arg in ("door", "declaration") for each in init.args.args)
+    return any(each.arg in ("door", "declaration", "subject") for each in init.args.args)
 
 
 @functools.cache

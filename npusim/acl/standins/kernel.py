@@ -43,7 +43,7 @@ class KernelStandIn:
 
 
 def is_usable(kernel: Kernel) -> bool:
-    return kernel.c_args is not None or not kernel.needs_arguments
+    return kernel.c_args is not None or not kernel._needs_arguments
 
 
 def stand_in_of(kernel: Kernel) -> KernelStandIn:
@@ -72,7 +72,7 @@ def _match(kernel: Kernel, c_args: CArgs) -> tuple[Taken, ...]:
         if each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
             raise BadInput(f"the function must name each parameter plainly, unlike `{each.name}`")
     taken = []
-    for name, mode in kernel.layout(len(parameters)):
+    for name, mode in kernel._layout(len(parameters)):
         default = parameters[name].default
         if name not in is_buffer and (mode is not None or default is inspect.Parameter.empty):
             raise BadInput(f"the function takes an {unknown('argument', name, is_buffer)}")

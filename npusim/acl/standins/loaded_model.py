@@ -44,7 +44,7 @@ class LoadedModel(Handle):
         self.memory: list[tuple[Region, AccessMode]] = [(own, "read")]
         """What each execution uses. The program may lend more."""
         self.kernel = Kernel(self._compute, name, "cube", model.duration, None)
-        self.kernel.core = _WHOLE_MODEL
+        self.kernel._core = _WHOLE_MODEL
 
     def _compute(self, *arrays: Array) -> None:
         count = len(self.model.inputs)

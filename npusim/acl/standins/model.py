@@ -31,14 +31,19 @@ _TENSOR = re.compile(r"([^][]*)\[([^][]*)\]\s*")
 
 @attrs.frozen
 class Tensor:
+    """An input or an output of a model."""
+
     name: str
     dtype: np.dtype[Any]
     dims: tuple[int, ...]
+    """As declared, with -1 for `batch`."""
 
     def shape(self, batch: int) -> tuple[int, ...]:
+        """Its dimensions at that batch size."""
         return tuple(batch if length == BATCH else length for length in self.dims)
 
     def nbytes(self, batch: int) -> int:
+        """Its size at that batch size."""
         return math.prod(self.shape(batch)) * self.dtype.itemsize
 
     def __str__(self) -> str:
@@ -58,7 +63,7 @@ class Model:
     """In rising order. Empty unless the batch size is dynamic."""
     function: Callable[..., Any] | None
     """From the inputs to the outputs. Without one they are zeros."""
-    weight_bytes: int = 0
+    _weight_bytes: int = 0
 
     def __attrs_post_init__(self) -> None:
         if not self.outputs:
@@ -79,13 +84,14 @@ class Model:
 
     @property
     def largest_batch(self) -> int:
+        """The last of `batch_sizes`, or 1."""
         return self.batch_sizes[-1] if self.batch_sizes else 1
 
     @property
     def memory_sizes(self) -> tuple[int, int]:
         """The bytes of its work memory and of its weights, both modelled."""
         work = sum(each.nbytes(self.largest_batch) for each in self.outputs)
-        return max(work, _LEAST_MEMORY), max(self.weight_bytes, _LEAST_MEMORY)
+        return max(work, _LEAST_MEMORY), max(self._weight_bytes, _LEAST_MEMORY)
 
     def __call__(self, *inputs: Any) -> Any:
         """Run the function on plain arrays, as in a unit test."""

@@ -105,7 +105,7 @@ def _holders(
         if _is_idle(record):  # it only passed the time, until others were done
             holders[record.seq] = last
             continue
-        before += [records[seq - 1] for seq in getattr(record, "notes", {}).get("also_after", ())]
+        before += [records[seq - 1] for seq in getattr(record, "_notes", {}).get("also_after", ())]
         known = [each for each in before if each is not None and each.seq in holders]
         holders[record.seq] = max(known, key=lambda each: each.time_ns, default=last)
         last = record

@@ -34,7 +34,7 @@ def judged_edges(records: Sequence[Record]) -> list[Edge]:
 
 
 def _links(record: Record) -> tuple[int, ...]:
-    return (*record.after, *getattr(record, "notes", {}).get("also_after", ()))
+    return (*record.after, *getattr(record, "_notes", {}).get("also_after", ()))
 
 
 def _relied_on(record: Record) -> tuple[int, ...]:
