@@ -31,8 +31,11 @@ TESTS = [
     "model/test_*.py",
     "ops/test_faults.py",
     "ops/test_workspaces.py",
-    "pyacl/test_calls.py",
+    *(f"pyacl/test_{name}.py" for name in ("asyncio", "calls", "grace", "kernels", "lifetimes")),
+    "pyacl/test_threads.py",
+    "scenarios/test_*.py",
     "search/test_explore.py",
+    "search/test_sweep.py",
 ]
 
 
