@@ -1,0 +1,59 @@
+"""A race between launches that have been repeated many times, which only a search can prove."""
+
+import pytest
+
+import npusim
+from tests.checks.common import fill, hazards, look, on_device_0, tags, two_streams, zeros
+
+
+def careless_at_last(second, through_flag):
+    """Two threads take turns through queues, but for the last round, which only time separates."""
+
+    async def body(rt):
+        (a, b), x, context, flag = two_streams(rt), await zeros(rt), rt.context, []
+        ready, taken = rt.queue(), rt.queue()
+        rounds = [False] * 8 + [True]
+
+        async def produce():
+            rt.set_context(context)
+            for is_last in rounds:
+                if is_last:
+                    a.launch(pause)
+                    await a.synchronize()
+                a.launch(fill, x)  # <produce>
+                await a.synchronize()
+                if not is_last:
+                    await ready.put(None)
+                    await taken.get()
+            flag.append(True)
+
+        rt.spawn(produce)
+        for is_last in rounds:
+            await (rt.sleep(1.1) if is_last else ready.get())
+            while is_last and through_flag and not flag:
+                await rt.sleep(1)
+            b.launch(second, x)  # <consume>
+            await b.synchronize()
+            await taken.put(None)
+
+    return body
+
+
+@npusim.kernel(duration=1.0)
+def pause():
+    pass
+
+
+def summary(findings):
+    return [(each.kind, each.severity, sorted(tags(each))) for each in findings]
+
+
+@pytest.mark.parametrize("second", [look, fill], ids=["read", "write"])
+@pytest.mark.parametrize(("through_flag", "severity"), [(False, "error"), (True, "warning")])
+def test_a_search_proves_the_race_unless_a_flag_does_order_them(second, through_flag, severity):
+    body, lines = careless_at_last(second, through_flag), ["consume", "produce"]
+    assert summary(hazards(body)) == [("race", "warning", lines)]
+    found = npusim.explore(on_device_0(body), schedules=8, jobs=1).findings
+    races = [finding for finding in found if finding.kind != "leak"]
+    assert summary(races) == [("race", severity, lines)]
+    assert summary(hazards(body, replay=races[0].replay)) == summary(races)
