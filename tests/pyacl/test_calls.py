@@ -82,8 +82,28 @@ def test_L5_finalizing_before_the_reset_is_a_warning():
 
 def test_L12_a_call_after_finalize_names_both_lines():
     (finding,) = bare("acl.init()\nacl.finalize()\nacl.rt.get_device_count()").findings
-    assert finding.kind == "use_after_reset"
+    assert (finding.kind, finding.severity) == ("use_after_reset", "error")
     assert lines_of(finding) == ["acl.rt.get_device_count()", "acl.finalize()"]
+
+
+def test_L12_late_calls_go_ahead_and_fail_the_run_once():
+    outcome = bare("""
+acl.init(), acl.finalize()
+assert acl.get_recent_err_msg() is None
+assert acl.rt.set_device(0) == 0
+assert acl.rt.reset_device(0) == 0
+""")
+    (finding,) = outcome.findings
+    assert (outcome.ok, outcome.error) == (False, None)
+    assert lines_of(finding)[0] == "assert acl.rt.set_device(0) == 0"
+
+
+def test_L1_calls_are_in_order_again_after_a_second_init():
+    outcome = bare("""
+acl.init(), acl.finalize()
+assert [acl.init(), acl.rt.set_device(0), acl.rt.reset_device(0), acl.finalize()] == [0] * 4
+""")
+    assert (outcome.findings, outcome.error) == ([], None)
 
 
 @pytest.mark.parametrize(("mode", "is_shared"), [(0, False), (1, True)])
@@ -290,6 +310,22 @@ def test_M8_registered_memory_is_copied_when_the_task_runs():
     )
 
 
+def test_M8_a_copy_keeps_to_its_part_of_registered_memory():
+    passes("""
+    mine, ptr = np.arange(4, dtype="float32"), upload([7])
+    address = ok(acl.rt.host_register(acl.util.numpy_to_ptr(mine), 16, 0))
+    ok(acl.rt.memcpy_async(address + 8, 4, ptr, 4, 2, stream))
+    ok(acl.rt.memcpy_async(back := empty(4), 4, address + 12, 4, 1, other))
+    ok(sync()), ok(sync(other)), ok(acl.rt.host_unregister(address))
+    assert (mine.tolist(), download(back, 1)) == ([0, 1, 7, 3], [3])
+    """)
+
+
+def test_M8_a_wild_pointer_cannot_be_registered():
+    finding = finds("bad_pointer", "assert acl.rt.host_register_v2(64, 8, 0) == 107000")
+    assert finding.severity == "error"
+
+
 def test_M8_unregistering_under_a_copy_is_a_use_after_free():
     body = """
     mine = np.zeros(2, "float32")
@@ -308,6 +344,7 @@ def test_M8_a_batch_takes_at_most_4096_copies():
     assert download(target, 2) == [2, 1]
     many = [target] * 4097, [4] * 4097, [source] * 4097, [4] * 4097
     assert acl.rt.memcpy_batch(*many, 4097, [], [], 0) == (0, 107000)
+    assert acl.rt.memcpy_batch(*(each[1:] for each in many), 4096, [], [], 0)[1] == 0
     """)
 
 
