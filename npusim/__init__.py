@@ -1,5 +1,27 @@
 """A deterministic emulator of the Ascend NPU runtime, with fault injection."""
 
+import os
+import sys
+
+# If this is the command, Ctrl-C must give no traceback even before `cli.signals` takes over. So
+# this comes first, and uses only what Python has loaded already. `sys.argv[0]` would not do: it is
+# "-m" for any module, and a worker process copies its parent's.
+if os.path.basename("".join(sys.orig_argv[-len(sys.argv) :][:1])) in (
+    "npusim",
+    "npusim.exe",
+    "-mnpusim",
+):
+    import _signal  # type: ignore[import-not-found]
+
+    def _leave(number: int, frame: object) -> None:
+        try:
+            os.write(2, b"interrupted\n")
+        finally:
+            os._exit(128 + number)
+
+    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+        _signal.signal(_signal.SIGINT, _leave)
+
 import importlib
 from typing import TYPE_CHECKING, Any
 

@@ -56,6 +56,49 @@ def test_a_signal_during_start_up(module, number, program):
     assert sorted(os.listdir()) == ["program.py", "script.py"]
 
 
+AT_FIRST_IMPORT = """
+import _signal, sys
+
+class Finder:
+    def find_spec(self, name, *more):
+        if "npusim" in sys.modules and {module!r} in (name, "any"):
+            sys.meta_path.remove(self)
+            _signal.raise_signal(_signal.SIGINT)
+
+_signal.signal(_signal.SIGINT, _signal.{handler})
+sys.meta_path.insert(0, Finder())
+"""
+
+
+def interrupted_at(module, *command, handler="default_int_handler"):
+    Path("sitecustomize.py").write_text(AT_FIRST_IMPORT.format(module=module, handler=handler))
+    path = os.pathsep.join([os.getcwd(), *sys.path])
+    environment = os.environ | {"PYTHONPATH": path}
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+@pytest.mark.parametrize("module", ["any", "npusim.cli", "npusim.cli.signals"])
+@pytest.mark.parametrize(
+    "command", [[Path(sys.executable).with_name("npusim")], COMMAND], ids=["script", "module"]
+)
+def test_ctrl_c_while_our_first_modules_load(command, module):
+    done = interrupted_at(module, *command, "list")
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "interrupted\n")
+
+
+def test_an_early_ctrl_c_stays_ignored_if_it_was():
+    done = interrupted_at("any", *COMMAND, "--version", handler="SIG_IGN")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_program_that_imports_npusim_keeps_its_ctrl_c():
+    Path("app").mkdir()
+    Path("app/__init__.py").write_text(
+        "try: import npusim.cli\nexcept KeyboardInterrupt: exit('caught')"
+    )
+    assert interrupted_at("any", sys.executable, "-m", "app", "npusim").stderr == "caught\n"
+
+
 def test_a_kill_leaves_the_old_file_and_nothing_else():
     Path("log.jsonl").write_text("old")
     program = scenario(
