@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from npusim.api.running import new_run
 from npusim.engine.hosting import run_awaiting, run_blocking
-from npusim.session.options import RunKeywords
+from npusim.session.options import RunKeywords, taken_by
 from npusim.session.outcome import Outcome
 from npusim.targets import Main, target_of
 
@@ -18,7 +18,7 @@ def run(main: Main, *args: Any, logger: Any = None, **options: Unpack[RunKeyword
     The program's failures don't raise: they are the outcome's findings. Records also go to
     `logger`; by default to structlog if the application has configured it; with False, nowhere.
     """
-    target = target_of(main, args, options)
+    target = target_of(main, args, taken_by(run, options, RunKeywords))
     one = new_run(options, target.devices, logger)
     return run_blocking(functools.partial(one.play, target), one.interrupt)
 
@@ -27,6 +27,6 @@ async def run_async(
     main: Main, *args: Any, logger: Any = None, **options: Unpack[RunKeywords]
 ) -> Outcome:
     """`run`, from trio or asyncio. The caller's other tasks go on, and it can be cancelled."""
-    target = target_of(main, args, options)
+    target = target_of(main, args, taken_by(run_async, options, RunKeywords))
     one = new_run(options, target.devices, logger)
     return await run_awaiting(functools.partial(one.play, target), one.interrupt)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Unpack
 
+from npusim.engine.choices import ChoiceKey
 from npusim.search import explore as exploring
 from npusim.search import sweep as sweeping
 from npusim.search.exploration import Exploration
 from npusim.search.verdict import Check
 from npusim.search.workers import open_workers
-from npusim.session.options import RunKeywords
+from npusim.session.options import SearchKeywords, taken_by
 from npusim.session.replay import make_options
 from npusim.support.bad_input import BadInput
 from npusim.targets import Main, target_of
@@ -25,20 +26,19 @@ def explore(
     max_failures: int | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
-    logger: Literal[False] | None = None,
-    **options: Unpack[RunKeywords],
+    **options: Unpack[SearchKeywords],
 ) -> Exploration:
     """Run `main` under many schedules, and shrink each distinct failure to one that replays.
 
     It stops after `schedules` runs, `duration` of real time (seconds, or text like "30s"), or
     `max_failures` failing runs. Another `seed` gives other schedules. A search logs nothing.
     """
-    _refuse_unfit(logger, options)
-    target = target_of(main, args, options)
+    keywords = taken_by(explore, options, SearchKeywords)
+    target = target_of(main, args, keywords)
     with open_workers(jobs, cluster) as workers:
         return exploring.explore(
             target,
-            make_options(options, target.devices),
+            make_options(keywords, target.devices),
             workers,
             schedules=schedules,
             duration=duration,
@@ -54,37 +54,31 @@ def sweep(
     kinds: str | Iterable[str] | None = None,
     depth: int = 1,
     schedules: int = 1,
+    schedule: Mapping[ChoiceKey, int] | None = None,
     all: bool = False,
     jobs: int | None = None,
     cluster: str | None = None,
-    logger: Literal[False] | None = None,
-    **options: Unpack[RunKeywords],
+    **options: Unpack[SearchKeywords],
 ) -> sweeping.Sweep:
     """Run `main` once for each fault at each place where it can strike, and grade each run.
 
     `check(outcome)` may call a run wrong. `depth=2` adds a second fault during recovery, and
-    `schedules` tries each under several. A long loop is sampled, unless `all` is set.
-    The runs are spread over `jobs` processes, or over the Dask cluster at the address `cluster`.
+    `schedules` tries each under several, from the timing of `seed` or `schedule` on. A long loop
+    is sampled, unless `all` is set. The runs are spread over `jobs` processes, or over the Dask
+    cluster at the address `cluster`.
     """
-    _refuse_unfit(logger, options)
-    target = target_of(main, args, options)
+    keywords = taken_by(sweep, options, SearchKeywords) | {"schedule": schedule}
+    if isinstance(schedule, int):
+        raise BadInput(f"did you mean `schedules={schedule}`, or `seed={schedule}`?")
+    target = target_of(main, args, keywords)
     with open_workers(jobs, cluster) as workers:
         return sweeping.sweep(
             target,
-            make_options(options, target.devices),
+            make_options(keywords, target.devices),
             workers,
             kinds=kinds,
             check=check,
             depth=depth,
             schedules=schedules,
             every_point=all,
-        )
-
-
-def _refuse_unfit(logger: object, options: RunKeywords) -> None:
-    if isinstance(number := options.get("schedule"), int):
-        raise BadInput(f"`schedule` fixes one run; did you mean `schedules={number}`?")
-    if logger not in (None, False):
-        raise BadInput(
-            "a search logs nothing; give `logger` to `run`, with a finding's replay token"
         )

@@ -11,7 +11,7 @@ from npusim.api.scenario import Stage
 from npusim.engine.hosting import run_blocking
 from npusim.engine.thread import Blocking, Invoke
 from npusim.engine.trio_driver import PAUSE
-from npusim.session.options import RunKeywords, refuse_program_options
+from npusim.session.options import RunKeywords, SessionKeywords, taken_by
 from npusim.session.outcome import Outcome, raise_if_errors
 from npusim.session.replay import make_options
 from npusim.session.run import Run
@@ -30,14 +30,13 @@ def new_run(options: RunKeywords, devices: object, logger: Any) -> Run:
 
 
 class Session:
-    """A run kept open, for notebooks and stateful tests. It takes the options of `run`.
+    """A scenario's run, kept open for notebooks and stateful tests.
 
     Nothing happens between calls: other threads and the device stand still.
     """
 
-    def __init__(self, *, logger: Any = None, **options: Unpack[RunKeywords]) -> None:
-        refuse_program_options(options)
-        self._run = new_run(options, None, logger)
+    def __init__(self, *, logger: Any = None, **options: Unpack[SessionKeywords]) -> None:
+        self._run = new_run(taken_by(Session, options, SessionKeywords), None, logger)
         self._stage = Stage(self._run)
         self._request: Invoke | None = None
         self._answer: tuple[Any, Exception | None] = None, None

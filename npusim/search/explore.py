@@ -25,7 +25,7 @@ from npusim.search.workers import Job, ThisProcess, Workers
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Target
-from npusim.support.bad_input import BadInput, one_of, whole_number
+from npusim.support.bad_input import one_of, whole_number
 from npusim.support.units import parse_time
 
 STRATEGIES = ("mixed", "random", "pct", "exhaustive")
@@ -52,8 +52,7 @@ def explore(
 ) -> Exploration:
     """`duration` is real time, so it alone makes one exploration differ from the next."""
     strategy = one_of("strategy", strategy, STRATEGIES)
-    if options.expected_checksum is not None or not isinstance(options.schedule, int | None):
-        raise BadInput("a replay token or a schedule fixes one run: give it to `run`")
+    assert isinstance(options.schedule, int | None)
     if schedules is not None:
         schedules = whole_number("schedules", schedules, 1)
     elif duration is None:

@@ -139,8 +139,6 @@ def sweep(
 
 
 def _under_schedules(options: Options, count: int) -> list[Options]:
-    if options.expected_checksum is not None:
-        raise BadInput("a replay token repeats one run: give it to `run`, not to a sweep")
     first = options.schedule if isinstance(options.schedule, int) else 0
     return [options, *(attrs.evolve(options, schedule=first + n) for n in range(1, count))]
 

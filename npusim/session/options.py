@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict, cast
 
 import attrs
 
@@ -23,22 +24,42 @@ MAX_DEVICES = 1_024
 MAX_SEED = 2**128
 
 
-class RunKeywords(TypedDict, total=False):
-    """The options of a run, as users give them."""
-
+class _Always(TypedDict, total=False):
     faults: Faults
     seed: int | None
-    schedule: Schedule
-    replay: str | None
     devices: int | None
     profile: str | os.PathLike[str] | None
     max_tasks: int | None
     max_records: int | None
     max_polls: int | None
     suppress: str | Iterable[str] | None
+
+
+class SessionKeywords(_Always, total=False):
+    """The options of one run of a scenario."""
+
+    schedule: Schedule
+    replay: str | None
+
+
+class SearchKeywords(_Always, total=False):
+    """The options of many runs of any program."""
+
     kernels: Any
     models: Mapping[str, Any] | None
     grace: float | str | None
+
+
+class RunKeywords(SessionKeywords, SearchKeywords, total=False):
+    """The options of one run of any program, as users give them."""
+
+
+_FOR_PROGRAMS = ("kernels", "models", "grace")
+_WHY_NOT = dict.fromkeys(_FOR_PROGRAMS, "it is for pyACL scripts and executables") | {
+    "schedule": "it fixes one run, so give it to `run`; or did you mean `schedules`?",
+    "replay": "a token repeats one run, so give it to `run`",
+    "logger": "a search logs nothing, so give it to `run`, with a finding's replay token",
+}
 
 
 @attrs.frozen
@@ -56,9 +77,22 @@ class Options:
     """Set by a replay token."""
 
 
+def taken_by(function: Callable[..., Any], keywords: Mapping[str, Any], rest: type) -> RunKeywords:
+    """Refuses what the function's `**options`, whose type is `rest`, must not hold."""
+    for name in keywords:
+        if name in rest.__annotations__:
+            continue
+        if name in _WHY_NOT:
+            raise BadInput(f"`{function.__name__}` takes no `{name}`: {_WHY_NOT[name]}")
+        parameters = inspect.signature(function).parameters.values()
+        own = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        raise BadInput(unknown("option", name, [*own, *rest.__annotations__]))
+    return cast(RunKeywords, keywords)
+
+
 def refuse_program_options(keywords: RunKeywords) -> None:
     """For a scenario, which has no use for them."""
-    for name in ("kernels", "models", "grace"):
+    for name in _FOR_PROGRAMS:
         if keywords.get(name) not in (None, (), [], {}):
             raise BadInput(f"`{name}` is for pyACL scripts and executables, and this is a scenario")
 

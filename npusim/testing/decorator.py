@@ -32,7 +32,8 @@ def test(function: AsyncTest | None = None, /, **options: Unpack[_Keywords]) -> 
     """Explore a test, and fail with the first failing schedule, shrunk.
 
     The test is an `async def test_x(rt)`, or a plain `def` whose code says `import acl`.
-    This takes the options of `explore`. Other parameters are left to pytest and `@given`.
+    This takes the options of `explore`; `schedule` or `replay` makes just that one run, and
+    `logger` gets the records of a failing one. Other parameters are left to pytest and `@given`.
     """
     __tracebackhide__ = True
     for name in options:

@@ -55,7 +55,11 @@ def _run_once(main: Callable[..., Any], options: dict[str, Any], case: Case) -> 
 
 def _explore(main: Callable[..., Any], options: dict[str, Any], case: Case) -> None:
     __tracebackhide__ = True
-    keywords: dict[str, Any] = {"max_failures": 1} | options | {"logger": None}
+    keywords: dict[str, Any] = {"max_failures": 1} | options
+    keywords.pop("logger", None)  # it is for the failing run, below
+    for name in ("schedule", "replay"):
+        if keywords.get(name) is None:
+            keywords.pop(name, None)
     found = explore(main, **keywords)
     if found.interrupted:
         raise KeyboardInterrupt

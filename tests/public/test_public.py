@@ -1,10 +1,12 @@
 """What is public stays as it is, grows only on purpose, and is documented."""
 
+import functools
 import re
 from pathlib import Path
 
 import pytest
 
+import npusim
 from npusim.ops import Operator
 from tests.public import reference, snapshot
 from tests.public.names import public_names
@@ -65,3 +67,43 @@ def test_every_public_class_and_function_has_a_docstring():
         methods = [each for each in name.members if each.parameters is not None]
         bare += [f"{name.name}.{m.name}" for m in methods if not m.doc and m.name != "__call__"]
     assert bare == []
+
+
+async def idle(rt):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("name", "refused"),
+    [
+        ("run", []),
+        ("Session", ["grace", "kernels", "models"]),
+        ("explore", ["logger", "replay", "schedule"]),
+        ("sweep", ["logger", "replay"]),
+    ],
+)
+def test_an_entry_point_takes_the_options_that_it_lists_and_no_others(name, refused):
+    listed = {
+        each.name: set(re.findall(r"(\w+)=", each.parameters or ""))
+        for each in public_names()["npusim"]
+    }
+    assert sorted(listed["run"] - listed[name]) == refused
+    call = functools.partial(getattr(npusim, name), *[idle] * (name != "Session"))
+    for option in refused:
+        with pytest.raises(ValueError, match=f"`{name}` takes no `{option}`: "):
+            call(**{option: None})
+    for option in sorted(listed[name]):
+        with pytest.raises(ValueError, match=f"did you mean '{option}'"):
+            call(**{f"{option}_": None})
+    result = call(**dict.fromkeys(listed["run"] & listed[name]))
+    assert (result.close() if name == "Session" else result).ok
+
+
+def test_a_kernel_and_a_model_read_as_they_were_declared():
+    kernel = npusim.kernel(duration=2e-3, core="cube")(lambda: None)
+    assert (kernel.duration, kernel.core) == (2e-3, "cube")
+    shapes = {"x": "float32[batch, 3]"}
+    model = npusim.model(inputs=shapes, outputs=shapes, batch_sizes=[4, 1])(lambda x: x)
+    [x] = model.inputs
+    assert (x.name, x.dtype, x.dims, model.largest_batch) == ("x", "float32", (-1, 3), 4)
+    assert (x.shape(2), x.nbytes(2)) == ((2, 3), 24)
