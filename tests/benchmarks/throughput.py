@@ -43,9 +43,10 @@ async def program(rt, tasks):
     return elapsed
 
 
-def on_npusim(size, scenario=program, devices=None):
+def on_npusim(size, scenario=program, devices=None, seed=None):
     """With every check, and no log, as in a search or a quiet run of the command."""
-    run = Run(make_options({"max_tasks": 10**8, "max_records": 10**8}, devices), keep_log=False)
+    options = {"max_tasks": 10**8, "max_records": 10**8, "seed": seed}
+    run = Run(make_options(options, devices), keep_log=False)
     outcome = trio.run(run.play, Scenario(scenario, (size,)))
     outcome.check()
     return outcome.value
@@ -96,8 +97,11 @@ def on_simpy(tasks):
 def figures():
     ours, theirs = on_npusim(TASKS // 10), on_simpy(TASKS // 10)
     assert math.isclose(ours, theirs, rel_tol=1e-3), "the two must model the same thing"
-    checked, simpy_time, small = best_times(
+    checked, kept, read, seeded, simpy_time, small = best_times(
         lambda: on_npusim(TASKS),
+        lambda: npusim.run(program, TASKS, logger=False).check(),
+        lambda: npusim.run(program, TASKS, logger=False).log,
+        lambda: on_npusim(TASKS, seed=1),
         lambda: on_simpy(TASKS),
         lambda: [on_npusim(TASKS // 10) for _ in range(10)],
     )
@@ -107,5 +111,11 @@ def figures():
         f"{checked:.2f} s against {simpy_time:.2f} s",
         at_least=1.5,
     )
+    for how, seconds in (
+        ("through `npusim.run`, which keeps the log", kept),
+        ("with that log read afterwards", read),
+        ("under a seed", seeded),
+    ):
+        yield Figure(f"the same {how}", simpy_time / seconds, f"{seconds:.2f} s")
     detail = f"{checked:.2f} s against {small / 10:.3f} s"
     yield Figure("ten times the tasks: time", 10 * checked / small, detail, at_most=12)

@@ -181,7 +181,8 @@ def test_an_outcome_can_be_pickled_before_its_log_has_been_read():
 
 def test_the_log_keeps_no_argument_of_a_kernel_alive():
     async def main(rt):
-        assert await counts(rt, kept := []) == 12
+        kept = []
+        assert await counts(rt, kept) == 12
         return sum(each() is not None for each in kept)
 
     assert npusim.run(main, logger=False).value <= 1  # the stream's last task may have its own
