@@ -6,11 +6,8 @@ It applies no rule of the runtime: whatever it shows, a record has said.
 from __future__ import annotations
 
 import sys
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, TypeAlias
-
-import attrs
 
 from npusim.support.units import SECOND
 from npusim.trace.records import Record
@@ -19,21 +16,11 @@ from npusim.views.describe import is_poll_answer
 from npusim.views.timeline import wording
 from npusim.views.timeline.arrows import arrows_of, stuck_arrows
 from npusim.views.timeline.gauges import Gauges, subject_of
-from npusim.views.timeline.model import (
-    MARKS,
-    Bar,
-    Flag,
-    Lane,
-    Mark,
-    Spot,
-    Strike,
-    Timeline,
-    Touch,
-)
+from npusim.views.timeline.model import MARKS, Bar, Flag, Lane, Mark, Spot, Strike, Timeline, Touch
+from npusim.views.timeline.naming import Event, Names
 from npusim.views.timeline.sites import BarsByLine
 from npusim.views.timeline.sources import read_sources
 
-Event: TypeAlias = Mapping[str, Any]
 _TaskKey: TypeAlias = tuple[int | None, int | None, int | None]
 
 _WAITING_CALLS = (
@@ -44,7 +31,6 @@ _WAITING_CALLS = (
     "asyncio.wait",
 )
 _UNFINISHED = ("queued", "waiting", "running")
-_NAMED = ("event", "notify", "buffer")
 
 
 def timeline_of(records: Iterable[Record]) -> Timeline:
@@ -66,12 +52,10 @@ class Builder:
     """Give it a run's events in order, or subscribe `add_record` to a run; then `finish` once."""
 
     def __init__(self) -> None:
-        self._lanes: list[Lane] = []
-        self._lane_of: dict[tuple[int | None, int | None] | int | None, int] = {}
+        self._names = Names()
         self._bars: list[Bar] = []
         self._by_seq: dict[int, int] = {}
         self._sources: dict[tuple[str, int], int] = {}
-        self._names: dict[tuple[str, Any], str] = {}
         self._queued: dict[_TaskKey, tuple[int, Event]] = {}
         """Tasks that have no record yet: the bar and the event of the call that queued each."""
         self._left: dict[int, int] = {}
@@ -112,11 +96,11 @@ class Builder:
 
     def _call(self, event: Event) -> None:
         name, detail, code = event["name"], event.get("detail") or {}, event.get("code")
-        self._learn_names(event, detail)
+        self._names.learn(event, detail)
         is_answer = is_poll_answer(name, code)
         state = "waiting" if code is None else "failed" if code and not is_answer else "done"
         waits = code is None or name.startswith(_WAITING_CALLS)
-        bar = self._bar(event, self._thread(event), event["event"], state, waits)
+        bar = self._bar(event, self._names.thread_lane(event), event["event"], state, waits)
         bar.label = sys.intern(wording.call_label(name))
         bar.note = sys.intern(wording.note(detail))
         bar.answer = wording.code_text(code) if is_answer else wording.answer(name, detail)
@@ -128,26 +112,25 @@ class Builder:
         if event["task"] is not None and code == 0:
             self._queued[_key(event)] = len(self._bars) - 1, event
         if "last_error" in event:
-            self._gauges.last_error(bar, self._lanes[bar.lane].label, event["last_error"])
+            self._gauges.last_error(bar, self._names.lanes[bar.lane].label, event["last_error"])
         if code == 0 and (subject := subject_of(detail)):
-            self._gauges.call(bar, len(self._bars) - 1, subject, self._name(*subject))
+            self._gauges.call(bar, len(self._bars) - 1, subject, self._names.of(*subject))
 
     def _task(self, event: Event) -> None:
         call, queueing = self._queued.pop(_key(event), (self._by_seq.get(event["call"]), {}))
         if replayed := event.get("replayed"):
             queueing = replayed
-            label = replayed["lane"].removeprefix("stream `").replace("`", "")
-            self._names["stream", _key(event)[:2]] = label
+            self._names.learn_replayed(event)
         detail, kind, state = queueing.get("detail") or {}, event["kind"], event["state"]
         # A replay holds its stream, and the work is on the graph's own.
         waits = state == "waiting" or (kind.startswith(("wait", "graph")) and state != "queued")
-        bar = self._bar(event, self._stream(event), "task", state, waits)
+        bar = self._bar(event, self._names.stream_lane(event), "task", state, waits)
         bar.kind, bar.call, bar.replayed = sys.intern(kind), call, bool(replayed)
         if subject := subject_of(detail):
             self._gauges.task(bar, subject)
             if state in _UNFINISHED:
                 self._pending.setdefault(subject, []).append(len(self._bars) - 1)
-        about = None if subject is None else self._name(*subject)
+        about = None if subject is None else self._names.of(*subject)
         bar.label = sys.intern(wording.task_label(kind, bar.name, about))
         if reason := event.get("reason"):
             bar.note = wording.note({"waits_for" if state in _UNFINISHED else "error": reason})
@@ -162,13 +145,13 @@ class Builder:
         if event["phase"] == "begin":
             stack.append(event)
             # A bar takes its place when it ends, so the calls inside it need its edges too.
-            self._inherited[self._thread(event)] = self._earlier(event)
+            self._inherited[self._names.thread_lane(event)] = self._earlier(event)
         elif stack:
             self._close(stack.pop(), event["time"], event["seq"], "done")
 
     def _close(self, begin: Event, time: float, seq: int, state: str) -> None:
         event = {**begin, "start": begin["time"], "time": time, "seq": seq}
-        bar = self._bar(event, self._thread(event), "callback", state, False)
+        bar = self._bar(event, self._names.thread_lane(event), "callback", state, False)
         bar.kind, bar.depth = begin["kind"], bar.depth + 1
         self._by_seq[begin["seq"]] = len(self._bars) - 1
 
@@ -189,7 +172,9 @@ class Builder:
         if origin := event.get("origin"):
             bar.origin = self._by_seq.get(origin["seq"])
         if accesses := event.get("accesses"):
-            touches = tuple([Touch(a["mode"], self._name("buffer", a["buffer"])) for a in accesses])
+            touches = tuple(
+                [Touch(a["mode"], self._names.of("buffer", a["buffer"])) for a in accesses]
+            )
             bar.touches = self._shared.setdefault(touches, touches)
         self._by_seq[event["seq"]] = len(self._bars)
         self._bars.append(bar)
@@ -212,35 +197,6 @@ class Builder:
     def _hit(self, aim: object) -> None:
         for strike in self._aimed.pop(aim, ()):
             self._struck[strike] = len(self._bars) - 1
-
-    def _learn_names(self, event: Event, detail: Event) -> None:
-        name = detail.get("name")
-        if event["name"] == "thread_start":
-            self._names["thread", event["thread"]] = str(name)
-        elif event["name"] == "aclrtCreateStream" and event["stream"] is not None:
-            key = event["device"], event["stream"]
-            self._names["stream", key] = f"stream {key[1]}" if name is None else str(name)
-            self._lane_of.pop(key, None)  # a reset device may use the id again
-        elif name is not None:
-            self._names.update({(n, detail[n]): str(name) for n in _NAMED if n in detail})
-
-    def _name(self, noun: str, id: object) -> str:
-        return self._names.get((noun, id)) or f"{noun} {id}"
-
-    def _thread(self, event: Event) -> int:
-        id = event["thread"]
-        if id not in self._lane_of:
-            self._lane_of[id] = len(self._lanes)
-            self._lanes.append(Lane("thread", self._name("thread", id), None, id or 0))
-        return self._lane_of[id]
-
-    def _stream(self, event: Event) -> int:
-        key = event["device"], event["stream"]
-        if key not in self._lane_of:
-            label = self._names.get(("stream", key), "default stream")
-            self._lane_of[key] = len(self._lanes)
-            self._lanes.append(Lane("stream", label, key[0] or 0, key[1] or 0))
-        return self._lane_of[key]
 
     def finish(self) -> Timeline:
         self._close_the_rest()
@@ -279,7 +235,7 @@ class Builder:
     def _flags(self) -> list[Flag]:
         if not self._findings:
             return []
-        lines = BarsByLine(self._bars, self._lanes)
+        lines = BarsByLine(self._bars, self._names.lanes)
 
         def spot(site: Event) -> Spot:
             source, what = self._at(site), site["what"]
@@ -293,26 +249,12 @@ class Builder:
         ]
 
     def _sorted_lanes(self) -> list[Lane]:
-        lanes = self._lanes
-        keys = [(lane.kind == "stream", lane.device or 0, lane.id) for lane in lanes]
-        order = sorted(range(len(lanes)), key=keys.__getitem__)
-        moved = {old: new for new, old in enumerate(order)}
+        lanes, moved = self._names.sorted_lanes()
         for bar in self._bars:
             bar.lane = moved[bar.lane]
         for gauge in self._gauges.all.values():
             gauge.lane = None if gauge.lane is None else moved[gauge.lane]
-        return _told_apart([lanes[old] for old in order])
-
-
-def _told_apart(lanes: list[Lane]) -> list[Lane]:
-    """Threads that share a name get their ids, as they do in findings."""
-    names = Counter(lane.label for lane in lanes if lane.kind == "thread")
-    return [
-        attrs.evolve(lane, label=f"{lane.label} (id {lane.id})")
-        if lane.kind == "thread" and names[lane.label] > 1
-        else lane
-        for lane in lanes
-    ]
+        return lanes
 
 
 def _key(event: Event) -> _TaskKey:
