@@ -31,6 +31,10 @@ Schedules = Annotated[
 EveryPoint = Annotated[
     bool, typer.Option("--all", help="Try every pass of a loop, instead of a sample.")
 ]
+Check = Annotated[
+    str | None,
+    typer.Option("--check", metavar="FILE.py", help="Judge each run by its `check(outcome)`."),
+]
 Page = Annotated[
     str | None,
     typer.Option("--html", metavar="FILE", help="Write the verdicts as a grid over the source."),
@@ -41,6 +45,7 @@ Page = Annotated[
 def sweep(
     program: "Program",
     kinds: Kinds = None,
+    check: Check = None,
     depth: Depth = None,
     schedules: Schedules = None,
     every_point: EveryPoint = False,
@@ -53,6 +58,7 @@ def sweep(
     quiet: options.Quiet = False,
 ) -> None:
     """Make each call and task fail in turn, and grade the program's error handling."""
+    from npusim.cli.check_file import CheckFile
     from npusim.cli.interrupts import Interrupts
     from npusim.cli.searching import searching
     from npusim.search import sweep as search_faults
@@ -64,6 +70,7 @@ def sweep(
         {"--report": report, "--junit": junit, "--html": page}, program.inputs
     )
     terminal = Terminal.stderr()
+    judge = None if check is None else CheckFile(check)
     target, run_options = program.load(seed)
     chosen = search_faults.chosen_kinds(kinds or None)  # before any worker is started
     result = search_faults.Sweep(interrupted=True)
@@ -75,6 +82,7 @@ def sweep(
                 run_options,
                 search.workers,
                 kinds=chosen,
+                check=judge,
                 depth=depth or 1,
                 schedules=schedules or 1,
                 every_point=every_point,

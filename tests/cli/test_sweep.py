@@ -224,3 +224,38 @@ def test_ctrl_c_gives_the_report_so_far(then):
     assert rows(result.err)
     assert (report()["ok"], report()["interrupted"]) == (False, True)
     assert 3 <= len(report()["verdicts"]) < 100
+
+
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_a_check_file_judges_each_run_afresh(npusim, jobs):
+    program = scenario(
+        "try: stream.launch(work); await stream.synchronize()\n"
+        "except npusim.AclError: return 'lost'\nreturn 'done'"
+    )
+    sweep = "sweep", program, "--kinds", "trap,ecc", "--jobs", jobs, "--report", "report.json"
+    assert npusim(*sweep).status == 0
+    Path("judge.py").write_text(
+        "seen = []\ndef check(outcome):\n    seen.append(outcome.value)\n"
+        "    assert seen == ['done'], seen"
+    )
+    assert npusim(*sweep, "--check", "judge.py").status == 1
+    whys = [(run["verdict"], run["why"]) for run in report()["verdicts"]]
+    assert whys == [("wrong", "the check failed: it raised AssertionError: ['lost']")] * 2
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "judge.py"),
+        ("", "judge.py: no `def check(outcome)`"),
+        ("check = 3", "judge.py: no `def check(outcome)`"),
+        ("def check(): pass", "judge.py: no `def check(outcome)`"),
+        ("async def check(outcome): pass", "must be a plain `def`"),
+        ("\n1 / 0", "judge.py:2: ZeroDivisionError"),
+    ],
+)
+def test_a_bad_check_file(npusim, source, message):
+    if source is not None:
+        Path("judge.py").write_text(source)
+    result = npusim("sweep", scenario(CAREFUL), "--check", "judge.py")
+    assert result.status == 2 and message in result.err
