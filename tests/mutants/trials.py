@@ -12,6 +12,7 @@ import coverage
 import pytest
 
 _STALLED = 120  # real seconds, for a mutant that blocks without using the processor
+_TOO_SLOW = 15  # processor seconds, for a test whose coverage is being measured
 
 
 class Trials:
@@ -41,7 +42,9 @@ class Trials:
             tracer.start()
             for test in tests:
                 tracer.switch_context(test)
+                signal.setitimer(signal.ITIMER_PROF, _TOO_SLOW)
                 seconds[test] = self._run(test)
+            signal.setitimer(signal.ITIMER_PROF, 0)
             tracer.stop()
             data = tracer.get_data()
             for file in data.measured_files():
@@ -55,7 +58,7 @@ class Trials:
             return told["measured"]
         if "error" in told:
             raise RuntimeError(told["error"])
-        print(f"Left out {told['test']}: it fails with no mutant in place.", flush=True)
+        print(f"Left out {told['test']}: it fails or drags on with no mutant in place.", flush=True)
         return self.measure([test for test in tests if test != told["test"]], folders)
 
     def attempt(self, tests, seconds, budget, mutate):
