@@ -156,9 +156,12 @@ class Races:
         if not is_certain:
             severity = "warning"
             if self._proven is not None:
-                this_way = _fingerprint(earlier, later)
-                self.doubts[this_way] = _fingerprint(later, earlier), cause
-                severity = "error" if this_way in self._proven else "warning"
+                # Two loops may change places whole, and then only their first rounds show it.
+                starts = [(earlier[0], earlier[1], 1)] if later[2] == 1 else []
+                for first in (earlier, *starts):
+                    this_way = _fingerprint(first, later)
+                    self.doubts[this_way] = _fingerprint(later, first), cause
+                    severity = "error" if this_way in self._proven else severity
         if severity == "error":  # a mere doubt must neither excuse nor worsen another finding
             for record, access, _ in (earlier, later):
                 self._on_race(record, access)

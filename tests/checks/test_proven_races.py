@@ -57,3 +57,29 @@ def test_a_search_proves_the_race_unless_a_flag_does_order_them(second, through_
     races = [finding for finding in found if finding.kind != "leak"]
     assert summary(races) == [("race", severity, lines)]
     assert summary(hazards(body, replay=races[0].replay)) == summary(races)
+
+
+@pytest.mark.parametrize(("through_flag", "severity"), [(False, "error"), (True, "warning")])
+def test_two_loops_that_change_places_whole_are_proved_to_race(through_flag, severity):
+    async def body(rt):
+        (a, b), x, context, flag = two_streams(rt), await zeros(rt), rt.context, []
+
+        async def produce():
+            rt.set_context(context)
+            a.launch(pause)
+            await a.synchronize()
+            for _ in range(5):
+                a.launch(fill, x)
+            await a.synchronize()
+            flag.append(True)
+
+        rt.spawn(produce)
+        await rt.sleep(1.1)
+        while through_flag and not flag:
+            await rt.sleep(1)
+        for _ in range(5):
+            b.launch(look, x)
+        await b.synchronize()
+
+    found = npusim.explore(on_device_0(body), schedules=8, jobs=1).findings
+    assert [each.severity for each in found if each.kind == "race"] == [severity]
