@@ -1,11 +1,15 @@
 """Gets a thread out of a loop that swallows the end of its run, as a bare `except:` does."""
 
+import inspect
 import itertools
 import sys
+import threading
 from types import FrameType
 from typing import Any, NoReturn
 
 from npusim.engine.endings import RunOver
+
+_set_aside = threading.local()
 
 
 def raise_in_the_handler(frame: FrameType, later: int = 0) -> NoReturn:
@@ -20,7 +24,10 @@ def raise_in_the_handler(frame: FrameType, later: int = 0) -> NoReturn:
             raise RunOver  # which also ends the tracing
         return raise_again
 
-    if sys.gettrace() is None:
+    # A tracer written in C, such as coverage's, would never call a frame's own.
+    if not inspect.isroutine(tracer := sys.gettrace()):
+        if tracer is not None:
+            _set_aside.tracer = tracer
         sys.settrace(lambda *event: None)
     caller: FrameType | None = frame
     while caller is not None and _is_ours(caller):
@@ -29,6 +36,12 @@ def raise_in_the_handler(frame: FrameType, later: int = 0) -> NoReturn:
         caller.f_trace = raise_again
         caller = caller.f_back
     raise RunOver
+
+
+def restore_tracer() -> None:
+    """Put back the one that this thread had before an escape."""
+    if (tracer := vars(_set_aside).pop("tracer", None)) is not None:
+        sys.settrace(tracer)
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -12,6 +12,7 @@ import attrs
 from npusim.checks.suite import Checks
 from npusim.engine.choices import Chooser
 from npusim.engine.endings import Crashed, Finished, Foreign, Interrupted, Stuck
+from npusim.engine.escape import restore_tracer
 from npusim.engine.scheduler import Scheduler
 from npusim.engine.steering import SteeredScheduler, Strategy
 from npusim.faults.injector import Injector
@@ -117,6 +118,7 @@ class Run:
         return isinstance(ending, Finished) or (isinstance(error, SystemExit) and not error.code)
 
     def finish(self) -> Outcome:
+        restore_tracer()
         ending, recorder = self.scheduler.ending, self.recorder
         error = ending.error if isinstance(ending, Crashed) else None
         crash = (

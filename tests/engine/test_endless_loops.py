@@ -1,5 +1,9 @@
 """Loops that a program can't leave by itself still end the run, and say why."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import npusim
@@ -143,3 +147,18 @@ def test_a_limit_reached_by_a_daemon_shows_what_main_waits_for():
 
     (finding,) = npusim.run(main, max_tasks=20).findings
     assert "thread `main` is still waiting for the signal" in finding.sites[-1].what
+
+
+def test_such_a_loop_ends_under_coverage_too_and_the_measuring_goes_on():
+    script = """if True:
+        import sys, coverage, npusim
+        from tests.engine.test_endless_loops import swallows_the_limit
+        coverage.Coverage(data_file=None).start()
+        tracer = sys.gettrace()
+        outcome = npusim.run(swallows_the_limit, max_tasks=50, logger=False)
+        print(*[finding.kind for finding in outcome.findings], sys.gettrace() is tracer)
+    """
+    root = Path(__file__).parents[2]
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120)
+    assert result.stdout == "limit True\n", result.stderr
