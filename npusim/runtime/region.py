@@ -198,7 +198,7 @@ class Region:
     def read(self) -> Array:
         """Its contents, not copied, and not to be changed."""
         array = self.open()[0]
-        array.setflags(False)  # by position, as that is much the quickest way to forbid writing
+        array.setflags(write=False)
         return array
 
     def write(self, values: Array) -> None:

@@ -5,7 +5,7 @@ import gc
 from collections.abc import Iterator
 
 _NEW_OBJECTS = 100_000
-_YOUNG_PASSES, _MIDDLE_PASSES = 10, 200
+_YOUNG_PASSES, _MIDDLE_PASSES = 30, 30
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import itertools
 import linecache
 import os
 import types
+import weakref
 
 import pytest
 
@@ -310,3 +311,17 @@ def test_a_run_of_another_length_agrees_as_far_as_both_go(count):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(BadInput, match=message):
         npusim.explore(correct, **options)
+
+
+@pytest.mark.parametrize("strategy", ["random", "exhaustive"])
+def test_a_search_keeps_no_earlier_run_alive(strategy):
+    runtimes, most_alive = [], []
+
+    async def main(rt):
+        most_alive.append(sum(each() is not None for each in runtimes))
+        runtimes.append(weakref.ref(rt))
+        for thread in [rt.spawn(rt.checkpoint) for _ in range(3)]:
+            await thread.join()
+
+    assert npusim.explore(main, strategy=strategy, schedules=40, jobs=1).runs > 2
+    assert max(most_alive) == 0

@@ -190,7 +190,9 @@ class Exhaustive:
             self._events[-1].footprint.everything |= not ran_out
             self._note_unrun()
         self._plan_reversals()
-        return self._backtrack()
+        has_more = self._backtrack()
+        self.__dict__ = self.__getstate__()  # or it would keep the run's memory alive
+        return has_more
 
     def _note_unrun(self) -> None:
         """Threads that still want the turn race for it with the last one that took it."""
