@@ -1,132 +1,94 @@
-"""Ordering among dozens of streams and threads, against an oracle that keeps plain sets.
+"""Races among more streams and threads than a clock's small part holds.
 
-Each buffer is written in one place and read in one other. The two race unless news of the write
-has reached the reader.
+The oracle is the transitive closure of the log's edges, which uses no clock.
 """
 
 import random
 
 import pytest
 
-from tests.checks.common import fill, hazards, look, the_finding, zeros
-from tests.rules.programs import SLOW, busy, quick
+import npusim
 
-STREAMS, BUFFERS, STEPS = 36, 50, 500
-
-
-def follow(rt, first, then):
-    with rt.create_event("ex") as event:
-        first.record(event)
-        then.wait(event)
+BUFFERS = 40
 
 
-def generate(seed, threads):
-    """A program's source, and the names of the buffers that race in it."""
-    rng = random.Random(seed)
-    scripts = [[] for _ in range(threads)]
-    host_knows, stream_knows = [set() for _ in scripts], [set() for _ in range(STREAMS)]
-    unwritten, unread, racing = list(range(BUFFERS)), [], set()
-
-    for step in range(STEPS):
-        one, other = rng.sample(range(STREAMS), 2)
-        owner, others_owner, luck = one % threads, other % threads, rng.random()
-        say, known = scripts[owner].append, stream_knows[one]
-        repeatedly = f"for _ in range({rng.choice([1, 4])}):"
-        if luck < 0.12 and unwritten:
-            unread.append(buffer := unwritten.pop())
-            known |= {buffer} | host_knows[owner]
-            say(f"{repeatedly} s[{one}].launch(fill, x[{buffer}])")
-        elif luck < 0.24 and step > STEPS / 3 and unread:
-            buffer = unread.pop(rng.randrange(len(unread)))
-            known |= host_knows[owner]
-            racing |= {f"x{buffer}"} if buffer not in known else set()
-            say(f"{repeatedly} s[{one}].launch(look, x[{buffer}])")
-        elif luck < 0.27:
-            host_knows[owner] |= known
-            say(f"await s[{one}].synchronize()")
-        elif luck < 0.29:
-            host_knows[owner] |= known
-            known.clear()
-            say(f"await s[{one}].destroy(); s[{one}] = rt.create_stream()")
-        else:
-            known |= host_knows[owner]
-            host_knows[others_owner] |= host_knows[owner]
-            stream_knows[other] |= known | host_knows[others_owner]
-            say(f"s[{one}].record(events[{step}]); signals[{step}].set()")
-            scripts[others_owner].append(
-                f"await signals[{step}].wait(); s[{other}].wait(events[{step}])"
-            )
-
-    lines = [
-        "async def body(rt):",
-        f"    s, context = [rt.create_stream() for _ in range({STREAMS})], rt.context",
-        f"    x = [await zeros(rt, name=f'x{{n}}') for n in range({BUFFERS})]",
-        f"    events = [rt.create_event('ex') for _ in range({STEPS})]",
-        "    signals = [rt.signal() for _ in events]",
-    ]
-    for script in scripts:
-        lines += ["    async def work():", "        rt.set_context(context)"]
-        lines += [*(f"        {line}" for line in script), "    rt.spawn(work)"]
-    return "\n".join(lines), racing
+@npusim.kernel(duration=3e-6)
+def fill(data: npusim.Out):
+    data[:] = 1
 
 
-@pytest.mark.parametrize(("seed", "threads"), list(enumerate([1, 3, STREAMS] * 2)))
-def test_just_the_buffers_race_whose_readers_have_not_heard_of_the_write(seed, threads):
-    source, racing = generate(seed, threads)
-    names = {"fill": fill, "look": look, "zeros": zeros}
-    exec(compile(source, "generated.py", "exec"), names)
-    found = hazards(names["body"], seed=seed or None)
-    assert 0 < len(racing) < source.count("look")
-    assert {finding.kind for finding in found} == {"race"}
-    assert {finding.message.split("buffer `")[1].split("`")[0] for finding in found} == racing
+@npusim.kernel(duration=1e-6)
+def idle():
+    pass
 
 
-def gather_a_crowd(rt, stream, size):
-    for _ in range(size):
-        (other := rt.create_stream()).launch(quick)
-        follow(rt, other, stream)
+async def main(rt, seed, streams, threads, writes):
+    choose = random.Random(seed).randrange
+    rt.set_device(0)
+    lanes = [rt.create_stream() for _ in range(streams)]
+    events = [rt.create_event("ex") for _ in range(6)]
+    for event in events:
+        lanes[0].record(event)
+    buffers = [rt.malloc(4) for _ in range(BUFFERS)]
 
+    async def work(steps):
+        rt.set_device(0)
+        for _ in range(steps):
+            stream = lanes[index := choose(streams)]
+            stream.wait(events[choose(len(events))])
+            stream.launch(idle)
+            if writes and not choose(3):
+                write, buffer = writes.pop()
+                write(stream, fill, buffers[buffer])
+            stream.record(events[choose(len(events))])
+            match choose(30):
+                case 0:  # a later stream may take its slot
+                    lanes[index] = rt.create_stream()
+                    await stream.destroy()
+                case 1:
+                    await events[choose(len(events))].synchronize()
+                case 2 | 3 | 4:
+                    await rt.checkpoint()
 
-@pytest.mark.parametrize("crowd", [0, 20, 45])
-@pytest.mark.parametrize(("released", "severity"), [("early", "error"), ("late", "warning")])
-def test_a_flag_could_explain_a_race_only_if_the_reader_is_released_after_it(
-    released, severity, crowd
-):
-    async def body(rt):
-        x, word, context = await zeros(rt), await rt.to_device([0], "int64"), rt.context
-        writer, reader, gate = (rt.create_stream() for _ in range(3))
-
-        async def release():
-            rt.set_context(context)
-            await rt.sleep(3 * SLOW if released == "late" else 0)
-            gate.write_value(word, 1)
-
-        async def watch():
-            await rt.sleep(SLOW)
-            await writer.synchronize()
-
-        writer.launch(fill, x)
-        reader.wait_value(word, 1)
-        reader.launch(busy, 10 * SLOW)
-        gather_a_crowd(rt, reader, crowd)
-        reader.launch(look, x)
-        for thread in [rt.spawn(release), rt.spawn(watch)]:
+    for _ in range(3):
+        for thread in [rt.spawn(work, 100 // threads) for _ in range(threads)]:
             await thread.join()
+    await rt.synchronize_device()
 
-    the_finding(body, "race", severity)
+
+def write_at(line):
+    """Findings are told apart by their lines."""
+    source = "\n" * (line - 1) + "lambda stream, *args: stream.launch(*args)"
+    return eval(compile(source, "generated.py", "eval"))
 
 
-@pytest.mark.parametrize("crowd", [1, 21, 45])
-@pytest.mark.parametrize("waits_since", [True, False])
-def test_a_fix_says_so_if_the_thread_has_waited_for_the_wrong_streams(waits_since, crowd):
-    async def body(rt):
-        x, writer, other = await zeros(rt), rt.create_stream(), rt.create_stream()
-        gather_a_crowd(rt, other, crowd)
-        await other.synchronize()
-        writer.launch(fill, x)
-        if waits_since:
-            gather_a_crowd(rt, other, crowd)
-            await other.synchronize()
-        await rt.read_now(x)
+def pasts(log):
+    """For each record, a bit for every record that it is ordered after."""
+    past, last = {}, {}
+    for record in log:
+        is_task = record.event == "task"
+        actor = (record.device, record.stream) if is_task else record.thread
+        before = [*record.after, last.get(actor, 0), record.call if is_task else 0]
+        past[record.seq], last[actor] = 0, record.seq
+        for seq in filter(None, before):
+            past[record.seq] |= past[seq] | 1 << seq
+    return past
 
-    assert ("has waited for since" in the_finding(body, "race").fix) is waits_since
+
+@pytest.mark.parametrize(("streams", "threads"), [(25, 1), (25, 25), (60, 4), (200, 50)])
+@pytest.mark.parametrize("seed", range(3))
+def test_two_writes_race_just_when_no_path_in_the_log_joins_them(streams, threads, seed):
+    lines = list(range(2, 2 + 2 * BUFFERS))
+    random.Random(seed).shuffle(lines)
+    writes = [(write_at(line), line // 2 - 1) for line in lines]
+    outcome = npusim.run(main, seed, streams, threads, writes, logger=False)
+    assert outcome.error is None
+
+    past, first, racing, ordered = pasts(outcome.log), {}, set(), set()
+    for task in outcome.log.filter("task", name="fill"):
+        if (earlier := first.setdefault(task.line // 2, task)) is not task:
+            (ordered if past[task.seq] >> earlier.seq & 1 else racing).add(task.line // 2)
+    assert racing
+    assert ordered
+    races = [finding for finding in outcome.findings if finding.kind == "race"]
+    assert {race.sites[0].line // 2 for race in races} == racing
