@@ -81,12 +81,17 @@ class Library:
                 raise NotEmulated(function.name)
             if self.lifecycle.finalized_at is not None and not emulation.is_local:
                 self.lifecycle.called_too_late(host, function.name)
-            if function.given_handles:
-                arguments = self._with_objects(caller, function, arguments)
+            given = [caller, *arguments]
+            for index, kind, parameter in function.given_handles:
+                number = arguments[index]
+                found = self.handles.by_number.get(number) if type(number) is int else None
+                if type(found) is not kind:
+                    found = self._objects(caller, function, parameter, number)
+                given[index + 1] = found
             if emulation.is_local:
-                values = emulation.run(caller, *arguments)
+                values = emulation.run(*given)
             else:
-                values = self.driver.call(emulation.run, caller, *arguments)
+                values = self.driver.apply(emulation.run, given)
         except AclError as error:
             return self._failed(caller, function, error)
         except NotEmulated as missing:
@@ -96,9 +101,9 @@ class Library:
             self.returned.went_on(caller)
         if function.result_form is not None:
             return (self._plain(values),)
-        if len(returned := function.returned) == 1:
-            return 0, self._plain(values)
-        return (0, *map(self._plain, values)) if returned else (0,)
+        if not (returned := function.returned):
+            return (0,)
+        return (0, self._plain(values)) if len(returned) == 1 else (0, *map(self._plain, values))
 
     def refuse(self, host: HostThread, function: Function, code: Code, why: str) -> tuple[Any, ...]:
         """As `call`, for arguments that the front end can't read, such as a null out-pointer."""
@@ -134,19 +139,10 @@ class Library:
     def _plain(self, value: Any) -> Any:
         return self.handles.number(value) if isinstance(value, Handle) else value
 
-    def _with_objects(self, caller: Caller, function: Function, given: Sequence[Any]) -> list[Any]:
-        arguments, known = list(given), self.handles.by_number
-        for index, parameter in function.given_handles:
-            number = arguments[index]
-            if parameter.form == "array":
-                arguments[index] = [
-                    self._object(caller, function, parameter, n) for n in number or ()
-                ]
-            elif type(found := known.get(number)) is HANDLE_KINDS[parameter.base]:
-                arguments[index] = found
-            else:
-                arguments[index] = self._object(caller, function, parameter, number)
-        return arguments
+    def _objects(self, caller: Caller, function: Function, parameter: Parameter, given: Any) -> Any:
+        if parameter.form == "array":
+            return [self._object(caller, function, parameter, number) for number in given or ()]
+        return self._object(caller, function, parameter, given)
 
     def _object(
         self, caller: Caller, function: Function, parameter: Parameter, number: int

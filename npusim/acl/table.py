@@ -64,9 +64,9 @@ class Function:
         return form_of(bare(self.returns))
 
     @functools.cached_property
-    def given_handles(self) -> tuple[tuple[int, Parameter], ...]:
+    def given_handles(self) -> tuple[tuple[int, type[Handle], Parameter], ...]:
         return tuple(
-            (index, each)
+            (index, HANDLE_KINDS[each.base], each)
             for index, each in enumerate(self.given)
             if each.item_form == "handle" and each.base in HANDLE_KINDS
         )

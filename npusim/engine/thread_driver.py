@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from _thread import get_ident, start_new_thread
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any, NoReturn, TypeVar
 
@@ -65,6 +65,10 @@ class ThreadDriver(Baton):
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Make a call, blocking or not, between `enter` and `leave`. Others may run first."""
+        return self.apply(function, args)
+
+    def apply(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """As `call`, for arguments that are together already."""
         self.offer_turn()
         now = self._scheduler.now
         result = function(*args)

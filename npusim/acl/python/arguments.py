@@ -5,7 +5,8 @@ from __future__ import annotations
 import numbers
 import operator
 import re
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from npusim.acl.signature import Form, Parameter
@@ -14,11 +15,32 @@ from npusim.acl.table import HANDLE_KINDS
 Converter: TypeAlias = Callable[[Any], Any]
 
 _WIDE = ("size_t", "uint64_t")
+_NO_INTEGERS = ("text", "callback", "struct", "array", "user_data")
+_SIGNED_CODES = {8: "b", 16: "h", 32: "i", 64: "q"}
 
 
 def blank(form: Form) -> Any:
     """What a failed call gives in place of a value."""
     return {"text": "", "struct": {}, "array": []}.get(form, 0)
+
+
+def integers(parameters: Sequence[Parameter]) -> struct.Struct | None:
+    """If all are integers: what packs just those arguments that need no more than to be read."""
+    codes = [_integer_code(each.form, each.base) for each in parameters]
+    return struct.Struct("=" + "".join(codes)) if all(codes) else None
+
+
+def _integer_code(form: Form, base: str) -> str:
+    """The `struct` module's letter, or nothing for what is no integer."""
+    is_options = form == "handle" and base not in HANDLE_KINDS
+    if form in _NO_INTEGERS or is_options or base in ("float", "double"):
+        return ""
+    if form != "number" or base in _WIDE:
+        return "Q"
+    if not (sized := re.fullmatch(r"(u?)int(\d+)_t", "uint16_t" if base == "aclFloat16" else base)):
+        return "i"
+    code = _SIGNED_CODES[int(sized[2])]
+    return code.upper() if sized[1] else code
 
 
 def converter(function: str, parameter: Parameter) -> Converter:
@@ -62,9 +84,9 @@ def _item_converter(form: Form, base: str, wrong: Callable[[object, str], TypeEr
     if base in ("float", "double"):
         real = expecting(numbers.Real, "a number")
         return lambda value: float(real(value))
-    sized = re.fullmatch(r"(u?)int(\d+)_t", "uint16_t" if base == "aclFloat16" else base)
-    bits = 64 if form != "number" or base in _WIDE else int(sized[2]) if sized else 32
-    least = 0 if form != "number" or base in _WIDE or (sized and sized[1]) else -(1 << bits - 1)
+    code = _integer_code(form, base) or "Q"
+    bits = 8 * struct.calcsize(f"={code}")
+    least = 0 if code.isupper() else -(1 << bits - 1)
     end = least + (1 << bits)
 
     def whole(value: Any) -> int:

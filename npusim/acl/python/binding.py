@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import struct
 import sys
 import types
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any, NoReturn
 
 from npusim.acl.caller import NotEmulated
 from npusim.acl.python import util
-from npusim.acl.python.arguments import blank, converter
+from npusim.acl.python.arguments import blank, converter, integers
 from npusim.acl.python.bound import Current
 from npusim.acl.python.failing_code import FailingCode
 from npusim.acl.python.names import python_name, regular_name
@@ -83,7 +84,8 @@ def _missing(name: str, guess: str | None) -> Callable[..., NoReturn]:
     return call
 
 
-def _binding(name: str, function: Function) -> Callable[..., Any]:
+def _checker(name: str, function: Function) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """Converts the arguments one by one, and says what is wrong with them."""
     converters = [converter(name, parameter) for parameter in function.given]
     names = [parameter.name for parameter in function.given]
     lengths = [
@@ -91,10 +93,9 @@ def _binding(name: str, function: Function) -> Callable[..., Any]:
         for i, p in enumerate(function.given)
         if p.form == "array" and p.length
     ]
-    count, gives_a_code = len(converters), function.result_form is None
-    gives_its_first_back = function.name == "aclmdlAddDatasetBuffer"
+    count = len(converters)
 
-    def call(*given: Any) -> Any:
+    def check(given: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(given) == count - 1 and function.name in _LAST_IS_OPTIONAL:
             given = (*given, None)
         if len(given) != count:
@@ -103,12 +104,30 @@ def _binding(name: str, function: Function) -> Callable[..., Any]:
         for array, length in lengths:
             if arguments[array] and len(arguments[array]) != arguments[length]:
                 raise TypeError(f"{name}(): `{names[array]}` must have `{names[length]}` items")
+        return tuple(arguments)
+
+    return check
+
+
+def _binding(name: str, function: Function) -> Callable[..., Any]:
+    check, words = _checker(name, function), integers(function.given)
+    gives_a_code = function.result_form is None
+    gives_its_first_back = function.name == "aclmdlAddDatasetBuffer"
+    null = None if function.result_form == "text" or function.returns == "void" else 0
+
+    def call(*given: Any) -> Any:
+        try:
+            arguments = None if words is None else words.unpack(words.pack(*given))
+        except (struct.error, TypeError):
+            arguments = None
+        if arguments is None:
+            arguments = check(given)
         bound = Current.bound or Current.get()
         library, host = bound.library, bound.turns.enter()
         try:
-            result, *values = library.call(host, function, arguments)
-            if gives_a_code and result:
-                values = [blank(parameter.form) for parameter in function.returned]
+            results = library.call(host, function, arguments)
+            if (result := results[0]) and gives_a_code:
+                results = result, *[blank(parameter.form) for parameter in function.returned]
                 if library.returned.latest is not None:
                     result = FailingCode.of(library.returned.latest, sys._getframe(1))
         finally:
@@ -117,10 +136,11 @@ def _binding(name: str, function: Function) -> Callable[..., Any]:
             library.let_go.clear()
         if gives_its_first_back:
             return given[0], result
-        if result is None and function.result_form != "text" and function.returns != "void":
-            return 0
-        return (*values, result) if values else result
+        if len(results) > 1:
+            return *results[1:], result
+        return null if result is None else result
 
+    names = ", ".join(parameter.name for parameter in function.given)
     call.__name__ = call.__qualname__ = name.rpartition(".")[2]
-    call.__doc__ = f"{name}({', '.join(names)}): {function.name}, emulated."
+    call.__doc__ = f"{name}({names}): {function.name}, emulated."
     return call
