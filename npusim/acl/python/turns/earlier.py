@@ -29,6 +29,8 @@ _namespace = vars(ModuleType)["__dict__"].__get__  # which wakes no lazy module
 class _Survey:
     """Of one module. It stands for as long as the module has as many names."""
 
+    module: ModuleType
+    namespace: dict[str, Any]
     size: int
     is_users: bool
     names: list[str]
@@ -42,14 +44,14 @@ class Earlier:
         shared = [patch for patch in patches if patch.everywhere]
         self._patched = {id(patch.original): patch.replacement for patch in shared}
         self._originals = {id(patch.replacement): patch.original for patch in shared}
-        self._surveys: dict[str, tuple[ModuleType, _Survey]] = {}
+        self._surveys: dict[str, _Survey] = {}
 
     def bring_in(self, undo: ExitStack) -> None:
         found = self.survey()
         undo.callback(lambda: _rebind([*found, *self._survey(self._newcomers())], self._originals))
         _rebind(found, self._patched)
         wrappers: dict[int, Any] = {}
-        for survey in sorted((survey for _, survey in found), key=lambda each: each.is_users):
+        for survey in sorted(found, key=lambda each: each.is_users):
             for owner, name in survey.locks:
                 if type(real := vars(owner).get(name)) in _LOCKS:
                     lock = wrappers.setdefault(id(real), wrapped(real, not survey.is_users))
@@ -58,7 +60,7 @@ class Earlier:
                         for method in vars(owner).keys() & dir(lock):  # it has bound them
                             replace(undo, owner, method, getattr(lock, method))
 
-    def survey(self) -> list[tuple[ModuleType, _Survey]]:
+    def survey(self) -> list[_Survey]:
         """The modules that hold something of interest."""
         return self._survey(sys.modules.copy())
 
@@ -67,21 +69,21 @@ class Earlier:
         modules = {}
         for name in reversed(list(sys.modules)):
             module, known = sys.modules.get(name), self._surveys.get(name)
-            if known is not None and known[0] is module:
+            if known is not None and known.module is module:
                 break
             if module is not None:
                 modules[name] = module
         return modules
 
-    def _survey(self, modules: dict[str, ModuleType]) -> list[tuple[ModuleType, _Survey]]:
+    def _survey(self, modules: dict[str, ModuleType]) -> list[_Survey]:
         found = []
         for name, module in modules.items():
             known = self._surveys.get(name)
-            if known is None or known[0] is not module or known[1].size != len(_namespace(module)):
+            if known is None or known.module is not module or known.size != len(known.namespace):
                 if not issubclass(type(module), ModuleType):
                     continue
-                known = self._surveys[name] = module, self._look_through(module)
-            if known[1].names or known[1].locks:
+                known = self._surveys[name] = self._look_through(module)
+            if known.names or known.locks:
                 found.append(known)
         return found
 
@@ -90,18 +92,19 @@ class Earlier:
         file = namespace.get("__file__")
         kind = KINDS[file] if isinstance(file, str) else None
         if kind not in _SEARCHED or module is threading or not str(file).endswith(".py"):
-            return _Survey(len(namespace), False, [], [])
+            return _Survey(module, namespace, len(namespace), False, [], [])
         items = list(namespace.items())
         names = [n for n, v in items if id(v) in self._patched or id(v) in self._originals]
         if kind is Kind.USER:
-            return _Survey(len(namespace), True, names, list(_locks_in(module, _DEPTH, set())))
-        locks = [(module, name) for name, value in items if type(value) in _LOCKS]
-        return _Survey(len(namespace), False, names, locks)
+            locks = list(_locks_in(module, _DEPTH, set()))
+        else:
+            locks = [(module, name) for name, value in items if type(value) in _LOCKS]
+        return _Survey(module, namespace, len(namespace), kind is Kind.USER, names, locks)
 
 
-def _rebind(found: list[tuple[ModuleType, _Survey]], values: dict[int, Any]) -> None:
-    for module, survey in found:
-        namespace = _namespace(module)
+def _rebind(found: list[_Survey], values: dict[int, Any]) -> None:
+    for survey in found:
+        namespace = survey.namespace
         for name in survey.names:
             if (value := values.get(id(namespace.get(name)))) is not None:
                 namespace[name] = value
