@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 BYTE = np.dtype(np.uint8)
 MAX_BYTES = 1 << 48
+_REGIONS_KEPT = 1024
 
 
 class NotEmulated(NotImplementedError):
@@ -78,7 +79,9 @@ class Caller:
         pitch: int | None = None,
     ) -> Region | Ordinary:
         """Whatever is at the pointer. `pitch` is the bytes from one row to the next."""
-        pointers = self.library.pointers
+        pointers, key = self.library.pointers, (pointer, shape, dtype, pitch)
+        if (region := pointers.regions.get(key)) is not None:
+            return region
         if not pointer:
             self.null(what)
         if (extent := shape[0] * (pitch or dtype.itemsize)) > MAX_BYTES:
@@ -88,7 +91,10 @@ class Caller:
             self._wild(what, "points past the end of all memory")
         strides = None if pitch is None else (pitch, dtype.itemsize)
         if (found := pointers.find(pointer)) is not None:
-            return Region(*found, dtype, shape, strides)
+            if len(pointers.regions) >= _REGIONS_KEPT:
+                pointers.regions.clear()
+            region = pointers.regions[key] = Region(*found, dtype, shape, strides)
+            return region
         if pointers.is_emulated(pointer):
             self._wild(what, "points outside every allocation")
         ordinary = Ordinary(self.library.memory, pointer, dtype, shape, pitch)

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from npusim.runtime.allocator import DEVICE_BASE, HOST_BASE, SPACE_BYTES, Allocation, Bytes
 from npusim.runtime.ordinary import Reach
 from npusim.runtime.process import Process
+from npusim.runtime.region import Region
 
 T = TypeVar("T")
 
@@ -65,9 +66,12 @@ class Pointers:
         self._allocations: Spans[Allocation] = Spans()
         self.registered: Spans[Allocation] = Spans()
         """Ordinary memory that has been pinned, by its real addresses (M8)."""
+        self.regions: dict[tuple[object, ...], Region] = {}
+        """By pointer and layout. The checks are quicker with a region that they have seen."""
 
     def add(self, allocation: Allocation) -> int:
         """Give the program its pointer to a new allocation."""
+        self.regions.clear()
         self._allocations.add(allocation.address, allocation.end, allocation)
         is_pinned = allocation.space.device is None
         return allocation.address + (self._pinned.start - HOST_BASE) * is_pinned

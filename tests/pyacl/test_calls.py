@@ -420,3 +420,33 @@ def test_H14_conversions_and_sizes():
     assert [acl.data_type_size(n) for n in (0, 1, 9, 12, 27, 17, -1)] == [4, 2, 8, 1, 2, 16, 0]
     assert acl.get_version() == (1, 17, 0, 0) and acl.get_soc_name().startswith("Ascend")
     """)
+
+
+_FILLED_OFTEN = """
+pointer = empty(64)
+for _ in range(5):
+    ok(acl.rt.memset_async(pointer, 64, 1, 64, stream))
+ok(acl.rt.synchronize_stream(stream))
+"""
+_LAST_FILL = "acl.rt.memset_async(pointer, 64, 2, 64, stream)"
+
+
+def test_M7_a_much_used_pointer_means_the_allocation_that_is_there_now():
+    freed = f"{_FILLED_OFTEN}ok(acl.rt.free(pointer))\n"
+    again = f"{_LAST_FILL}\nacl.rt.synchronize_stream(stream)\n"
+    assert _LAST_FILL in lines_of(finds("use_after_free", freed + again))
+    passes(f"{freed}assert empty(64) == pointer\n{again}")
+
+
+def test_a_much_used_pointer_still_races():
+    other = "acl.rt.memset_async(pointer, 64, 3, 64, acl.rt.create_stream()[0])"
+    body = f"{_FILLED_OFTEN}{_LAST_FILL}\n{other}\nacl.rt.synchronize_device()\n"
+    assert {_LAST_FILL, other} <= set(lines_of(finds("race", body)))
+
+
+def test_P1_an_integer_that_is_out_of_range_wraps_as_in_c():
+    passes("""
+    assert acl.rt.set_device(2**32) == acl.rt.set_device(-(2**32)) == acl.rt.set_device(False) == 0
+    assert acl.rt.get_device() == (0, 0)
+    ok(acl.rt.synchronize_stream(stream + 2**64)), ok(acl.rt.synchronize_stream(np.uint64(stream)))
+    """)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -108,6 +109,11 @@ def batch_with_index(c: Caller, *arguments: Any) -> Blocking[int]:
     return 2**64 - 1
 
 
+@functools.cache
+def _byte(value: int) -> Array:
+    return np.array(value, BYTE)
+
+
 def _fill(
     c: Caller, pointer: int, room: int, item: Array, count: int, stream: Stream | None
 ) -> Blocking[None] | None:
@@ -130,7 +136,7 @@ def _fill(
 def memset(
     c: Caller, pointer: int, room: int, value: int, count: int, stream: Stream | None = None
 ) -> Blocking[None] | None:
-    return _fill(c, pointer, room, np.array(value & 0xFF, BYTE), count, stream)
+    return _fill(c, pointer, room, _byte(value & 0xFF), count, stream)
 
 
 @emulates("aclrtMemsetD32", "aclrtMemsetD32Async", note="Recorded as the plain fill.")
