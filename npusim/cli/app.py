@@ -13,15 +13,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.run)
-app.command("explore")(explore.explore)
-app.command("sweep")(sweep.sweep)
-app.command("profile")(profile.profile)
-app.command("view")(view.view)
-app.command("sdk")(sdk.sdk)
-app.command("learn")(learn.learn)
-app.command("list")(listing.list_built_ins)
-app.command("explain")(explain.explain)
+# Each has a line that fits the list of commands; its own help is its docstring.
+for _name, _command, _line in (
+    ("run", run.run, "Run a program once, and show what happened."),
+    ("explore", explore.explore, "Search the schedules of a program for failures."),
+    ("sweep", sweep.sweep, "Grade a program's error handling under every fault."),
+    ("profile", profile.profile, "Show where a program's modelled time goes."),
+    ("view", view.view, "Draw a saved log."),
+    ("sdk", sdk.sdk, "Write headers and libraries for C and C++ programs."),
+    ("learn", learn.learn, "Take a course in streams, events and errors."),
+    ("list", listing.list_built_ins, "List the built-in scenarios and fault plans."),
+    ("explain", explain.explain, "Explain a return code, a finding or a built-in name."),
+):
+    app.command(_name, short_help=_line)(_command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -102,8 +102,7 @@ def explore(
             write_junit(
                 files["--junit"],
                 "explore",
-                program.title,
-                program.replay_command,
+                program,
                 result.findings,
                 (),
                 result.interrupted,

@@ -40,6 +40,7 @@ class Program:
         self.target = target
         self.is_lone_script = is_lone_script
         """It is a pyACL script, and the process is the command's to fork."""
+        self.folder = os.getcwd()
         self.args = tuple(args or ())
         self.path = locate("scenario", target, "scenarios", ".py")
         self._plans = tuple(plans or ())
@@ -68,7 +69,7 @@ class Program:
         In that order, since a plan may use a kind of fault that they declare.
         """
         keywords = self._keywords | {"seed": seed, "replay": replay}
-        back_here = contextlib.chdir(os.getcwd()) if self._plans else contextlib.nullcontext()
+        back_here = contextlib.chdir(self.folder) if self._plans else contextlib.nullcontext()
         target = target_of(self.target, self.args, keywords, argv=True)
         if target.devices is not None:
             try:

@@ -118,8 +118,7 @@ def _write_reports(
     if "--junit" in files:
         from npusim.views.junit import write_junit
 
-        about = "run", program.title, program.replay_command
-        write_junit(files["--junit"], *about, findings, interrupted=interrupted)
+        write_junit(files["--junit"], "run", program, findings, interrupted=interrupted)
 
 
 def _report_death(

@@ -94,8 +94,7 @@ def sweep(
             write_junit(
                 files["--junit"],
                 "sweep",
-                program.title,
-                program.replay_command,
+                program,
                 result.findings,
                 result.verdicts,
                 result.interrupted,

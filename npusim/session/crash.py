@@ -82,6 +82,10 @@ def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
         guess := nearest(error.name or "", _public(error.obj))
     ):
         fix = f"did you mean `{guess}`?"
+    if isinstance(error, ModuleNotFoundError) and error.name != "acl":
+        fix = "install it in the environment that npusim runs in, or put its folder on PYTHONPATH"
+        if (error.name or "").partition(".")[0] in ("acl", "torch_npu"):
+            fix = f"npusim doesn't emulate `{error.name}`: keep it out of the part under test"
     if isinstance(error, SystemExit):
         fix = "see the program's own output for why it gave up"
     if isinstance(error, AclError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import re
 import tomllib
 from importlib import resources
 
@@ -56,6 +57,8 @@ def show_explanation(terminal: Terminal, word: str) -> None:
 
 
 def _unknown(word: str, as_a_code: BadInput) -> BadInput:
+    if re.fullmatch(r"[A-Z]\d\d?", word):  # findings cite these
+        return BadInput(f"{word} looks like a rule of the runtime: docs/fidelity.md lists them")
     names = {fold(name): name for name in glossary.names()}
     # Only a close one, since a misspelt code is better served by the nearest code.
     if close := difflib.get_close_matches(fold(word)[:100], names, n=1, cutoff=0.75):

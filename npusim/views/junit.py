@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol, TextIO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from npusim.session.outcome import NOT_EMULATED, has_errors
@@ -14,18 +15,27 @@ if TYPE_CHECKING:
     from npusim.search.verdict import Verdict
 
 
+class Subject(Protocol):
+    folder: str
+    """Where the command was given."""
+
+    @property
+    def title(self) -> str: ...
+
+    def replay_command(self, token: str) -> str: ...
+
+
 def write_junit(
     file: TextIO,
     command: str,
-    title: str,
-    replay_command: Callable[[str], str],
+    program: Subject,
     findings: Sequence[Finding],
     verdicts: Sequence[Verdict] = (),
     interrupted: bool = False,
     output: str = "",
 ) -> None:
     """It has a failure or an error exactly when the command doesn't exit with 0."""
-    suite = _Suite(title, replay_command)
+    suite = _Suite(program)
     if interrupted:
         _add(suite.case(command), "error", message="npusim was interrupted", type="interrupted")
     elif not has_errors(findings):
@@ -38,7 +48,7 @@ def write_junit(
         name: str(len(suite.element.findall(path)))
         for name, path in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error"))
     }
-    suite.element.attrib |= {"name": _valid(f"npusim {command} {title}"), **counts}
+    suite.element.attrib |= {"name": _valid(f"npusim {command} {program.title}"), **counts}
     if output:
         _add(suite.element, "system-out", output)
     root = Element("testsuites", counts)
@@ -48,18 +58,21 @@ def write_junit(
 
 
 class _Suite:
-    def __init__(self, title: str, replay_command: Callable[[str], str]) -> None:
+    def __init__(self, program: Subject) -> None:
         self.element = Element("testsuite")
-        self._title = title
-        self._replay_command = replay_command
+        self._program = program
         self._names: Counter[str] = Counter()
 
     def case(self, name: str, site: Site | None = None) -> Element:
         """Servers follow a case from build to build by its name, and merge those that share one."""
         self._names[name] += 1
         name += f" ({self._names[name]})" * (self._names[name] > 1)
-        where = {} if site is None else {"file": site.file, "line": str(site.line)}
-        return _add(self.element, "testcase", classname=self._title, name=name, **where)
+        where = {} if site is None else {"file": self._path(site), "line": str(site.line)}
+        return _add(self.element, "testcase", classname=self._program.title, name=name, **where)
+
+    def _path(self, site: Site) -> str:
+        """Servers link a case to its source by the path within the checkout."""
+        return site.file.removeprefix(os.path.join(self._program.folder, ""))
 
     def add_finding(self, finding: Finding) -> None:
         site = finding.sites[0] if finding.sites else None
@@ -83,7 +96,7 @@ class _Suite:
             _add(case, "failure", text, message=message, type=verdict.verdict)
 
     def _replay(self, token: str) -> str:
-        return f"\n  replay: {self._replay_command(token)}" if token else ""
+        return f"\n  replay: {self._program.replay_command(token)}" if token else ""
 
 
 def _at(site: Site) -> str:

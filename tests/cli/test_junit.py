@@ -43,3 +43,11 @@ def test_a_sweep_has_a_case_of_its_own_name_for_each_verdict(npusim):
 def test_it_never_overwrites_the_program(npusim):
     result = npusim("run", scenario("pass"), "--junit", "program.py")
     assert result.status == 2 and "would overwrite an input" in result.err
+
+
+def test_a_file_is_given_by_its_path_within_the_checkout(npusim):
+    Path("src").mkdir()
+    program = Path(scenario("import os\nos.chdir('src')\n1 / 0", "src/program.py")).resolve()
+    junit = Path("junit.xml").resolve()
+    assert npusim("run", str(program), "--junit", str(junit)).status == 1
+    assert 'file="src/program.py" line="12"' in junit.read_text()

@@ -79,3 +79,14 @@ print(statuses, sorted(heavy), file=sys.stderr)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stderr == "[0, 0, 0, 0] []\n"
+
+
+def test_no_command_is_cut_short_in_the_help(npusim, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    commands = npusim("--help").out.partition("Commands:")[2]
+    assert "sweep" in commands and "..." not in commands
+
+
+def test_a_rule_that_a_finding_cites_is_not_called_an_unknown_code(npusim):
+    result = npusim("explain", "M5")
+    assert result.status == 2 and "docs/fidelity.md" in result.err

@@ -176,3 +176,16 @@ def test_plans_add_up(npusim):
     program = scenario("for _ in range(3): stream.launch(work)")
     npusim("run", program, "--faults", "trap", "--faults", "third-kernel", "--log", "log.jsonl")
     assert [record["task"] for record in read_log() if record["event"] == "fault"] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("module", "fix"),
+    [
+        ("no_such_module", "install it in"),
+        ("torch_npu", "npusim doesn't emulate"),
+        ("acl.nope", "npusim doesn't emulate"),
+    ],
+)
+def test_a_missing_module_is_put_down_to_the_environment(npusim, module, fix):
+    result = npusim("run", scenario(f"import {module}"))
+    assert result.status == 1 and f"fix: {fix}" in result.err
