@@ -33,6 +33,7 @@ def explore(
     It stops after `schedules` runs, `duration` of real time (seconds, or text like "30s"), or
     `max_failures` failing runs. Another `seed` gives other schedules. A search logs nothing.
     """
+    _refuse_a_count(dict(options).get("schedule"))
     keywords = taken_by(explore, options, SearchKeywords)
     target = target_of(main, args, keywords)
     with open_workers(jobs, cluster) as workers:
@@ -68,8 +69,7 @@ def sweep(
     cluster at the address `cluster`.
     """
     keywords = taken_by(sweep, options, SearchKeywords) | {"schedule": schedule}
-    if isinstance(schedule, int):
-        raise BadInput(f"did you mean `schedules={schedule}`, or `seed={schedule}`?")
+    _refuse_a_count(schedule)
     target = target_of(main, args, keywords)
     with open_workers(jobs, cluster) as workers:
         return sweeping.sweep(
@@ -82,3 +82,8 @@ def sweep(
             schedules=schedules,
             every_point=all,
         )
+
+
+def _refuse_a_count(schedule: object) -> None:
+    if isinstance(schedule, int):
+        raise BadInput(f"`schedule` fixes one run; did you mean `schedules={schedule}`?")

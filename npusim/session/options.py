@@ -56,7 +56,7 @@ class RunKeywords(SessionKeywords, SearchKeywords, total=False):
 
 _FOR_PROGRAMS = ("kernels", "models", "grace")
 _WHY_NOT = dict.fromkeys(_FOR_PROGRAMS, "it is for pyACL scripts and executables") | {
-    "schedule": "it fixes one run, so give it to `run`; or did you mean `schedules`?",
+    "schedule": "it fixes one run, so give it to `run`",
     "replay": "a token repeats one run, so give it to `run`",
     "logger": "a search logs nothing, so give it to `run`, with a finding's replay token",
 }

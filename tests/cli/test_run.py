@@ -187,5 +187,6 @@ def test_plans_add_up(npusim):
     ],
 )
 def test_a_missing_module_is_put_down_to_the_environment(npusim, module, fix):
-    result = npusim("run", scenario(f"import {module}"))
+    Path("script.py").write_text(f"import acl\nimport {module}")
+    result = npusim("run", "script.py")
     assert result.status == 1 and f"fix: {fix}" in result.err
