@@ -22,6 +22,7 @@ from npusim.trace.extents import overlap
 from npusim.trace.records import Access
 
 WORK = ("kernel", "memcpy", "memset")
+"""Other tasks only order these, or run on the host."""
 _EDGES = ("record_event", "wait_event", "graph_wait")
 """A profiled run has these as tasks. Each waits only for what was queued before it."""
 _MOST_INTERLEAVED = 64

@@ -39,9 +39,9 @@ class Exploration:
     orderings: int | None = None
     """How many the exhaustive strategy has covered, if it took part."""
     bounds: list[str] = attrs.field(factory=list)
-    """What kept the exhaustive strategy from covering all of them: keys of `BOUNDS`."""
+    """What kept the exhaustive strategy from covering all of them: see docs/explore.md."""
     stopped_by: str | None = None
-    """The key of `BOUNDS` that ended the search, or None if it had nothing left to try."""
+    """The bound that ended the search, or None if it had nothing left to try."""
     interrupted: bool = False
     output: str = ""
     """What a script or an executable printed in the run of the first error (its last 64 KB)."""

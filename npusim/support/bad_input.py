@@ -24,7 +24,11 @@ def quoted(value: object) -> str:
         text = repr(value)
     except ValueError:  # an integer with too many digits to print
         return "a huge number"
-    return text if len(text) <= _QUOTED else text[: _QUOTED - 3] + "..."
+    return shortened(text, _QUOTED)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
 
 
 def nearest(word: str, valid: Iterable[str]) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
+from npusim.support.bad_input import shortened
 from npusim.support.units import show_time
 from npusim.trace.codes import Code
 from npusim.trace.findings import place
@@ -160,4 +161,4 @@ def _words(kind: str) -> str:
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= _MAX_VALUE else text[: _MAX_VALUE - 3] + "..."
+    return shortened(text, _MAX_VALUE)

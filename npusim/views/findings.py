@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from rich.text import Text
 
+from npusim.support.bad_input import shortened
 from npusim.trace.findings import Finding, SiteRow, site_rows
 from npusim.views.output import quoted_output
 from npusim.views.terminal import Terminal, counted, styled
@@ -37,10 +38,13 @@ def show_output(terminal: Terminal, output: str) -> None:
 
 def finding_lines(finding: Finding, replay_command: Callable[[str], str]) -> list[Text]:
     title = f"{finding.severity}[{finding.kind}]", _SEVERITY_STYLES[finding.severity]
-    lines = [styled(title, (f": {_bounded(finding.message)}", "bold"))]
+    lines = [styled(title, (f": {shortened(finding.message, _MAX_CHARACTERS)}", "bold"))]
     lines += [_site_line("  ", row) for row in site_rows(finding)]
     if finding.traceback:
-        lines += [styled("  ", _bounded(row)) for row in finding.traceback.rstrip().split("\n")]
+        lines += [
+            styled("  ", shortened(row, _MAX_CHARACTERS))
+            for row in finding.traceback.rstrip().split("\n")
+        ]
     if finding.story:
         lines.append(styled("  ", ("it happens when", "bold"), " (times are modelled):"))
         lines += [_site_line("    ", row) for row in site_rows(finding, finding.story)]
@@ -61,7 +65,3 @@ def tally(findings: Sequence[Finding]) -> str:
     severities = [finding.severity for finding in findings]
     counts = [counted(severities.count(s), s) for s in ("error", "warning") if s in severities]
     return ", ".join(counts) or "no findings"
-
-
-def _bounded(text: str) -> str:
-    return text if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "..."

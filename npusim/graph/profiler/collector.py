@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from npusim.graph.profiler.work import WORK_KINDS, Work, work_of
+from npusim.graph.profiler.work import Work, work_of
+from npusim.graph.writes import WORK
 from npusim.runtime.process import Process
 from npusim.runtime.task import Task
 from npusim.trace.records import CallRecord, Record, ReplayedCall, TaskRecord
@@ -26,7 +27,7 @@ class Collector:
 
     def _task_queued(self, task: Task) -> None:
         self.tasks.append(task)
-        if task.kind in WORK_KINDS:
+        if task.kind in WORK:
             self._queued[task.stream.device.id, task.stream.id, task.id] = task
 
     def _add(self, record: Record) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from npusim.graph.profiler.knowledge import Actor, Edge, Moment, Uses
-from npusim.graph.profiler.work import WORK_KINDS
+from npusim.graph.writes import WORK
 from npusim.trace.records import Access, CallbackRecord, CallRecord, Record, TaskRecord
 
 _Stream: TypeAlias = tuple[int | None, int | None]
@@ -164,7 +164,7 @@ class _Follower:
     def _task(self, task: TaskRecord) -> None:
         key = task.device, task.stream
         stream = self._streams.get(key) or self._streams.setdefault(key, Actor(is_thread=False))
-        is_work = task.kind in WORK_KINDS
+        is_work = task.kind in WORK
         is_plain = bool(task.accesses) if is_work else task.kind in _ONLY_ORDER
         is_opaque = not is_plain or task.state != "done"
         stream.advance(task.seq, is_opaque, any(each.block.is_open for each in task.accesses))

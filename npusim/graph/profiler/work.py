@@ -15,9 +15,6 @@ from npusim.trace.records import Access, TaskRecord
 Bound: TypeAlias = Literal["launch", "memory", "compute"]
 Kind: TypeAlias = Literal["operator", "kernel", "copy", "fill"]
 
-WORK_KINDS = ("kernel", "memcpy", "memset")
-"""Other tasks only order these, or run on the host."""
-
 
 class Cost(NamedTuple):
     """By the model alone, so neither a seed nor a fault changes it."""

@@ -9,11 +9,11 @@ from rich.text import Text
 
 from npusim.graph.profiler.fusions import Fusions, Repeated
 from npusim.graph.profiler.result import RunProfile
+from npusim.support.bad_input import shortened
 from npusim.trace.findings import printable
 from npusim.views.profile import wording
 from npusim.views.profile.tables import Table, operator_table, path_table, stream_table
 from npusim.views.terminal import styled
-from npusim.views.timeline.wording import shortened
 
 _LONGEST_CELL = 40
 

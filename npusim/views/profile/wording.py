@@ -6,11 +6,11 @@ from npusim.graph.profiler.fusions import MOST_TASKS, Fusions
 from npusim.graph.profiler.needless import Needless
 from npusim.graph.profiler.result import RunProfile
 from npusim.graph.report import Cost, Note, show_size
+from npusim.support.bad_input import shortened
 from npusim.support.units import SECOND, show_time
 from npusim.trace.findings import place
 from npusim.views.terminal import counted
 from npusim.views.timeline.sources import read_sources
-from npusim.views.timeline.wording import shortened
 
 NO_WORK = "No kernel, operator, copy or fill ran on a stream."
 NOT_JUDGED = "not judged, since the run failed or was cut short"

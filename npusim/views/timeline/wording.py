@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from npusim.support.bad_input import shortened
 from npusim.trace.codes import Code
 
 _LONGEST = 300
@@ -62,7 +63,3 @@ def _text(value: Any) -> str:
     if isinstance(value, Mapping):
         value = " ".join([f"{key}={item}" for key, item in value.items() if item is not None])
     return shortened(str(value), _LONGEST)
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 2] + ".."
