@@ -31,7 +31,8 @@ class Task:
         return "failed" if has_failed and it.state == "done" else it.state
 
     def _current(self) -> task.Task | Relaunch:
-        return self._it.successor or self._it if isinstance(self._it, Relaunch) else self._it
+        it = self._it
+        return (it.successor or it) if isinstance(it, Relaunch) else it
 
     def __repr__(self) -> str:
         it = self._current()

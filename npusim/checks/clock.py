@@ -32,7 +32,7 @@ class Clock:
         self.caller = caller
         """A stream's: the clock of the thread whose tasks it is running."""
         self.since = since
-        """The number of the first record to have it."""
+        """The number of the first record to have it; 0 for an actor's first clock."""
         self.recent: dict[int, int] = {} if like is None else like.recent.copy()
         self.older: _Array = _NOTHING if like is None else like.older
 

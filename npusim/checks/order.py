@@ -95,7 +95,8 @@ class Order:
                 continue
             theirs = link._clock
             if new is None and old.since and theirs.knows(actor.slot, old.since):
-                new = Clock(actor, old.caller, record.seq, theirs)  # which holds all of `old`
+                # Whoever knows a record that had `old` has merged it, so there is nothing to add.
+                new = Clock(actor, old.caller, record.seq, theirs)
             else:
                 new = new or Clock(actor, old.caller, record.seq, old)
                 new.merge(theirs)

@@ -54,7 +54,6 @@ class Checks:
         routine = task.routine
         stream = routine.actor
         if stream is None or task.caller is not stream.clock.caller or self._poisoned:
-            task._clock = None
             self.feed(record := task.record)
             routine.actor = record._clock.actor
             return

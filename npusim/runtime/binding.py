@@ -23,9 +23,9 @@ class Binding:
         "accesses",
         "args",
         "buffers",
-        "call",
         "device",
         "duration",
+        "kept",
         "kernel",
         "others",
         "routine",
@@ -47,8 +47,8 @@ class Binding:
         self.args: tuple[Any, ...] = ()
         """Those of every launch, if they are all buffers. A long queue is quicker with one copy."""
         self.device: Device | None = None
-        """Set while the arrays in `call` are the buffers' very bytes, all on this device."""
-        self.call: tuple[Any, ...] = ()
+        """Set while the arrays in `kept` are the buffers' very bytes, all on this device."""
+        self.kept: tuple[Any, ...] = ()
         """The kernel's function, and its arguments."""
         self.others: Sequence[int] = ()
         """The positions of the arguments that are no buffers, and so may differ each time."""
@@ -89,7 +89,7 @@ class Binding:
             if array.shape != region.shape or array.dtype != region.dtype:
                 return  # the kernel has set `x.shape`, say
         self.device = device
-        self.call = self.kernel.function, *map(arrays.get, range(len(args)))
+        self.kept = self.kernel.function, *map(arrays.get, range(len(args)))
         self.others = [position for position in range(len(args)) if position not in arrays]
         for _, region, _ in self.buffers:
             region.allocation.add_viewer(self)
@@ -101,16 +101,16 @@ class Binding:
         process = device.process
         process.in_kernel = True
         try:
-            process.quietly(*(self._call_with(args) if self.others else self.call))
+            process.quietly(*(self._call_with(args) if self.others else self.kept))
         finally:
             process.in_kernel = False
         return True
 
     def _call_with(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        call = list(self.call)
+        call = list(self.kept)
         for position in self.others:
             call[position + 1] = args[position]
         return tuple(call)
 
     def drop_views(self) -> None:
-        self.device, self.call = None, ()
+        self.device, self.kept = None, ()

@@ -123,9 +123,9 @@ class Launch(Task):
         except Exception as error:
             raise self._failure_of(error) from None
         finally:
+            process.in_kernel = False
             for store in stores:
                 store()
-            process.in_kernel = False
 
     def fails_with(self, error: Exception) -> None:
         """Its kernel has already been called, and raised this."""

@@ -9,7 +9,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.launch import Launch
 from npusim.runtime.queue import Relaunch
 from npusim.runtime.stream import Stream
-from npusim.runtime.submit import enrol, gets_straight_in, submit, submit_in_full
+from npusim.runtime.submit import append, gets_straight_in, next_task_id, submit, submit_in_full
 from npusim.runtime.task import Task
 from npusim.trace.repeat import LAUNCH, Routine
 
@@ -43,10 +43,10 @@ def launch_again(
         return submit_in_full(host, LAUNCH, stream, whole, binding.kernel._detail, start)
     task = Relaunch()
     task.routine, task.binding, task.args = routine, binding, binding.args or args
-    task.thread, task.line = host.id, host.line
-    task.called, task.queued, task.seq = start, scheduler.now, 0
-    task.started = task.made = task.successor = None
-    enrol(host, stream, task)
+    task.id, task.thread, task.line = next_task_id(host, stream), host.id, host.line
+    task.call_start, task.call_end, task.seq = start, scheduler.now, 0
+    task.started = task.made = task.successor = task.caller = task._clock = None
     scheduler.changes += 1
     process.recorder.emit_queued(task)
+    append(host, stream, task)
     return task

@@ -91,7 +91,7 @@ class Replay(Task):
                 call.launcher = launcher
                 call.captured_at, call.ended_at = node.seq, graph.ended_at
                 call.detail = node.detail if task is copies[-1] else None
-                enrol(host, lane, task, call, queue=False)
+                enrol(host, lane, task, call)
                 task.replayed()
             self.parts.setdefault(lane, []).extend(tasks)
 

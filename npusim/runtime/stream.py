@@ -42,6 +42,7 @@ class Stream(Handle):
         self.ticket = OFF
         self.entries: deque[Task | Relaunch] = deque()
         self.queue = Queue(self)
+        """The entries as tasks. To look at a `Relaunch` through it turns that into one."""
         self.ids = self.device.id, id
         self.tasks_queued = 0
         self.capture: Capture | None = None

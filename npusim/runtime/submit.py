@@ -42,6 +42,7 @@ def submit(
     enrol(host, stream, task, record)
     scheduler.changes += 1
     host.process.recorder.emit(record)
+    append(host, stream, task)
     return task
 
 
@@ -75,6 +76,7 @@ def submit_in_full(
     start: int,
     vet: Callable[[Call], None] | None = None,
 ) -> Task:
+    """The call began at `start`. If time has passed since, `gets_straight_in` has paid for it."""
     cost = None if host.scheduler.now == start else 0
     with Call(host, name, stream, cost=cost, detail=detail) as call:
         call.record.start_ns = start
@@ -102,36 +104,37 @@ def admit(call: Call, stream: Stream) -> None:
 def enqueue(call: Call, stream: Stream, task: Task) -> Task:
     if stream.capture is None:
         enrol(call.host, stream, task, call.record)
+        append(call.host, stream, task)
     else:
         stream.capture.add(call, stream, task)
     return task
 
 
-def enrol(
-    host: HostThread,
-    stream: Stream,
-    task: Task | Relaunch,
-    record: CallRecord | None = None,
-    queue: bool = True,
-) -> None:
-    """Give the task its place, and show it to faults. A replay puts it in the queue later."""
+def enrol(host: HostThread, stream: Stream, task: Task, record: CallRecord) -> None:
+    """Make it the stream's, and show it to faults."""
+    process = host.process
+    task.id = record.task = next_task_id(host, stream)
+    task.stream, task.call = stream, record
+    if process.faults is not None:
+        process.faults.task_queued(task)
+    if process.on_task:
+        for watcher in process.on_task:
+            watcher(task)
+
+
+def next_task_id(host: HostThread, stream: Stream) -> int:
     process = host.process
     process.tasks_left = left = process.tasks_left - 1
     if left < 0:
         process.stop_at_limit("tasks", process.limits.max_tasks, host.line)
-    task.id = stream.tasks_queued = task_id = stream.tasks_queued + 1
-    if record is not None:
-        assert type(task) is not Relaunch
-        task.stream, task.call, record.task = stream, record, task_id
-        if process.faults is not None:
-            process.faults.task_queued(task)
-        if process.on_task:
-            for watcher in process.on_task:
-                watcher(task)
-        if not queue:
-            return
+    stream.tasks_queued = task_id = stream.tasks_queued + 1
+    return task_id
+
+
+def append(host: HostThread, stream: Stream, task: Task | Relaunch) -> None:
+    """Best done after the call has its record, since Ctrl-C may come between the two."""
     if not stream.is_default:
-        host.last_task_id = task_id
+        host.last_task_id = task.id
     was_idle = not stream.entries
     stream.entries.append(task)
     if was_idle:

@@ -49,27 +49,27 @@ class Recorder:
 
     def emit(self, record: Record) -> None:
         record.seq = self.count = seq = self.count + 1
-        self.checker.feed(record)
         if self._kept is not None:
             self._kept.append(record)
+        self.checker.feed(record)
         if seq >= self._next_wanted:
             self._publish(record)
 
     def emit_queued(self, task: Repeat) -> None:
         """`emit(task.call)`, for a call that did nothing but queue the task."""
         task.call_seq = self.count = seq = self.count + 1
-        self.checker.repeat_queued(task)
         if self._kept is not None:
             self._kept.append(task)
+        self.checker.repeat_queued(task)
         if seq >= self._next_wanted:
             self._publish(task.call)
 
     def emit_done(self, task: Repeat) -> None:
         """`emit(task.record)`."""
         task.seq = self.count = seq = self.count + 1
-        self.checker.repeat_done(task)
         if self._kept is not None:
             self._kept.append(task)
+        self.checker.repeat_done(task)
         if seq >= self._next_wanted:
             self._publish(task.record)
 

@@ -35,14 +35,14 @@ class Repeat:
 
     __slots__ = (
         "_clock",
+        "call_end",
         "call_seq",
-        "called",
+        "call_start",
         "caller",
         "ended",
         "id",
         "line",
         "made",
-        "queued",
         "routine",
         "seq",
         "started",
@@ -54,8 +54,8 @@ class Repeat:
     thread: int
     line: Line
     # When its call began and returned, and that call's number and clock.
-    called: int
-    queued: int
+    call_start: int
+    call_end: int
     call_seq: int
     caller: Any
     # The same for the task. Its number is 0 until it is done.
@@ -74,14 +74,14 @@ class Repeat:
             routine, (file, line) = self.routine, self.line
             made = self.made = CallRecord(
                 LAUNCH,
-                self.queued,
+                self.call_end,
                 self.thread,
                 routine.device,
                 routine.stream,
                 self.id,
                 file,
                 line,
-                self.called,
+                self.call_start,
                 _SUCCESS,
                 routine.detail,
             )

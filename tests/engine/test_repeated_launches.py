@@ -6,6 +6,7 @@ The oracle is the same program on new views of the same bytes, which repeat noth
 import gc
 import pickle
 import random
+import sys
 import weakref
 
 import numpy as np
@@ -193,3 +194,36 @@ def test_an_outcome_keeps_no_argument_of_a_kernel_alive():
     gc.collect()
     assert outcome.value == 12
     assert [each() for each in kept] == [None] * 12
+
+
+def interrupt_at(count):
+    """A tracer that raises as Ctrl-C would, on entering the `count`th function from now."""
+
+    def trace(frame, event, arg):
+        nonlocal count
+        if (count := count - 1) == 0:
+            raise KeyboardInterrupt
+
+    return trace
+
+
+@pytest.mark.parametrize("use", [lambda view: view, lambda view: view[:]])
+def test_ctrl_c_anywhere_in_a_launch_leaves_a_run_that_can_be_cleaned_up(use):
+    async def main(rt, count):
+        rt.set_device(0)
+        stream, counter, outer = rt.create_stream(), await rt.to_device([0]), sys.gettrace()
+        for _ in range(3):
+            stream.launch(inc, counter)
+        try:
+            sys.settrace(interrupt_at(count))
+            for _ in range(60):
+                stream.launch(inc, use(counter))
+        except KeyboardInterrupt:
+            sys.settrace(outer)
+            await stream.destroy(force=True)
+            return "cleaned up"
+
+    for count in range(1, 250):
+        outcome = npusim.run(main, count, logger=False)
+        assert (outcome.value, outcome.error) == ("cleaned up", None), count
+        assert [record.seq for record in outcome.log] == list(range(1, len(outcome.log) + 1))
