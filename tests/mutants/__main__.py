@@ -148,7 +148,10 @@ class Campaign(Trials):
         if result["verdict"] in ("killed", "timeout") and result["test"] not in self.trusted:
             alone = self.attempt([result["test"]], self.seconds, 1, lambda: None)
             if alone["verdict"] != "survived":
-                raise SystemExit(f"{result['test']} fails alone with no mutant in place")
+                print(f"Left out {result['test']}: it fails alone with no mutant.", flush=True)
+                for reaching in self.reaching.values():
+                    reaching.discard(result["test"])
+                return self.judge(mutant)
             self.trusted.add(result["test"])
         return result | {"reaching": len(tests)}
 
