@@ -1,16 +1,25 @@
-"""What queues, signals and joins order between threads, and what they leave unordered."""
+"""What queues, signals and words in memory order, and what they leave unordered."""
 
 import pytest
 
-from tests.checks.common import assert_clean, pinned, tags, the_finding
-from tests.rules.programs import SLOW
+from tests.checks.common import (
+    assert_clean,
+    fill,
+    look,
+    pinned,
+    tags,
+    the_finding,
+    two_streams,
+    zeros,
+)
+from tests.rules.programs import SLOW, quick
 
 
-def check(body, ordered):
+def check(body, ordered, severity="warning"):
     if ordered:
         assert_clean(body)
     else:
-        assert sorted(tags(the_finding(body, "race", "warning"))) == ["first", "second"]
+        assert sorted(tags(the_finding(body, "race", severity))) == ["first", "second"]
 
 
 @pytest.mark.parametrize("capacity", [1, 3])
@@ -52,3 +61,53 @@ def test_only_the_first_set_of_a_signal_orders_anything(writer):
         staging.read()  # <second>
 
     check(body, ordered=writer == 0)
+
+
+@pytest.mark.parametrize(("column", "ordered"), [(0, True), (1, False)])
+def test_S10_a_write_of_a_column_orders_what_waits_for_a_word_in_it(column, ordered):
+    async def body(rt):
+        (a, b), x = two_streams(rt), await zeros(rt)
+        words = await rt.to_device([[column, 0], [0, 0]], "int64")
+        a.launch(fill, x)  # <first>
+        a.launch(fill, words[:, column])
+        await rt.sleep(SLOW)
+        b.wait_value(words[0], 1)
+        b.launch(look, x)  # <second>
+        await rt.synchronize_device()
+
+    check(body, ordered, "error")
+
+
+@pytest.mark.parametrize("queues_too", [False, True])
+@pytest.mark.parametrize("ordered", [True, False])
+def test_to_wait_for_a_task_is_to_come_after_what_its_thread_did_before_it(ordered, queues_too):
+    async def body(rt):
+        staging, stream, context = pinned(rt), rt.create_stream(), rt.context
+
+        def produce():
+            rt.set_context(context)
+            stream.launch(quick)
+            staging.write(1)  # <first>
+            if ordered:
+                stream.launch(quick)
+
+        rt.spawn(produce)
+        await rt.sleep(SLOW)
+        if queues_too:
+            stream.launch(quick)
+        await stream.synchronize()
+        staging.read()  # <second>
+
+    check(body, ordered)
+
+
+def test_repeated_launches_come_after_what_their_thread_has_just_copied():
+    async def body(rt):
+        stream, x, source = rt.create_stream(), await zeros(rt), pinned(rt)
+        for _ in range(4):
+            await rt.memcpy(x, source)
+            for _ in range(4):
+                stream.launch(look, x)
+            await stream.synchronize()
+
+    assert_clean(body)

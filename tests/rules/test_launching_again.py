@@ -146,3 +146,18 @@ async def test_S10_the_last_of_them_wakes_a_stream_that_has_waited_since_the_fir
     for _ in range(6):
         rt.default_stream.launch(inc, word)
     await waiter.synchronize(timeout=SLOW)
+
+
+@once
+async def test_L6_they_need_the_streams_context(rt):
+    stream, counter, _ = await five_slow_launches(rt)
+    rt.create_context(0)
+    with fails(107003):
+        stream.launch(slow_inc, counter)
+
+
+@program(seeds=NOMINAL, expect=["illegal_in_callback"])
+async def test_C9_one_from_a_callback_is_warned_of(rt):
+    stream, counter, _ = await five_slow_launches(rt)
+    stream.host_func(stream.launch, slow_inc, counter)
+    await stream.synchronize()
