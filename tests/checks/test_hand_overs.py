@@ -105,6 +105,7 @@ def test_repeated_launches_come_after_what_their_thread_has_just_copied():
     async def body(rt):
         stream, x, source = rt.create_stream(), await zeros(rt), pinned(rt)
         for _ in range(4):
+            stream.launch(quick)
             await rt.memcpy(x, source)
             for _ in range(4):
                 stream.launch(look, x)

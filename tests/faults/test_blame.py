@@ -80,6 +80,20 @@ def test_S7_nor_is_a_refused_call_if_the_work_is_there_on_a_stopped_stream():
     assert "abort a stopped stream" in found["deadlock"].fix
 
 
+def test_a_chain_of_waits_that_runs_into_a_cycle_shows_each_wait_once():
+    async def body(rt):
+        outside, a, b = (rt.create_stream() for _ in range(3))
+        from_a, from_b = rt.create_event("sync"), rt.create_event("sync")
+        a.wait(from_b)  # <a>
+        a.record(from_a)
+        b.wait(from_a)  # <b>
+        b.record(from_b)
+        outside.wait(from_a)  # <outside>
+        await outside.synchronize()  # <host>
+
+    assert tags(findings(body)["deadlock"]) == ["host", "outside", "a", "b"]
+
+
 @pytest.mark.parametrize(
     ("retries", "work_since", "is_blamed"), [(300, 0, True), (5, 0, False), (300, 1_500, False)]
 )

@@ -94,12 +94,20 @@ def test_kernels_that_only_read_the_same_bytes_and_call_pure_code_have_one_order
     assert (report.complete, report.runs) == (True, 1)
 
 
+early_or_late = pytest.mark.parametrize("delay", [1e-6, 1e-3])
+
+
+@early_or_late
 @pytest.mark.parametrize("how", ["abort", "stop", "destroy", "abort_device"])
-def test_S6_a_task_may_finish_before_it_is_dropped_or_not(how):
+def test_S6_a_task_may_finish_before_it_is_dropped_or_not(how, delay, request):
+    if (how, delay) == ("destroy", 1e-3):
+        reason = "the search takes a forced destroy to wait for the tasks that it found done"
+        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
+
     async def scenario(rt):
         stream = rt.create_stream()
         task = stream.launch(update, await rt.to_device([1]), 1)
-        await rt.checkpoint()
+        await rt.sleep(delay)
         if how in ("abort", "stop"):
             getattr(stream, how)()
         elif how == "destroy":
@@ -114,11 +122,13 @@ def test_S6_a_task_may_finish_before_it_is_dropped_or_not(how):
     assert results(scenario) == {True, False}
 
 
-def test_V1_a_query_may_come_before_or_after_the_record():
+@early_or_late
+def test_V1_a_query_may_come_before_or_after_the_record(delay):
     async def scenario(rt):
         stream, event = rt.create_stream(), rt.create_event()
         stream.launch(update, await rt.to_device([1]), 1)
         stream.record(event)
+        await rt.sleep(delay)
         is_complete = await event.query()
         await stream.synchronize()
         return is_complete
