@@ -8,8 +8,9 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
+import npusim
 from tests.c.agreement.comparing import FRONT_ENDS, HERE, Interpreters
-from tests.c.agreement.generator import FEATURES, OPENING, generate
+from tests.c.agreement.generator import CLOSING, FEATURES, OPENING, Case, generate
 from tests.drawing import drawn, examples
 
 
@@ -26,6 +27,14 @@ def test_an_interpreter_follows_a_program_whose_answers_are_known(interpreters, 
     expected += ["trap 0", "sync 507035", "read 0 275 279 72", "free 0", "free 107000"]
     result = trio.run(interpreters.follow, front_end, "\n".join([*OPENING, *body, ""]))
     assert result.answers[len(OPENING) :] == expected
+
+
+def test_only_the_async_api_can_know_that_pinned_memory_was_never_written(interpreters):
+    program = "\n".join([*OPENING, *CLOSING, ""])
+    faults = [npusim.Fault("call_error", call="aclrtMemcpy", nth=4)]
+    results = trio.run(interpreters.check, Case(program, faults, None, "plain", False))
+    knowing = [each for each, result in results.items() if "uninitialized_read" in result.kinds]
+    assert knowing == ["async"]
 
 
 @pytest.mark.parametrize("feature", FEATURES)
