@@ -31,7 +31,7 @@ def test_an_interpreter_follows_a_program_whose_answers_are_known(interpreters, 
 
 def test_only_the_async_api_can_know_that_pinned_memory_was_never_written(interpreters):
     program = "\n".join([*OPENING, *CLOSING, ""])
-    faults = [npusim.Fault("call_error", call="aclrtMemcpy", nth=4)]
+    faults = [npusim.Fault("call_error", call="aclrtMemcpy", nth=4, code=507899)]
     results = trio.run(interpreters.check, Case(program, faults, None, "plain", False))
     knowing = [each for each, result in results.items() if "uninitialized_read" in result.kinds]
     assert knowing == ["async"]
