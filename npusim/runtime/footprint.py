@@ -178,6 +178,7 @@ def waited_for(record: Record) -> list[TaskRecord]:
         waits = record.kind in ("wait_event", "graph_wait", "graph")
     else:
         waits = record.name.startswith(_WAITING + _WAITING_TOO)
+        waits &= record.name != "aclrtDestroyStreamForce"  # it would have dropped them (S5)
     links = getattr(record, "links", ()) if waits else ()
     return [link for link in links if isinstance(link, TaskRecord)]
 

@@ -99,11 +99,7 @@ early_or_late = pytest.mark.parametrize("delay", [1e-6, 1e-3])
 
 @early_or_late
 @pytest.mark.parametrize("how", ["abort", "stop", "destroy", "abort_device"])
-def test_S6_a_task_may_finish_before_it_is_dropped_or_not(how, delay, request):
-    if (how, delay) == ("destroy", 1e-3):
-        reason = "the search takes a forced destroy to wait for the tasks that it found done"
-        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
-
+def test_S6_a_task_may_finish_before_it_is_dropped_or_not(how, delay):
     async def scenario(rt):
         stream = rt.create_stream()
         task = stream.launch(update, await rt.to_device([1]), 1)
