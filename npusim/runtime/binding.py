@@ -84,8 +84,6 @@ class Binding:
             array = arrays[position] = args[position]
             if region.allocation.space.device is not device or not region.is_in_place:
                 return
-            if region.allocation.watchers or device.memory.broken:
-                return
             if array.shape != region.shape or array.dtype != region.dtype:
                 return  # the kernel has set `x.shape`, say
         self.device = device
