@@ -210,6 +210,24 @@ def test_a_wait_before_the_record_is_an_error_if_its_stream_races():
     assert found == {"wait_before_record": "error"}
 
 
+@pytest.mark.parametrize("beyond", ["before the wait", "after the record", "elsewhere"])
+def test_an_early_wait_explains_no_race_that_it_would_not_have_ordered(beyond):
+    async def body(rt):
+        (a, b), x, event = two_streams(rt), await zeros(rt), rt.create_event("ex")
+        if beyond == "before the wait":
+            b.launch(look, x)
+        b.wait(event)
+        if beyond != "before the wait":
+            b.launch(look, x)
+        if beyond != "after the record":
+            (rt.create_stream() if beyond == "elsewhere" else a).launch(fill, x)
+        a.record(event)
+        if beyond == "after the record":
+            a.launch(fill, x)
+
+    assert {finding.kind for finding in hazards(body)} == {"race", "wait_before_record"}
+
+
 def test_a_plain_flag_does_not_make_an_error_of_an_early_wait():
     async def body(rt):
         stream, staging, flag = rt.create_stream(), pinned(rt), []
