@@ -123,6 +123,7 @@ def test_a_kernel_still_cannot_call_the_runtime():
     assert isinstance(error, RuntimeError) and "kernel" in str(error)
 
 
+@pytest.mark.filterwarnings("ignore:Setting the dtype")  # as NumPy 2.5 warns
 @once
 async def test_a_kernel_that_retypes_its_argument_gets_the_declared_type_next_time(rt):
     seen = []
