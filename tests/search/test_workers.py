@@ -287,7 +287,8 @@ def test_what_cannot_be_pickled_is_refused(pool):
 @pytest.mark.parametrize("how", ["ctrl-c", "kill"])
 def test_no_process_outlives_the_search(how, tmp_path):
     ending = """
-import os, pathlib, time
+import os, pathlib, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 def check(outcome):
     if outcome.error:
         pathlib.Path(str(os.getpid())).touch()
