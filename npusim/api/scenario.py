@@ -25,6 +25,7 @@ from npusim.session.run import Run
 from npusim.support.bad_input import BadInput, nearest
 from npusim.support.bundled import locate
 from npusim.support.collector import collecting_seldom
+from npusim.support.packages import home_of
 from npusim.support.source import compile_source, read_source
 from npusim.trace.findings import Line
 
@@ -88,22 +89,23 @@ class ScenarioFile:
         self.path = str(locate("scenario", name, "scenarios", ".py"))
         self._args = args
         self._argv = argv
-        self._folder = os.path.dirname(os.path.abspath(self.path))
+        self._location = os.path.abspath(self.path)
         self._source = read_source(self.path)
         self._prepare()
 
     def _prepare(self) -> None:
         self._code = compile_source(self.path, self._source)
+        self._home = home_of(self._location, self._source)
         self._loaded: Scenario | BaseException | None = self._load()
         self.devices = self._loaded.devices if isinstance(self._loaded, Scenario) else None
         self._loads = isinstance(self._loaded, Scenario)
 
     def __getstate__(self) -> tuple[Any, ...]:
         """With the source, as a worker may not have the file."""
-        return self.path, self._args, self._argv, self._folder, self._source, self._loads
+        return self.path, self._args, self._argv, self._location, self._source, self._loads
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.path, self._args, self._argv, self._folder, self._source, loads = state
+        self.path, self._args, self._argv, self._location, self._source, loads = state
         self._prepare()
         if loads and not self._loads:  # not the program's fault, so not a finding
             raise BadInput(
@@ -120,10 +122,9 @@ class ScenarioFile:
 
     def _load(self) -> Scenario | BaseException:
         module = types.ModuleType("npusim_scenario")
-        module.__file__ = self.path
+        module.__file__, module.__package__ = self.path, self._home.package
         sys.modules[module.__name__] = module
-        if self._folder not in sys.path:
-            sys.path.append(self._folder)
+        sys.path += [f for f in (self._home.folder, *self._home.fallbacks) if f not in sys.path]
         if self._argv:
             sys.argv = [self.path, *self._args]
         try:

@@ -26,12 +26,15 @@ def locate(what: str, name: str, folder: str, suffix: str) -> Path:
         raise BadInput(f"{name[:200]}: {getattr(error, 'strerror', None) or error}") from None
     if exists and not is_folder:
         return path
+    if is_folder and suffix == ".py" and os.path.isfile(main := path / "__main__.py"):
+        return main
     known = bundled(folder, suffix)
     for known_name, known_path in known.items():
         if fold(known_name) == fold(name):
             return known_path
     problem = "is a folder, not a file" if is_folder else "no such file"
-    guess = nearest(name, [*map(str, neighbours), *known])
+    module = name.replace(".", os.sep) + suffix
+    guess = module if os.path.isfile(module) else nearest(name, [*map(str, neighbours), *known])
     hint = f"did you mean {guess!r}?" if guess else "`npusim list` shows the built-in ones"
     parts = name.split(",")
     if parts[1:] and all(fold(each) in map(fold, known) or os.path.isfile(each) for each in parts):

@@ -262,3 +262,56 @@ def test_a_signal_reaches_the_script_through_the_command():
     process.terminate()
     result = finish(process)
     assert result.status == 143 and "interrupted" in result.err
+
+
+@pytest.mark.parametrize(
+    ("target", "file", "imports"),
+    [
+        ("src/shop", "src/shop/__main__.py", "from .core import NAME"),
+        ("src/shop", "src/shop/__main__.py", "from shop.core import NAME"),
+        (None, "src/shop/cli.py", "from shop.core import NAME"),
+        (None, "src/shop/cli.py", "import shop.core\nfrom core import NAME"),
+        (None, "src/shop/cli.py", "if True:\n    from .core import NAME"),
+        (None, "src/shop/cli.py", "try: from .core import NAME\nexcept OSError: pass"),
+        (None, "src/shop/no_init/cli.py", "from ..core import NAME"),
+    ],
+)
+def test_a_script_in_a_package_finds_its_modules(target, file, imports, capsys):
+    write("src/shop/__init__.py", "")
+    write("src/shop/core.py", "import acl\nNAME = 'core'")
+    write(file, f"{imports}\nprint(__name__, NAME)")
+    assert npusim.run(target or file).ok
+    assert capsys.readouterr().out == "__main__ core\n"
+    assert "shop" not in sys.modules
+
+
+def test_as_a_module_its_neighbours_hide_nothing_of_the_standard_library():
+    write("shop/colorsys.py", "raise SystemExit(3)")
+    write("shop/core.py", "import acl, colorsys")
+    write("shop/__main__.py", "from . import core")
+    assert finish(spawn("explore", "shop", "--schedules", "3", "--jobs", "2")).status == 0
+
+
+@pytest.mark.filterwarnings("ignore::ImportWarning")
+def test_a_script_that_can_do_without_its_relative_import_stays_a_script(capsys):
+    write("shop/__init__.py", "")
+    write("shop/core.py", "import acl\nprint(__name__)")
+    write("shop/cli.py", "try: from . import core\nexcept ImportError: import core")
+    assert npusim.run("shop/cli.py").ok
+    assert capsys.readouterr().out == "core\n"
+
+
+@pytest.mark.parametrize("package", [".", "lessons."])
+def test_a_scenario_in_a_package_finds_its_modules(package):
+    write("lessons/__init__.py", "")
+    write("lessons/common.py", "DEVICE = 1")
+    body = f"from {package}common import DEVICE\nasync def main(rt): rt.set_device(DEVICE)"
+    write("elsewhere/empty", "")
+    os.chdir("elsewhere")
+    assert finish(spawn("run", write("../lessons/first.py", body))).status == 0
+
+
+def test_a_module_name_leads_to_its_file():
+    write("shop/cli.py", "import acl")
+    with pytest.raises(BadInput, match=r"did you mean 'shop/cli\.py'"):
+        npusim.run("shop.cli")

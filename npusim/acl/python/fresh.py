@@ -19,6 +19,7 @@ import numpy as np
 import sniffio
 
 from npusim.acl.python.imports import modules_replaced, namesakes, random_state_kept
+from npusim.support.packages import Home
 
 _SEED = 0
 _OF_SYS = ("argv", "path", "stdin", "stdout", "stderr", "excepthook", "unraisablehook")
@@ -34,7 +35,7 @@ def seeded() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def as_main(module: ModuleType, argv: Sequence[str], folder: str) -> Iterator[None]:
+def as_main(module: ModuleType, argv: Sequence[str], home: Home) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name in _OF_SYS:
             stack.callback(setattr, sys, name, getattr(sys, name))
@@ -47,9 +48,10 @@ def as_main(module: ModuleType, argv: Sequence[str], folder: str) -> Iterator[No
         stack.enter_context(_signal_handlers_kept())
         stack.enter_context(_unconfigured_logging())
         stack.enter_context(seeded())
-        hidden = dict.fromkeys(namesakes(folder))
+        hidden = dict.fromkeys(namesakes(home.folder))
         stack.enter_context(modules_replaced({**hidden, "__main__": module}))
-        sys.argv, sys.path = list(argv), [folder, *sys.path]
+        sys.argv, sys.path = list(argv), [home.folder, *sys.path, *home.fallbacks]
+        module.__package__ = home.package
         yield
 
 

@@ -22,6 +22,7 @@ from npusim.acl.standins import StandIns
 from npusim.engine.endings import Crashed, Interrupted, RunOver
 from npusim.session.crash import crash_finding
 from npusim.session.run import Run
+from npusim.support.packages import home_of
 from npusim.support.source import compile_source, read_source
 from npusim.trace.findings import Line
 
@@ -66,9 +67,9 @@ class Script(_Python):
         self.path = path
         self._args = args
         self._location = os.path.abspath(path)
-        self._folder = os.path.dirname(os.path.realpath(path))
         self._source = read_source(path)
         self._code = compile_source(path, self._source)
+        self._home = home_of(os.path.realpath(path), self._source)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_code"}
@@ -87,7 +88,7 @@ class Script(_Python):
                 exiting.tear_down([main, *imports.own.values()])
 
         with (
-            as_main(main, [self.path, *self._args], self._folder),
+            as_main(main, [self.path, *self._args], self._home),
             imports.watching(forget=True),
             exiting.objects_of_one_run(tear_down),
             emulating(run, turns, self._stand_ins),
