@@ -116,10 +116,12 @@ def _call_error(point: FaultPoint, code: int) -> None:
 
 
 def _is_refused(point: FaultPoint, fault: Fault) -> bool:
+    if (size := point._detail.get("bytes")) is None:  # its arguments are refused first
+        return False
     device, on_host = point._device, point.name == "aclrtMallocHost"
     if (memory := fault.options.get("memory")) is None:
         return fault.call is not None or not on_host
-    wanted = charged(point._detail["bytes"])
+    wanted = size if point.name == "aclrtMallocPhysical" else charged(size)
     return not on_host and device is not None and device.memory.used + wanted > memory
 
 
@@ -220,7 +222,7 @@ def _device_lost(point: FaultPoint) -> None:
 
 def _crosses_devices(point: FaultPoint) -> bool:
     if point.sort == "call":
-        ends = {point._detail["from"], point._detail["to"]}
+        ends = {point._detail.get("from"), point._detail.get("to")}
         return len(ends) == 2 and "host" not in ends
     return any(region.device not in (None, point._device) for region in point._regions)
 

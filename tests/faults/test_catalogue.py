@@ -280,6 +280,13 @@ async def test_out_of_memory_spares_pinned_memory_unless_it_is_named(rt):
         rt.malloc(8)
 
 
+@program(seeds=NOMINAL, faults=Fault("out_of_memory", memory="4MB"))
+async def test_a_smaller_device_gives_all_that_it_has_as_physical_memory(rt):
+    rt.malloc_physical(4 << 20)
+    with fails(207001):
+        rt.malloc_physical(2 << 20)
+
+
 @program(seeds=NOMINAL, faults=Fault("out_of_memory", memory="1MB", device=0))
 async def test_a_smaller_device_refuses_all_that_does_not_fit(rt):
     assert rt.mem_info() == (1 << 20, 1 << 20)

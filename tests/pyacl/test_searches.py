@@ -14,6 +14,7 @@ import npusim
 from npusim.session.dialects import in_dialect
 from npusim.trace.findings import Finding
 from tests.cli.conftest import finish, spawn
+from tests.faults.test_catalogue import KINDS
 from tests.pyacl.test_scripts import kinds, own_folder, script, write  # noqa: F401
 
 RACE = """
@@ -241,3 +242,23 @@ def test_except_blocks_are_watched_on_every_thread():
     """
     swept = npusim.sweep(script(body), kinds="out_of_memory")
     assert [(f.kind, f.sites[0].line) for f in swept.findings] == [("unreached_handler", 14)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "acl.rt.memcpy(pointer, 64, 0, 64, 1)",
+        "acl.rt.memcpy_async(pointer, 64, 0, 64, 1, 0)",
+        "acl.rt.malloc_physical(2 << 20, None, 0)[1]",
+        "acl.rt.malloc(0, 0)[1]",
+        "acl.rt.memset(0, 64, 0, 64)",
+    ],
+)
+def test_every_kind_of_fault_bears_a_call_whose_arguments_are_refused(call):
+    path = script(f"pointer, _ = acl.rt.malloc(64, 0)\nassert {call}")
+    keys = {"call_error": {"call": "aclrtGetMemInfo", "code": 507899}}
+    keys |= {"out_of_memory": {"call": "aclrtMallocPhysical"}, "device_start": {"device": 1}}
+    faults = [npusim.Fault(kind, **keys.get(kind, {})) for kind in KINDS]
+    faults += [npusim.Fault("out_of_memory", memory="1GB")]
+    assert npusim.run(path, faults=faults).error is None
+    assert npusim.sweep(path).verdicts
