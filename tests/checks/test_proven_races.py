@@ -83,3 +83,22 @@ def test_two_loops_that_change_places_whole_are_proved_to_race(through_flag, sev
 
     found = npusim.explore(on_device_0(body), schedules=8, jobs=1).findings
     assert [each.severity for each in found if each.kind == "race"] == [severity]
+
+
+def test_a_race_on_a_pools_block_is_proven_though_its_finding_names_a_third_line():
+    async def body(rt):
+        pool = rt.malloc_host(8)
+
+        async def borrow():
+            block = rt.mark_allocated(pool[:])
+            block.write(1)
+            rt.mark_freed(block)
+
+        for thread in [rt.spawn(borrow), rt.spawn(borrow)]:
+            await thread.join()
+
+    def races(findings):
+        return [(each.severity, len(each.sites)) for each in findings if each.kind == "race"]
+
+    assert races(hazards(body)) == [("warning", 3)]
+    assert races(npusim.explore(on_device_0(body), schedules=30).findings) == [("error", 3)]

@@ -12,7 +12,7 @@ from npusim.engine.choices import Schedule
 from npusim.search.apart import apart
 from npusim.search.exploring.shrink import shrink
 from npusim.search.exploring.story import Story
-from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of
+from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of, clashing_lines
 from npusim.session.dialects import in_dialect
 from npusim.session.replay import with_proven_race
 from npusim.session.run import Target
@@ -122,7 +122,7 @@ class Evidence:
         for this_way, (other_way, cause) in trial.doubts.items():
             if other_way in self._doubts:
                 for finding in trial.findings:
-                    if _lines(finding) == cause and finding.kind in ("race", "use_after_free"):
+                    if frozenset(clashing_lines(finding)) == cause:
                         token = with_proven_race(finding.replay, this_way)
                         proven = attrs.evolve(finding, severity="error", replay=token)
                         self._keep(Witness(proven, trial, this_way))
@@ -148,7 +148,3 @@ class Evidence:
 
 def _weight(finding: Finding) -> tuple[bool, bool]:
     return finding.severity == "error", bool(finding.replay)
-
-
-def _lines(finding: Finding) -> frozenset[tuple[str, int]]:
-    return frozenset((site.file, site.line) for site in finding.sites)

@@ -73,11 +73,19 @@ class Trial:
         return any(finding.severity == "error" for finding in self.findings)
 
 
+def clashing_lines(finding: Finding) -> list[Line]:
+    """Those of a race's two accesses, without a pool's or a graph's. Empty for other findings."""
+    if finding.kind not in ("race", "use_after_free"):
+        return []
+    sites = [site for site in finding.sites if site.seq is not None] or finding.sites
+    return [(site.file, site.line) for site in sites]
+
+
 def cause_of(finding: Finding) -> Hashable:
     """Findings of different runs with the same cause are one finding."""
     lines = [(site.file, site.line) for site in finding.sites]
-    if finding.kind in ("race", "use_after_free"):
-        return finding.kind, *sorted(lines)
+    if accesses := clashing_lines(finding):
+        return finding.kind, *sorted(accesses)
     if finding.kind in ("unfired_fault", NOT_EMULATED) or not lines:
         return finding.kind, finding.message.partition(" never fired")[0]
     return finding.kind, lines[0]
