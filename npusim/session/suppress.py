@@ -63,8 +63,12 @@ class Suppression:
         return finding.kind == self.kind and (anywhere or any(map(self._is_at, finding.sites)))
 
     def _is_at(self, site: Site) -> bool:
-        path = os.sep + os.path.normpath(site.file)
-        in_file = self.file is None or path.endswith(os.sep + os.path.normpath(self.file))
+        path = os.path.abspath(site.file)
+        in_file = (
+            self.file is None
+            or path.endswith(os.sep + os.path.normpath(self.file))
+            or path == os.path.abspath(self.file)
+        )
         return in_file and self.line in (None, site.line)
 
 

@@ -40,6 +40,23 @@ def test_the_option_covers_one_kind_at_either_of_its_lines(where, is_covered):
     assert left == {"uninitialized_read"} | (set() if is_covered else {"race"})
 
 
+@pytest.mark.parametrize("given", ["leaky.py", "./leaky.py", "{}/leaky.py", "../here/leaky.py"])
+@pytest.mark.parametrize("named", ["here/leaky.py", "{}/leaky.py", "../here/leaky.py"])
+def test_any_path_to_the_file_will_do(given, named, tmp_path, monkeypatch):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    (here / "leaky.py").write_text(
+        "import acl\nacl.init(); acl.rt.set_device(0); acl.rt.malloc(8, 0)"
+    )
+
+    def leaks(suppress):
+        findings = npusim.run(given.format(here), suppress=suppress, logger=False).findings
+        return any(finding.kind == "leak" for finding in findings)
+
+    assert leaks("leak:there/leaky.py")
+    assert not leaks(f"leak:{named.format(here)}")
+
+
 def test_a_run_whose_errors_are_all_suppressed_is_ok():
     main = on_device_0(two_bugs)
     assert not npusim.run(main, suppress=["race"], logger=False).ok
