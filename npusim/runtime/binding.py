@@ -105,7 +105,8 @@ class Binding:
         return True
 
     def _call_with(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        call = list(self.kept)
+        # Views, since another argument may lead this launch to set `x.shape`, say.
+        call = [self.kept[0], *(None if each is None else each.view() for each in self.kept[1:])]
         for position in self.others:
             call[position + 1] = args[position]
         return tuple(call)

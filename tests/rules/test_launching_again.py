@@ -162,3 +162,21 @@ async def test_C9_one_from_a_callback_is_warned_of(rt):
     stream, counter, _ = await five_slow_launches(rt)
     stream.host_func(stream.launch, slow_inc, counter)
     await stream.synchronize()
+
+
+@pytest.mark.filterwarnings("ignore:Setting the shape")  # as NumPy 2.5 warns
+@once
+async def test_a_kernel_that_reshapes_its_argument_once_gets_the_declared_shape_again(rt):
+    seen = []
+
+    @npusim.kernel
+    def flatten(data: npusim.In, wanted):
+        seen.append(data.shape)
+        if wanted:
+            data.shape = -1
+
+    data = await rt.to_device([[1, 2], [3, 4]])
+    for launch in range(6):
+        rt.default_stream.launch(flatten, data, launch == 3)
+    await rt.synchronize_device()
+    assert seen == [(2, 2)] * 6
