@@ -8,8 +8,8 @@ from typing import Any, Literal, Unpack
 from npusim.engine.choices import ChoiceKey
 from npusim.search import explore as exploring
 from npusim.search import sweep as sweeping
+from npusim.search.check import Check
 from npusim.search.exploration import Exploration
-from npusim.search.verdict import Check
 from npusim.search.workers import open_workers
 from npusim.session.options import SearchKeywords, taken_by
 from npusim.session.replay import make_options

@@ -17,6 +17,8 @@ from npusim.trace.records import Access, CallRecord, Record, TaskRecord
 
 _HOPS = 6
 _WRITES = ("write", "update")
+_SKIPPED = " is skipped"
+_IGNORE = "put `npusim: ignore[tainted_read]` in a comment on the line of the read"
 
 
 @attrs.frozen
@@ -40,7 +42,7 @@ class Poison:
             taint = _Taint(self._failures.task_failed(record))
         elif record.state == "skipped":
             assert record.origin is not None
-            skipped = _site(record, f"{label} is skipped")
+            skipped = _site(record, label + _SKIPPED)
             taint = _Taint(self._failures.of_origin(record.origin, record), (skipped,))
         elif record.state == "aborted":  # the program did that itself
             site = _site(record, f"{label} is dropped: {record.reason}")
@@ -109,9 +111,12 @@ class Poison:
         if root.reached_the_caller:
             message = f"the host reads {label}, which has not been rebuilt since a failure"
             fix = "after a failure, do the lost work again, or discard its results"
+            if any(hop.what.endswith(_SKIPPED) for hop in taint.hops[:1]):
+                fix += f"; if you mean to use what the skipped task left as it was, {_IGNORE}"
         elif root.is_silent:
             message = f"the host reads {label}, whose data was corrupted with no error"
             fix = "no call reports corruption: check a checksum on the device, or compute twice"
+            fix += f"; if this read is that check, {_IGNORE}"
         else:
             message = f"the host reads {label}, spoiled by a failure that no call has returned"
             fix = "synchronize the stream that failed, and handle its error, before the read"

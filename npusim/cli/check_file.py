@@ -1,10 +1,11 @@
-"""`sweep --check FILE.py`: the file's `check(outcome)`, which can be sent to workers."""
+"""`--check FILE.py`: the file's `check(outcome)`, which can be sent to workers."""
 
 from __future__ import annotations
 
 import inspect
 
 from npusim.acl.standins.python_file import PythonFile
+from npusim.cli.program import Program
 from npusim.session.outcome import Outcome
 from npusim.support.bad_input import BadInput
 
@@ -23,3 +24,12 @@ class CheckFile:
     def __call__(self, outcome: Outcome) -> object:
         """Loaded afresh, so that a verdict doesn't depend on which runs a worker has had."""
         return self._file.fresh_names()["check"](outcome)
+
+
+def check_of(program: Program, paths: list[str] | None) -> CheckFile | None:
+    if not paths:
+        return None
+    if paths[1:]:
+        raise BadInput("give one --check; its `check` can call the others")
+    program.repeat_file("--check", paths[0])
+    return CheckFile(paths[0])

@@ -133,3 +133,7 @@ MaxPolls = Annotated[
     int | None,
     number_option("--max-polls", "Call a thread stuck after this many polls with no change."),
 ]
+Check = Annotated[
+    list[str] | None,
+    typer.Option("--check", metavar="FILE.py", help="Judge each run by its `check(outcome)`."),
+]

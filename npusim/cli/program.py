@@ -59,6 +59,11 @@ class Program:
             self._keywords["profile"] = os.path.abspath(profile)
             self.inputs.append(os.path.abspath(profile))
 
+    def repeat_file(self, flag: str, path: str) -> None:
+        """One more input, which a replay needs too."""
+        self.inputs.append(path)
+        self._repeated += flag, path
+
     @property
     def title(self) -> str:
         return os.path.basename(self.path)

@@ -19,6 +19,7 @@ from npusim.views.terminal import Terminal, styled
 
 if TYPE_CHECKING:
     from npusim.cli.program import Program
+    from npusim.search.check import Check
     from npusim.session.options import Options
     from npusim.session.run import Target
     from npusim.support.forking import Died
@@ -30,6 +31,7 @@ def run(
     program: "Program",
     seed: options.Seed = None,
     replay: options.Replay = None,
+    check: options.Check = None,
     log: options.Log = None,
     report: options.Report = None,
     junit: options.JUnit = None,
@@ -37,14 +39,16 @@ def run(
     quiet: options.Quiet = False,
 ) -> None:
     """Run a program once, and show what the runtime did and what went wrong."""
+    from npusim.cli.check_file import check_of
     from npusim.cli.supervising import supervised
     from npusim.support.forking import CAN_FORK, Died
 
     check_timeline_name(timeline)
+    judge = check_of(program, check)
     names = {"--log": log, "--report": report, "--junit": junit, "--timeline": timeline}
     outputs = checked_outputs(names, program.inputs)
     target, run_options = program.load(seed, replay)
-    once = functools.partial(_run_once, program, target, run_options, outputs, quiet)
+    once = functools.partial(_run_once, program, target, run_options, judge, outputs, quiet)
     if not (program.is_lone_script and CAN_FORK):
         raise typer.Exit(once())
     try:
@@ -63,6 +67,7 @@ def _run_once(
     program: "Program",
     target: "Target",
     run_options: "Options",
+    check: "Check | None",
     outputs: dict[str, Output],
     quiet: bool,
 ) -> int:
@@ -92,9 +97,13 @@ def _run_once(
             from npusim.views.live import LiveLog
 
             subscribers += LiveLog(terminal, str(program.path)), short_run
-        one = Run(run_options, subscribers, keep_log=False)
+        one = Run(run_options, subscribers, keep_log=check is not None)
         with interrupts.stopping(one.interrupt):
-            run_blocking(functools.partial(one.play, target), one.interrupt)
+            outcome = run_blocking(functools.partial(one.play, target), one.interrupt)
+            if check is not None and not summary.interrupted:
+                from npusim.search.check import failed_check
+
+                summary.findings += filter(None, [failed_check(check, outcome)])
         _write_reports(program, files, summary.findings, summary.interrupted)
         if "--timeline" in files:
             from npusim.views.timeline.files import write_timeline

@@ -31,10 +31,6 @@ Schedules = Annotated[
 EveryPoint = Annotated[
     bool, typer.Option("--all", help="Try every pass of a loop, instead of a sample.")
 ]
-Check = Annotated[
-    str | None,
-    typer.Option("--check", metavar="FILE.py", help="Judge each run by its `check(outcome)`."),
-]
 Page = Annotated[
     str | None,
     typer.Option("--html", metavar="FILE", help="Write the verdicts as a grid over the source."),
@@ -45,7 +41,7 @@ Page = Annotated[
 def sweep(
     program: "Program",
     kinds: Kinds = None,
-    check: Check = None,
+    check: options.Check = None,
     depth: Depth = None,
     schedules: Schedules = None,
     every_point: EveryPoint = False,
@@ -58,7 +54,7 @@ def sweep(
     quiet: options.Quiet = False,
 ) -> None:
     """Make each call and task fail in turn, and grade the program's error handling."""
-    from npusim.cli.check_file import CheckFile
+    from npusim.cli.check_file import check_of
     from npusim.cli.interrupts import Interrupts
     from npusim.cli.searching import searching
     from npusim.search import sweep as search_faults
@@ -66,11 +62,11 @@ def sweep(
     from npusim.views.page import render_sweep_page
     from npusim.views.sweep import show_sweep, write_sweep_report
 
+    judge = check_of(program, check)
     outputs = checked_outputs(
         {"--report": report, "--junit": junit, "--html": page}, program.inputs
     )
     terminal = Terminal.stderr()
-    judge = None if check is None else CheckFile(check)
     target, run_options = program.load(seed)
     chosen = search_faults.chosen_kinds(kinds or None)  # before any worker is started
     result = search_faults.Sweep(interrupted=True)

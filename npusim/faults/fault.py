@@ -11,11 +11,21 @@ import attrs
 from npusim.faults.catalogue import KINDS
 from npusim.faults.kinds import SELECTORS, FaultKind, matches
 from npusim.runtime.call_names import CALL_NAMES, listed_as
-from npusim.support.bad_input import BadInput, one_of, quoted, real_number, unknown, whole_number
+from npusim.support.bad_input import (
+    BadInput,
+    fold,
+    one_of,
+    quoted,
+    real_number,
+    unknown,
+    whole_number,
+)
 from npusim.support.reading import known_keys
 from npusim.support.units import parse_time
 
 _MAX_PATTERN = 200
+# What people call these, which no likeness of spelling would lead to.
+_OTHER_WORDS = {"kernel_error": "trap", "timeout": "hang", "oom": "out_of_memory"}
 
 
 @attrs.frozen(init=False, repr=False)
@@ -36,7 +46,7 @@ class Fault:
     """The keys that only its kind takes, such as `code`."""
 
     def __init__(self, /, kind: str, **keys: Any) -> None:
-        definition = KINDS[one_of("kind", kind, KINDS)]
+        definition = KINDS[kind_named(kind)]
         given = known_keys(keys, [*SELECTORS, *definition.options])
         given = {key: value for key, value in given.items() if value is not None}
         if hasattr(given.get("stream"), "device_id"):  # stream ids count per device
@@ -65,6 +75,13 @@ class Fault:
     def __repr__(self) -> str:
         keys = "".join(f", {key}={value!r}" for key, value in list(self.as_table().items())[1:])
         return f"Fault({self.kind!r}{keys})"
+
+
+def kind_named(word: object) -> str:
+    meant = _OTHER_WORDS.get(fold(word)) if isinstance(word, str) else None
+    if meant is not None and fold(str(word)) not in map(fold, KINDS):
+        raise BadInput(f"unknown kind {quoted(word)}; did you mean {meant!r}?")
+    return one_of("kind", word, KINDS)
 
 
 def _check_together(kind: FaultKind, given: dict[str, Any]) -> None:

@@ -22,11 +22,11 @@ def report_unfired(process: Process, faults: list[Armed]) -> None:
             f"{armed.fault!r} never fired: it matched {times}. "
             f"Kernels that ran: {_listing(kernels)}. Calls: {_listing(calls)}"
         )
-        site, fix = (armed.line, "injects it"), _fix(armed, kernels, len(process.devices))
+        site, fix = (armed.line, "injects it"), _fix(armed, kernels, calls, len(process.devices))
         process.report("unfired_fault", "warning", message, fix, site, cause=armed.key)
 
 
-def _fix(armed: Armed, kernels: list[str], devices: int) -> str:
+def _fix(armed: Armed, kernels: list[str], calls: list[str], devices: int) -> str:
     fault = armed.fault
     if fault.kind == "out_of_memory" and "memory" in fault.options:
         return "lower `memory`: every allocation fitted"
@@ -50,6 +50,10 @@ def _fix(armed: Armed, kernels: list[str], devices: int) -> str:
             return f"did you mean kernel {guess!r}?"
     elif fault.kernel and armed.line[0] and armed.kind.where is None:
         return "inject the fault before the launch"
+    # The like of `WithTimeout`, since all calls' names are near each other.
+    longer = [name for name in calls if fault.call and name.startswith(fault.call)]
+    if longer and fault.call not in calls:
+        return f"did you mean call {longer[0]!r}?"
     return f"name a kernel or call that ran, and that a {fault.kind!r} fault can strike"
 
 

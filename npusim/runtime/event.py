@@ -91,6 +91,8 @@ class WaitEvent(Task):
             if record is None:
                 event.flag_waiters[self.stream] = None
                 return False
+            if self.target is not None and not self.target.seq and record is not self.target:
+                self._warn_still_set(record, self.target)
         else:
             record = self.target
             if record is None:  # V2: an "ex" event that was never recorded
@@ -100,6 +102,18 @@ class WaitEvent(Task):
                 return False
         self.links = (record.record,)
         return True
+
+    def _warn_still_set(self, earlier: RecordEvent, pending: RecordEvent) -> None:
+        label = self.event.label
+        self.stream.process.report(
+            "event_reused",
+            "warning",
+            f"{self.stream.label} passes its wait for {label} early: it is still set from before",
+            'create the event as "ex", or reset it after each wait and before the next record',
+            ((earlier.call.file, earlier.call.line), "set it earlier"),
+            ((pending.call.file, pending.call.line), "records it again, which has yet to run"),
+            ((self.call.file, self.call.line), "waits, but not for that"),
+        )
 
     def run(self) -> None:
         self.event.pending_waits.pop(self, None)
@@ -125,7 +139,17 @@ def awaited_record(event: Event, record: RecordEvent | None) -> Awaited:
             fix='reset an event only after every wait for it has passed, or use an "ex" event',
             never_queued=True,
         )
+    return awaited_dropped(event.label, record)
+
+
+def awaited_dropped(label: str, record: Task) -> Awaited:
+    """A wait for an event or a notify whose record left its stream without running."""
+    stream, call = record.stream, record.call
+    device = "" if stream.is_default else f" of device {stream.device.id}"
+    why = f": {record.record.reason}" if record.seq and record.record.reason else ""
     return Awaited(
-        f"{event.label}, whose record on {where} was {record.state}",
-        fix="abort the streams that wait for a record which was dropped",
+        f"{label}, whose record on {stream.label}{device} at {place((call.file, call.line))} "
+        f"was {record.state}{why}",
+        fix="abort the streams that wait for a record which was dropped; "
+        "give the host's wait a timeout, so that it gets to do that",
     )

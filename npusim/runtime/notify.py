@@ -6,6 +6,7 @@ from npusim.engine.thread import Waiters
 from npusim.runtime.call import Call
 from npusim.runtime.context import current_context
 from npusim.runtime.device import Device
+from npusim.runtime.event import awaited_dropped
 from npusim.runtime.event_calls import wait_timeout
 from npusim.runtime.handle import Death, Handle, living
 from npusim.runtime.host import Awaited, HostThread
@@ -75,10 +76,7 @@ class WaitNotify(Task):
                 'or count with `write_value` and wait with "geq"',
             )
         if record is not None and record.state != "done":
-            return Awaited(
-                f"{label}, whose record on {record.stream.label} was {record.state}",
-                fix="abort the streams that wait for a record which was dropped",
-            )
+            return awaited_dropped(label, record)
         fix = f"record {label} once for each wait: a wait clears it"
         return Awaited(f"{label}, which no queued task will set", fix=fix, never_queued=True)
 

@@ -9,15 +9,17 @@ from typing import TypeAlias
 import attrs
 
 from npusim.faults.catalogue import KINDS
+from npusim.faults.fault import kind_named
+from npusim.search.check import Check
 from npusim.search.sweeping.causes import Causes
 from npusim.search.sweeping.handlers import Handler, find_handlers, unreached_finding
 from npusim.search.sweeping.trials import CleanRun, FaultedRun, Subject, Trial
-from npusim.search.verdict import WORST_FIRST, Check, Verdict
+from npusim.search.verdict import WORST_FIRST, Verdict
 from npusim.search.workers import ThisProcess, Workers
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED, has_errors, raise_if_errors
 from npusim.session.run import Target
-from npusim.support.bad_input import BadInput, one_of, quoted, whole_number
+from npusim.support.bad_input import BadInput, quoted, whole_number
 from npusim.trace.findings import Finding
 
 MAX_DEPTH = 2
@@ -69,7 +71,7 @@ def chosen_kinds(kinds: str | Iterable[str] | None) -> tuple[str, ...]:
     names = [name for word in words for name in str(word).split(",") if name.strip()]
     if not names:
         raise BadInput(f"kinds is empty; name some of: {', '.join(KINDS)}")
-    chosen = tuple(dict.fromkeys(one_of("kind", name, KINDS) for name in names))
+    chosen = tuple(dict.fromkeys(kind_named(name) for name in names))
     for name in chosen:
         if keys := _unknown_keys(name):
             raise BadInput(f"kind {name!r} can't be swept until its key {keys[0]!r} has a default")

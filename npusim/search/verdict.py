@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 import attrs
@@ -12,6 +12,7 @@ from npusim.engine.endings import Foreign, Halted, Stuck
 from npusim.faults.fault import Fault
 from npusim.runtime.errors import WAITS_CUT_SHORT, AclError
 from npusim.runtime.leaks import leaked
+from npusim.search.check import Check, failed_check
 from npusim.session.giving_up import chain, is_deliberate, raised_on_purpose, unjoined
 from npusim.session.outcome import Outcome
 from npusim.session.run import Run
@@ -21,7 +22,6 @@ from npusim.trace.findings import Finding, Line, Site, place
 VerdictName: TypeAlias = Literal[
     "hang", "crash", "wrong", "silent", "leak", "reported", "recovered"
 ]
-Check: TypeAlias = Callable[[Outcome], object]
 Alive: TypeAlias = dict[tuple[str, Line], int]
 
 WORST_FIRST: tuple[VerdictName, ...] = (
@@ -59,10 +59,18 @@ class Verdict:
     second_fault: Fault | None = None
     """At depth 2, the fault that struck during the recovery."""
     second_site: Site | None = None
+    device: int | None = None
+    """The device that `fault` struck, if it struck one."""
 
     @property
     def ok(self) -> bool:
         return self.verdict in ("reported", "recovered")
+
+
+def where_struck(verdict: Verdict) -> str:
+    """As in `trap on device 2 at train.py:46`. Device 0 goes without saying."""
+    device = f" on device {verdict.device}" if verdict.device else ""
+    return f"{verdict.fault.kind}{device} at {place((verdict.site.file, verdict.site.line))}"
 
 
 def alive(run: Run) -> Alive:
@@ -137,31 +145,6 @@ def _with_advice(crash: Finding, error: BaseException | None) -> Finding:
         return crash
     fix = "if this is meant to pass the failure on, say so: `raise ... from error`"
     return attrs.evolve(crash, fix=fix)
-
-
-def failed_check(check: Check, outcome: Outcome) -> Finding | None:
-    """A check fails by raising, or by giving anything false but None."""
-    fix = "make the result right, or let the failure reach the caller"
-    try:
-        result = check(outcome)
-        if result is None or result:
-            return None
-        how = f"it gave {result!r}"
-    except Exception as error:
-        how = f"it raised {_gist(error)}"
-        if not isinstance(error, AssertionError) and not raised_on_purpose(error):
-            fix = "mend the check, which raised by accident"
-    if outcome.error is not None:
-        fix = (
-            f"this run ended with {_gist(outcome.error)}; "
-            "recover from that, or have the check look at `outcome.error` first"
-        )
-    return Finding("check", "error", f"the check failed: {how}", (), fix, outcome.replay)
-
-
-def _gist(error: BaseException) -> str:
-    first_line = str(error).partition("\n")[0]
-    return type(error).__name__ + (f": {first_line}" if first_line else "")
 
 
 def failed_handler(outcome: Outcome) -> str:

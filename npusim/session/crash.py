@@ -93,11 +93,19 @@ def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
         if error._failure is not None:
             origin = error._failure.origin
             sites.append(Site(origin.file, origin.line, "queues the task that failed"))
-    first_line = str(report).partition("\n")[0]
-    message = type(error).__name__ + (f": {first_line}" if first_line else "")
+    message = gist(error)
     if crash.thread is not None and crash.thread.id != 1:
         message += f" (on thread `{crash.thread.name}`)"
     return Finding("exception", "error", message, tuple(sites), fix, "", "".join(report.format()))
+
+
+def gist(error: BaseException) -> str:
+    """Its type and its first line with anything on it: NumPy's assertions begin with a blank."""
+    try:
+        first_line = str(error).lstrip().partition("\n")[0]
+    except Exception:
+        first_line = ""
+    return type(error).__name__ + (f": {first_line}" if first_line else "")
 
 
 def _public(thing: object) -> list[str]:

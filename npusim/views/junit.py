@@ -85,7 +85,9 @@ class _Suite:
             _add(case, tag, text, message=finding.message, type=finding.kind)
 
     def add_verdict(self, verdict: Verdict) -> None:
-        name = verdict.fault.kind + _at(verdict.site)
+        from npusim.search.verdict import where_struck
+
+        name = where_struck(verdict)
         if verdict.second_fault is not None and verdict.second_site is not None:
             name += f", then {verdict.second_fault.kind}{_at(verdict.second_site)}"
         case, message = self.case(name, verdict.site), f"{verdict.verdict}: {verdict.why}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rich.text import Text
 
+from npusim.session.outcome import has_errors
 from npusim.support.units import show_time
 from npusim.trace.findings import Finding
 from npusim.trace.records import EndRecord, FaultRecord, FindingRecord, Record, TaskRecord
@@ -44,7 +45,7 @@ class RunSummary:
 
     @property
     def ok(self) -> bool:
-        return self._end is not None and self._end.ok
+        return self._end is not None and self._end.ok and not has_errors(self.findings)
 
     @property
     def interrupted(self) -> bool:

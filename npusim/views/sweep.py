@@ -99,7 +99,8 @@ def write_sweep_report(file: TextIO, sweep: Sweep) -> None:
 
 
 def _verdict(run: Verdict) -> dict[str, Any]:
-    entry = {"verdict": run.verdict, "fault": run.fault.as_table(), "site": _site(run.site)}
+    entry: dict[str, Any] = {"verdict": run.verdict, "fault": run.fault.as_table()}
+    entry |= {"site": _site(run.site), "device": run.device}
     if run.second_fault is not None and run.second_site is not None:
         entry |= {
             "second_fault": run.second_fault.as_table(),

@@ -147,7 +147,7 @@ def test_the_report_has_a_verdict_for_each_run(npusim):
     document = report()
     assert (document["format"], document["ok"], document["runs"]) == ("npusim-report", True, 5)
     single, _, pair, _ = document["verdicts"]
-    assert single.keys() == {"verdict", "fault", "site", "why", "replay"}
+    assert single.keys() == {"verdict", "fault", "site", "device", "why", "replay"}
     assert (single["verdict"], pair["verdict"]) == ("recovered", "reported")
     assert single["fault"] == {"kind": "trap", "kernel": "work", "nth": 1}
     assert single["site"] == pair["second_site"] == {"file": "program.py", "line": 11}
@@ -259,3 +259,25 @@ def test_a_bad_check_file(npusim, source, message):
         Path("judge.py").write_text(source)
     result = npusim("sweep", scenario(CAREFUL), "--check", "judge.py")
     assert result.status == 2 and message in result.err
+
+
+def test_the_replay_of_a_wrong_run_fails_the_same_check(npusim):
+    program = scenario(
+        "try: stream.launch(work); await stream.synchronize()\n"
+        "except npusim.AclError: return 'lost'\nreturn 'done'"
+    )
+    Path("judge.py").write_text("def check(outcome): return outcome.value == 'done'")
+    assert npusim("run", program, "--check", "judge.py").status == 0
+    swept = npusim("sweep", program, "--kinds", "trap", "--check", "judge.py", "-q")
+    command = re.search(r"replay: npusim (.*)", swept.err)[1].split()
+    again = npusim(*command, "--report", "report.json")
+    assert again.status == 1 and "failed: 1 error" in again.err
+    assert "check" in [finding["kind"] for finding in report()["findings"]] and not report()["ok"]
+
+
+@pytest.mark.parametrize("command", ["run", "sweep"])
+@pytest.mark.parametrize("more", [("--check", "judge.py"), ("--report", "judge.py")])
+def test_a_check_is_neither_dropped_nor_written_over(npusim, command, more):
+    Path("judge.py").write_text(source := "def check(outcome): pass")
+    assert npusim(command, scenario(CAREFUL), "--check", "judge.py", *more).status == 2
+    assert Path("judge.py").read_text() == source

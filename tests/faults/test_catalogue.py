@@ -527,3 +527,21 @@ def test_the_catalogue_page_has_a_row_with_the_code_of_each_kind():
     assert list(rows) == KINDS
     for kind, (code, *_) in FAILING.items():
         assert str(code) in rows[kind]
+
+
+@pytest.mark.parametrize(
+    ("word", "kind"), [("Kernel Error", "trap"), ("timeout", "hang"), ("OOM", "out_of_memory")]
+)
+def test_another_word_for_a_kind_leads_to_it(word, kind):
+    with pytest.raises(ValueError, match=f"did you mean '{kind}'"):
+        Fault(word)
+
+
+def test_a_fault_on_a_call_that_was_made_with_a_timeout_says_so():
+    async def main(rt):
+        rt.set_device(0)
+        await rt.synchronize_device(timeout=1)
+
+    fault = Fault("call_error", call="aclrtSynchronizeDevice", code=507046)
+    (finding,) = (each for each in play(main, faults=fault).findings if "fault" in each.kind)
+    assert "aclrtSynchronizeDeviceWithTimeout" in finding.fix

@@ -4,6 +4,7 @@ import contextlib
 import linecache
 import sys
 
+import numpy as np
 import pytest
 
 import npusim
@@ -216,6 +217,35 @@ def test_a_check_may_assert_and_read_the_log():
     assert "AssertionError: a task failed" in result.verdicts[0].why
 
 
+@pytest.mark.parametrize(
+    ("check", "how", "fix"),
+    [
+        (lambda outcome: sys.exit(0), "it called `sys.exit`", "return True or False"),
+        (lambda outcome: (False, "differs"), "it gave (False, 'differs')", "return True or False"),
+        (lambda outcome: [np.False_], "true whatever it holds", "return True or False"),
+        (lambda outcome: (False for _ in "a"), "it gave generator", "return True or False"),
+        (lambda outcome: outcome.check, "it gave method", "return True or False"),
+        (lambda outcome: np.testing.assert_allclose(1, 2), "Not equal to", "no fault fired"),
+        (lambda outcome: outcome.valeu, "AttributeError", "mend the check"),
+    ],
+)
+def test_a_mistaken_check_fails_and_says_why(check, how, fix):
+    (finding,) = npusim.sweep(job, check=check).findings
+    assert how in finding.message and fix in finding.fix
+    if "it raised" in finding.message:
+        assert [site.line for site in finding.sites] == [check.__code__.co_firstlineno]
+        assert "test_sweep.py" in finding.traceback
+
+
+def test_a_check_that_breaks_only_after_a_fault_is_blamed_for_it():
+    def check(outcome):
+        return outcome.error is None or outcome.error.cod
+
+    (finding,) = npusim.sweep(job, kinds="trap", check=check).findings
+    assert finding.fix.startswith("mend the check")
+    assert finding.sites[-1].line == check.__code__.co_firstlineno + 1
+
+
 def test_faults_that_meet_one_bug_give_one_finding():
     result = npusim.sweep(job, typo, kinds=["trap", "hang", "dma_error"])
     assert names(result) == ["crash"] * 3
@@ -325,6 +355,30 @@ def test_a_long_loop_is_sampled_by_line():
     result = npusim.sweep(loop, 10_000, kinds="trap")
     assert [v.fault.nth for v in result.verdicts] == [1, 2_500, 5_000, 7_500, 10_000, 10_001]
     assert (result.points, result.left_out) == (10_001, 9_995)
+
+
+@pytest.mark.parametrize("steps", [4, 6, 8, 100])
+def test_a_sample_strikes_every_device_and_says_which(steps):
+    async def main(rt):
+        for _ in range(steps):
+            for device in range(4):
+                rt.set_device(device)
+                rt.default_stream.launch(empty)
+                await rt.synchronize_device()
+
+    result = npusim.sweep(main, kinds="trap", devices=4)
+    assert {verdict.device for verdict in result.verdicts} == {0, 1, 2, 3}
+    assert all(verdict.device == (verdict.fault.nth - 1) % 4 for verdict in result.verdicts)
+    assert len(result.verdicts) <= 5 + 2
+
+
+def test_a_finding_names_the_device_that_was_struck():
+    async def main(rt):
+        rt.set_device(1)
+        rt.default_stream.launch(empty)
+
+    (finding,) = npusim.sweep(main, kinds="trap").findings
+    assert finding.message.startswith("silent after trap on device 1 at test_sweep.py")
 
 
 def test_all_tries_every_pass():

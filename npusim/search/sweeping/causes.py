@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from npusim.search.sweeping.trials import Trial
-from npusim.search.verdict import WORST_FIRST, Verdict
+from npusim.search.verdict import WORST_FIRST, Verdict, where_struck
 from npusim.trace.findings import Finding, Severity, place
 
 
@@ -28,13 +28,14 @@ class _Cause:
 
     def summed_up(self) -> Finding:
         run, finding = self.run, self.finding
-        pairs = (run.fault, run.site), (run.second_fault, run.second_site)
-        struck = [(fault.kind, site) for fault, site in pairs if fault and site]
-        after = " and ".join(f"{kind} at {place((s.file, s.line))}" for kind, s in struck)
+        after, struck = where_struck(run), [run.site]
+        if run.second_fault and (second := run.second_site):
+            after += f" and {run.second_fault.kind} at {place((second.file, second.line))}"
+            struck.append(second)
         verdict = f"{run.verdict} " if self.explains_the_verdict else ""
         more = f" (and in {self.runs - 1:,} more run{'s' * (self.runs > 2)})" * (self.runs > 1)
         shown = [(site.file, site.line) for site in finding.sites]
-        sites = [site for _, site in struck if (site.file, site.line) not in shown]
+        sites = [site for site in struck if (site.file, site.line) not in shown]
         return attrs.evolve(
             finding,
             severity=self.severity,

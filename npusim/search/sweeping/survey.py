@@ -21,6 +21,7 @@ class Candidate:
     probe: Fault
     nth: int
     line: Line
+    device: int | None
 
     @property
     def fault(self) -> Fault:
@@ -48,7 +49,7 @@ class Survey:
             if self.listing and probe.matched > before and (not worthwhile or worthwhile(point)):
                 assert point._record is not None
                 line = point._record.file, point._record.line
-                self.candidates.append(Candidate(probe.fault, probe.matched, line))
+                self.candidates.append(Candidate(probe.fault, probe.matched, line, point.device_id))
 
     def _probes_for(self, point: FaultPoint) -> Iterable[Armed]:
         is_kernel = point.sort == "kernel"
@@ -59,13 +60,18 @@ class Survey:
 
 
 def sample(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Of each fault at each line: the first, the last, and a few evenly between."""
+    """Of each fault at each line: the first, the last, a few evenly between, and every device."""
     groups: dict[tuple[Fault, Line], list[int]] = {}
     for index, candidate in enumerate(candidates):
         groups.setdefault((candidate.probe, candidate.line), []).append(index)
-    kept = {
-        group[step * (len(group) - 1) // (SAMPLES_A_LINE - 1)]
-        for group in groups.values()
-        for step in range(SAMPLES_A_LINE)
-    }
+    kept: set[int] = set()
+    for group in groups.values():
+        last = len(group) - 1
+        spaced = [group[step * last // (SAMPLES_A_LINE - 1)] for step in range(SAMPLES_A_LINE)]
+        # Even steps can keep time with a loop over the devices, and so never meet some.
+        struck, missed = {candidates[index].device for index in spaced}, dict[object, list[int]]()
+        for index in group:
+            if (device := candidates[index].device) not in struck:
+                missed.setdefault(device, []).append(index)
+        kept.update(spaced, (passes[len(passes) // 2] for passes in missed.values()))
     return [candidates[index] for index in sorted(kept)]

@@ -10,16 +10,15 @@ import attrs
 from npusim.faults.fault import Fault
 from npusim.runtime.process import Limits
 from npusim.search.apart import apart
+from npusim.search.check import Check, failed_check
 from npusim.search.death import death_finding
 from npusim.search.sweeping.handlers import Handler, HandlerWatch
 from npusim.search.sweeping.survey import Candidate, Survey, sample
 from npusim.search.verdict import (
     Alive,
-    Check,
     Verdict,
     VerdictName,
     alive,
-    failed_check,
     failed_handler,
     judge,
     left_behind,
@@ -188,7 +187,8 @@ class FaultedRun:
     def _verdict(self, name: VerdictName, sites: list[Site], token: str, why: str) -> Verdict:
         faults = self.faults
         second = (faults[1], sites[1]) if sites[1:] else (None, None)
-        return Verdict(name, faults[0], sites[0], token, why, *second)
+        device = self.candidates[0].device
+        return Verdict(name, faults[0], sites[0], token, why, second[0], second[1], device)
 
 
 _GOOD_REASONS = {

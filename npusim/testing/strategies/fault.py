@@ -8,10 +8,10 @@ from typing import Any
 from hypothesis import strategies as st
 
 from npusim.faults.catalogue import KINDS
-from npusim.faults.fault import Fault
+from npusim.faults.fault import Fault, kind_named
 from npusim.faults.kinds import FaultKind, matches
 from npusim.faults.plan import MAX_FAULTS
-from npusim.support.bad_input import BadInput, one_of, whole_number
+from npusim.support.bad_input import BadInput, whole_number
 from npusim.trace.codes import Code
 
 # Most programs make these, and can do something about their failure.
@@ -54,7 +54,7 @@ def faults(
     kernels = [Fault("trap", kernel=each).kernel for each in _several("kernels", kernels)]
     code = Code.RT_INTERNAL_ERROR
     named = [str(Fault("call_error", call=c, code=code).call) for c in _several("calls", calls)]
-    chosen = [KINDS[one_of("kind", name, KINDS)] for name in _several("kinds", kinds)]
+    chosen = [KINDS[kind_named(name)] for name in _several("kinds", kinds)]
 
     strategies = []
     for kind in chosen or [kind for kind in KINDS.values() if kind.swept]:

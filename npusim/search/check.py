@@ -1,0 +1,67 @@
+"""Runs the user's check of an outcome, and words its failure."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from npusim.engine.endings import Crashed
+from npusim.session.crash import crash_finding, gist
+from npusim.session.giving_up import raised_on_purpose
+from npusim.session.outcome import Outcome
+from npusim.support.bad_input import quoted
+from npusim.trace.findings import Finding
+
+Check: TypeAlias = Callable[[Outcome], object]
+
+_JUST_ANSWER = "have the check return True or False, or `assert`"
+
+
+def failed_check(check: Check, outcome: Outcome) -> Finding | None:
+    """A check fails by raising, or by giving anything false but None."""
+    fix = _advice(outcome)
+    try:
+        result = check(outcome)
+        if _only_looks_true(result):
+            what = quoted(result) if isinstance(result, tuple | list) else type(result).__name__
+            return _finding(
+                f"it gave {what}, which is true whatever it holds", _JUST_ANSWER, outcome
+            )
+        return None if result is None or result else _finding(f"it gave {result!r}", fix, outcome)
+    except SystemExit:
+        return _finding("it called `sys.exit`", _JUST_ANSWER, outcome)
+    except Exception as error:
+        if not isinstance(error, AssertionError) and not raised_on_purpose(error):
+            fix = "mend the check, which raised by accident"
+            if outcome.error is not None:
+                fix += f". This run ended with {gist(outcome.error)}, so `outcome.value` is None"
+        raised = crash_finding(Crashed(error, None), is_scenario=False)
+        assert raised is not None
+        finding = _finding(f"it raised {gist(error)}", fix, outcome)
+        return attrs.evolve(finding, sites=raised.sites[:1], traceback=raised.traceback)
+
+
+def _only_looks_true(result: object) -> bool:
+    """As `False, "why"` does, or a comparison that was never made."""
+    if isinstance(result, tuple | list):
+        return any(each is False or each is np.False_ for each in result)
+    return inspect.isgenerator(result) or inspect.isroutine(result)
+
+
+def _advice(outcome: Outcome) -> str:
+    if outcome.error is not None:
+        return (
+            f"this run ended with {gist(outcome.error)}; "
+            "recover from that, or have the check look at `outcome.error` first"
+        )
+    if outcome.faults_fired:
+        return "make the result right, or let the failure reach the caller"
+    return "no fault fired, so correct the program or the check"
+
+
+def _finding(how: str, fix: str, outcome: Outcome) -> Finding:
+    return Finding("check", "error", f"the check failed: {how}", (), fix, outcome.replay)
