@@ -130,6 +130,10 @@ class ScenarioFile:
         try:
             exec(self._code, vars(module))
         except (Exception, SystemExit) as error:
+            if isinstance(error, SystemExit) and not error.code:  # which would pass for a success
+                raise BadInput(
+                    f"{self.path}: it exits as it is loaded, so `main` can't run"
+                ) from None
             return error
         main = vars(module).get("main")
         if not inspect.iscoroutinefunction(main):

@@ -35,15 +35,24 @@ class EarlyWaits:
         elif line in self._waits:
             self._in_loops.add(line)
 
-    def finish(self, races: Races) -> None:
+    def finish(self, races: Races, ran_to_its_end: bool) -> None:
         for line, wait in self._waits.items():
             assert wait.detail is not None
             harmful = (wait.device, wait.stream) in self.racing_streams
-            if line in self._in_loops:
+            if line in self._in_loops or not (harmful or ran_to_its_end):
                 continue
             label, later = wait.detail["unrecorded"], self._records[wait.detail["event"]]
             sites = [Site(*line, "waits for nothing", wait.seq)]
-            if later is not None:
+            message = (
+                f"a stream waits for {label} before its first record, so the wait does nothing"
+            )
+            fix = 'queue the record first; only a "sync" event can be awaited before its record'
+            if later is None:
+                message = (
+                    f"a stream waits for {label}, which is never recorded, so the wait does nothing"
+                )
+                fix = "record it after the work that is to be waited for, and before this wait"
+            else:
                 races.withdraw(partial(_would_order, later, wait))
                 what = "records it, too late for that wait"
                 sites.append(Site(later.file, later.line, what, later.seq))
@@ -51,9 +60,9 @@ class EarlyWaits:
                 Finding(
                     "wait_before_record",
                     "error" if harmful else "warning",
-                    f"a stream waits for {label} before its first record, so the wait does nothing",
+                    message,
                     tuple(sites),
-                    'queue the record first; only a "sync" event can be awaited before its record',
+                    fix,
                 )
             )
 

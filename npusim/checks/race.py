@@ -266,6 +266,8 @@ def _fix(pair: _Pair) -> str:
         fix += f"and make {other} wait for it before {line}"
         if program_order(second) < program_order(first):
             fix = f"nothing else has written those bytes, so queue the write first: {fix}"
+        elif first.file == second.file and second.line <= first.line:
+            fix += " next runs"
         labels = first._clock.actor.label, second._clock.actor.label
         if labels.count(DEFAULT_STREAM) == 1 and first.device == second.device:
             fix += ". CUDA's legacy default stream would order them; this one orders nothing (S1)"

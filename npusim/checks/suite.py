@@ -129,6 +129,6 @@ class Checks:
             self._early_waits.racing_streams.add((record.device, record.stream))
 
     def finish(self, ran_to_its_end: bool) -> None:
-        self._early_waits.finish(self._memory.races)
+        self._early_waits.finish(self._memory.races, ran_to_its_end)
         if ran_to_its_end:
             self._failures.finish()

@@ -1,5 +1,6 @@
 """`npusim learn`: list the lessons, take one, or have its exercise checked."""
 
+import os
 import sys
 import threading
 from typing import TYPE_CHECKING, Annotated
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 def learn(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="[LESSON]", help="A number or a name. Without one, list them."),
+        typer.Argument(
+            metavar="[LESSON]", help="A number, a name or a file. Without one, list them."
+        ),
     ] = None,
     check: Annotated[
         bool,
@@ -40,8 +43,12 @@ def learn(
     from npusim.learn.lesson import find_lesson
     from npusim.learn.listing import show_lessons
 
-    terminal, folder = Terminal.stdout(), Folder.named(where)
     lesson = None if name is None else find_lesson(name)
+    if name and lesson and os.path.basename(name) == lesson.file_name:
+        where = _folder_of(name, where)
+    terminal, folder = Terminal.stdout(), Folder.named(where)
+    if check and where is not None and not folder.path.is_dir():
+        raise BadInput(f"{where}: no such folder")
     if check and reset:
         raise BadInput("give --check or --reset, not both")
     if check:
@@ -52,6 +59,16 @@ def learn(
         show_lessons(terminal, folder)
     else:
         _teach(terminal, folder, lesson)
+
+
+def _folder_of(exercise: str, where: str | None) -> str | None:
+    """A bare name that isn't here is one in the lessons' folder."""
+    parent = os.path.dirname(exercise)
+    if not parent:
+        return os.curdir if where is None and os.path.isfile(exercise) else where
+    if where is not None and os.path.realpath(where) != os.path.realpath(parent):
+        raise BadInput(f"{exercise} is not in {where}: give the file or --folder, not both")
+    return parent
 
 
 def _teach(terminal: Terminal, folder: "Folder", lesson: "Lesson") -> None:

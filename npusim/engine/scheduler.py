@@ -6,6 +6,7 @@ named here; a driver passes the turn to them.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import NoReturn, Protocol
@@ -274,10 +275,11 @@ class Scheduler:
         raise RunOver
 
     def drain(self) -> None:
-        """Let machines finish what they can after the last thread."""
-        self.current = None
-        try:
-            while isinstance(self.ending, Finished) and self.step_machine():
+        """Let machines finish what they can after the program, which has ended well."""
+        self.current, ending, finished = None, self.ending, Finished()
+        self.ending = finished
+        with contextlib.suppress(RunOver):
+            while self.ending is finished and self.step_machine():
                 pass
-        except RunOver:
-            pass
+        if self.ending is finished:
+            self.ending = ending

@@ -105,7 +105,10 @@ def _vet_wait(wait: WaitEvent, timeout: int | None, call: Call) -> None:
         call.detail(unrecorded=event.label)
     elif event.latest is None and event.kind == "plain":
         why = f'{event.label} has not been recorded; only a "sync" event can be awaited first'
-        fix = 'queue the record first, or create the event as "sync"'
+        fix = (
+            'queue the record first, or create the event as "sync"; '
+            'or as "ex", if the first round of a loop is meant to wait for nothing'
+        )
         call.report("wait_before_record", "diagnosis", why, fix, (event.made, "makes the event"))
         raise call.error(Code.RT_PARAM_INVALID, why)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dis
+import functools
 import inspect
 import sys
 import typing
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from npusim.runtime.device_fault import ErrorType
 from npusim.runtime.mailbox import function_name
+from npusim.runtime.parameters import FirstUse, first_uses
 from npusim.support.bad_input import one_of
 from npusim.support.units import nanoseconds
 from npusim.trace.codes import Code
@@ -85,7 +86,7 @@ class Kernel:
         self._duration_ns = None if callable(duration) else nanoseconds("duration", duration)
         self.spin_until = spin_until
         self._spins = spin_until is not None
-        self._unwatched = _unused_parameters(spin_until)
+        self._unwatched = {at for at, use in enumerate(first_uses(spin_until)) if use == "none"}
         """The positions of the arguments that `spin_until` never looks at."""
         self.c_args = c_args
         self._detail = {"kernel": name}
@@ -109,6 +110,16 @@ class Kernel:
                 for _ in (value if isinstance(value, tuple) else (value,))
             )
         return layout
+
+    @functools.cached_property
+    def _unread_outputs(self) -> dict[str, FirstUse]:
+        """The `Out` parameters through which it can't write anything."""
+        if hasattr(self.function, "__wrapped__"):  # the signature is another function's
+            return {}
+        pairs = zip(self._signature.parameters.values(), first_uses(self.function), strict=False)
+        return {
+            p.name: use for p, use in pairs if use != "read" and self._mode(p.annotation) == "write"
+        }
 
     def _mode(self, annotation: object) -> AccessMode | None:
         if isinstance(annotation, str):  # under `from __future__ import annotations`
@@ -136,19 +147,6 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
-
-
-def _unused_parameters(function: object) -> set[int]:
-    if not inspect.isfunction(function):
-        return set()
-    code = function.__code__
-    used = set(code.co_cellvars)
-    for instruction in dis.get_instructions(code):
-        if "FAST" in instruction.opname:  # newer Pythons load two at once
-            value = instruction.argval
-            used.update(value if isinstance(value, tuple) else [value])
-    names = code.co_varnames[: code.co_argcount]
-    return {position for position, name in enumerate(names) if name not in used}
 
 
 @overload

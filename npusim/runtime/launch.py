@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from npusim.engine.endings import Crashed
 from npusim.runtime.binding import Binding
 from npusim.runtime.device_fault import CoreError
@@ -117,6 +119,8 @@ class Launch(Task):
         try:
             args, stores = binding.open(device, self.args, writing)
             result = process.quietly(function, *args)
+            if writing and binding.kernel._unread_outputs:
+                self._warn_of_lost_results(result)
             if binding.routine is not None and writing and binding.device is None:
                 binding.keep(device, args)
             return result
@@ -126,6 +130,23 @@ class Launch(Task):
             process.in_kernel = False
             for store in stores:
                 store()
+
+    def _warn_of_lost_results(self, result: object) -> None:
+        """A kernel that only takes time may ignore its outputs, but then it computes nothing."""
+        kernel = self.binding.kernel
+        for name, use in kernel._unread_outputs.items():
+            if use == "assigned" or isinstance(result, np.ndarray):
+                does = f"assigns to the name `{name}`" if use == "assigned" else "returns an array"
+                code = kernel.function.__code__
+                self.stream.process.report(
+                    "unwritten_output",
+                    "warning",
+                    f"{self.label} {does}, which leaves its output `{name}` as it was",
+                    f"write into the array, as in `{name}[...] = result`",
+                    ((code.co_filename, code.co_firstlineno), "declares it"),
+                    ((self.call.file, self.call.line), "launches it"),
+                    cause=(code, name),
+                )
 
     def fails_with(self, error: Exception) -> None:
         """Its kernel has already been called, and raised this."""

@@ -78,9 +78,7 @@ def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
         fix = "the program's own check failed: follow its values back to where they went wrong"
     if isinstance(error, TypeError) and re.search(r"\bTask\b.* (be awaited|'await')", str(error)):
         fix = "that call only queues a task: drop the `await`, and synchronize the stream later"
-    if isinstance(error, AttributeError) and (
-        guess := nearest(error.name or "", _public(error.obj))
-    ):
+    if isinstance(error, AttributeError) and (guess := _meant(error.name or "", error.obj)):
         fix = f"did you mean `{guess}`?"
     if isinstance(error, ModuleNotFoundError) and error.name != "acl":
         fix = "install it in the environment that npusim runs in, or put its folder on PYTHONPATH"
@@ -108,8 +106,11 @@ def gist(error: BaseException) -> str:
     return type(error).__name__ + (f": {first_line}" if first_line else "")
 
 
-def _public(thing: object) -> list[str]:
-    return [name for name in dir(thing) if not name.startswith("_")] if thing is not None else []
+def _meant(name: str, thing: object) -> str | None:
+    public = [each for each in dir(thing) if not each.startswith("_")] if thing is not None else []
+    # Other libraries say `wait_event`, which is spelled more like `wait_value` than like `wait`.
+    verb = name.removesuffix("_event")
+    return verb if verb != name and verb in public else nearest(name, public)
 
 
 def _drop_our_frames(report: traceback.TracebackException) -> None:
@@ -121,7 +122,7 @@ def _drop_our_frames(report: traceback.TracebackException) -> None:
 
 
 def _is_machinery(file: str) -> bool:
-    return is_ours(file) or file.startswith("<frozen importlib")
+    return is_ours(file) or file.startswith(("<frozen importlib", "<frozen _sitebuiltins"))
 
 
 def is_ours(file: str) -> bool:

@@ -109,7 +109,8 @@ class Run:
     def drain(self) -> None:
         """Let the device finish what it can after the program."""
         self.injector.stop_timers()
-        self.scheduler.drain()
+        if self.ran_to_its_end:
+            self.scheduler.drain()
 
     @property
     def ran_to_its_end(self) -> bool:

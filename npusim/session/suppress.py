@@ -41,6 +41,7 @@ SUPPRESSIBLE = (
     "unfired_fault",
     "uninitialized_read",
     "unjoined_thread",
+    "unwritten_output",
     "use_after_free",
     "use_after_reset",
     "use_after_unmap",

@@ -1,7 +1,9 @@
 """To follow a finding's fix makes it go away."""
 
 import contextlib
+import sys
 
+import numpy as np
 import pytest
 
 import npusim
@@ -74,3 +76,100 @@ def test_an_exception_whose_text_begins_with_a_blank_line():
 
     (finding,) = npusim.run(body, logger=False).findings
     assert finding.message == "AssertionError: Not equal"
+
+
+def assigns(x: npusim.In, y: npusim.Out):
+    y = x * x
+    return y.sum()
+
+
+def returns(x: npusim.In, y: npusim.Out):
+    return x * x
+
+
+def writes_and_returns(x: npusim.In, y: npusim.Out):
+    y[...] = x * x
+    return y
+
+
+def writes_through_a_view(x: npusim.In, y: npusim.Out):
+    y = y.reshape(-1)
+    y[...] = x * x
+
+
+def writes_in_a_closure(x: npusim.In, y: npusim.Out):
+    return (lambda: np.multiply(x, x, out=y))()
+
+
+def only_takes_time(x: npusim.In, y: npusim.Out):
+    return 0
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        assigns,
+        returns,
+        writes_and_returns,
+        writes_through_a_view,
+        writes_in_a_closure,
+        only_takes_time,
+    ],
+)
+def test_a_result_that_never_reaches_the_output(function):
+    async def body(rt):
+        kernel, x, y = npusim.kernel(function), await zeros(rt), await zeros(rt)
+        for _ in range(4):
+            rt.default_stream.launch(kernel, x, y)
+
+    found = [(finding.kind, finding.sites[0].line) for finding in hazards(body)]
+    warning = "unwritten_output", function.__code__.co_firstlineno
+    assert found == [warning] * (function in (assigns, returns))
+
+
+@pytest.mark.parametrize("leave", [lambda: None, sys.exit, lambda: sys.exit(0)])
+def test_tasks_that_are_queued_when_the_program_exits_are_checked(leave):
+    async def main(rt):
+        rt.set_device(0)
+        x = await zeros(rt)
+        for stream in two_streams(rt):
+            stream.launch(fill, x)
+        leave()
+
+    assert "race" in [finding.kind for finding in npusim.run(main, logger=False).findings]
+
+
+def test_a_wait_for_an_event_that_is_never_recorded():
+    async def body(rt):
+        rt.default_stream.wait(rt.create_event("ex"))
+
+    async def cut_short(rt):
+        rt.set_device(0)
+        await body(rt)
+        raise KeyError
+
+    (finding,) = hazards(body)
+    assert "is never recorded" in finding.message
+    assert [each.kind for each in npusim.run(cut_short, logger=False).findings] == ["exception"]
+
+
+def test_the_fix_for_a_race_between_rounds_looks_to_the_next():
+    async def body(rt):
+        (a, b), x, ready = two_streams(rt), await zeros(rt), rt.create_event("ex")
+        for _ in range(2):
+            a.launch(fill, x)
+            a.record(ready)
+            b.wait(ready)
+            b.launch(look, x)
+
+    (finding,) = hazards(body)
+    assert finding.fix.endswith(f"before line {body.__code__.co_firstlineno + 3} next runs")
+
+
+@pytest.mark.parametrize("verb", ["wait", "record"])
+def test_another_librarys_name_for_a_method(verb):
+    async def main(rt):
+        rt.set_device(0)
+        getattr(rt.default_stream, f"{verb}_event")
+
+    assert npusim.run(main, logger=False).findings[0].fix == f"did you mean `{verb}`?"

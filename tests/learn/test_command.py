@@ -204,3 +204,27 @@ def test_leaving_at_a_prompt_is_clean(status):
         # A signal that lands while Python is still flushing the prompt has it written again.
         rest = learner.sees().removeprefix("Press Enter for the program.")
         assert (rest.strip(), learner.process.wait()) == ("interrupted" * bool(status), status)
+
+
+def test_a_path_names_the_file_that_is_graded(npusim):
+    first = lessons()[0]
+    for folder, text in (("npusim-lessons", solution(first.name)), ("bob", first.exercise)):
+        Path(folder).mkdir()
+        Path(folder, first.file_name).write_text(text)
+    assert npusim("learn", "--check", str(FIRST)).status == 0
+    assert npusim("learn", "--check", FIRST.name).status == 0
+    assert npusim("learn", "--check", f"bob/{FIRST.name}").status == 1
+    assert npusim("learn", "--check", f"nobody/{FIRST.name}").status == 2
+    assert npusim("learn", "--check", "--folder", "nobody").status == 2
+    assert npusim("learn", "--check", str(FIRST), "--folder", "bob").status == 2
+    os.chdir("bob")
+    assert f"({FIRST.name})" in npusim("learn", "--check", FIRST.name).out
+
+
+@pytest.mark.parametrize("line", ["raise SystemExit", "import sys; sys.exit(0)"])
+def test_a_file_that_exits_as_it_is_loaded_passes_nothing(npusim, line):
+    FIRST.parent.mkdir()
+    FIRST.write_text(f"{lessons()[0].exercise}\n{line}\n")
+    checked = npusim("learn", "--check", "1")
+    assert checked.status == 1 and "`main` can't run" in checked.out
+    assert [npusim(command, str(FIRST)).status for command in ("run", "explore")] == [2, 2]

@@ -1,0 +1,29 @@
+"""What a function's bytecode says of its parameters."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import re
+import types
+from typing import Literal, TypeAlias
+
+FirstUse: TypeAlias = Literal["read", "assigned", "none"]
+
+
+def first_uses(function: object) -> tuple[FirstUse, ...]:
+    """Of each positional parameter. Empty if it is no plain function."""
+    return _first_uses(function.__code__) if inspect.isfunction(function) else ()
+
+
+@functools.lru_cache(maxsize=1024)
+def _first_uses(code: types.CodeType) -> tuple[FirstUse, ...]:
+    uses: dict[str, FirstUse] = dict.fromkeys(code.co_cellvars, "read")
+    for instruction in dis.get_instructions(code):
+        if "_FAST" in instruction.opname:  # newer Pythons do two things at once
+            verbs = re.findall(r"([A-Z]+)_FAST", instruction.opname)
+            names = instruction.argval if verbs[1:] else [instruction.argval]
+            for verb, name in zip(verbs, names, strict=True):
+                uses.setdefault(name, "assigned" if verb == "STORE" else "read")
+    return tuple(uses.get(name, "none") for name in code.co_varnames[: code.co_argcount])
