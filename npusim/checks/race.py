@@ -275,6 +275,7 @@ def _fix(pair: _Pair) -> str:
     fix = f"before {line}, synchronize {one} or an event recorded on it"
     if second.thread != first.thread:
         fix += " (in a callback: make it a blocking one, on a stream that is ordered with the task)"
+        fix += ". If the buffer is handed on, as to a pool, finish with it before that"
     elif second._clock.latest() > issued(first):
         fix += (
             ". What the thread has waited for since doesn't cover that task: a synchronize covers "

@@ -30,7 +30,7 @@ Target = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="A scenario file, a pyACL script, an executable, or the name of a built-in scenario.",
+        help="A scenario file, a pyACL script or package, an executable, or a built-in's name.",
     ),
 ]
 Arguments = Annotated[

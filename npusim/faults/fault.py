@@ -143,6 +143,10 @@ def _parse(key: str, value: Any) -> Any:
 
 
 def _text(key: str, value: Any) -> str:
+    if hasattr(value, "batch_sizes"):
+        raise BadInput(
+            f"a model runs under its file's name, so write {key}='{value.name}.om' or the like"
+        )
     text = getattr(value, "name", value)
     if not isinstance(text, str) or not 0 < len(text.strip()) <= _MAX_PATTERN:
         wanted = f"a name or glob of 1 to {_MAX_PATTERN} characters"

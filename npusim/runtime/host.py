@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,8 @@ import attrs
 from npusim.engine.thread import Blocking, Wait, Waiters
 from npusim.runtime.errors import MAX_MESSAGES
 from npusim.runtime.mailbox import Mailbox
+from npusim.support.bad_input import shortened
+from npusim.support.ownership import is_library, is_ours
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line
 from npusim.trace.records import HostRecord, Origin, Record
@@ -20,6 +24,8 @@ if TYPE_CHECKING:
     from npusim.runtime.context import Context
     from npusim.runtime.process import Process
     from npusim.runtime.stream import Stream
+
+_QUOTED = 200
 
 
 @attrs.frozen
@@ -59,6 +65,8 @@ class HostThread:
         """Made by the runtime, to run host functions or exception callbacks."""
         self.awaited: tuple[Line, Awaited] | None = None
         self.awaited_at_change = -1
+        self.handling: tuple[Line, str] | None = None
+        """The exception that it was handling, or leaving by, when it began that wait."""
         self.value: Any = None
         self.exit: Record | None = None
         """The record of its end, once it has ended."""
@@ -83,6 +91,9 @@ class HostThread:
     def awaits(self, awaited: Awaited) -> None:
         self.awaited = self.line, awaited
         self.awaited_at_change = self.scheduler.changes
+        error = sys.exception()
+        is_the_programs = isinstance(error, Exception) and error is not self.process.outer_error
+        self.handling = _raised(error) if error is not None and is_the_programs else None
 
     def until(
         self,
@@ -105,3 +116,14 @@ class HostThread:
         record.links, record.detail = links, detail or None
         self.process.recorder.emit(record)
         return record
+
+
+def _raised(error: BaseException) -> tuple[Line, str] | None:
+    """Not the exception itself, which would keep the program's objects alive."""
+    lines = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    own = [line for line in lines if not is_ours(line[0]) and not is_library(line[0])]
+    text = error.args[0] if error.args and isinstance(error.args[0], str) else ""
+    said = shortened(text.strip().partition("\n")[0], _QUOTED)
+    return (own[-1], type(error).__name__ + f": {said}" * bool(said)) if own else None

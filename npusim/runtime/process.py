@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NoReturn
@@ -64,6 +65,8 @@ class Process:
         self.devices = [Device(self, *ids) for ids in enumerate(physical_devices)]
         self.hosts: dict[int, HostThread] = {}
         """The living threads."""
+        self.outer_error = sys.exception()
+        """One that our caller is handling, and so none of the program's."""
         self.report_threads = 0
         self.alive: dict[Handle, Device | None] = {}
         """What the program has to release, each with the device that it would die with."""

@@ -48,6 +48,9 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
         sites.append((line, f"{told_apart(host)} {verb} for {awaited.what}"))
         if isinstance(awaited, AwaitedByTasks):
             sites += awaited.tasks()
+        if host.handling is not None and host not in polling:
+            raised_at, what = host.handling
+            sites.append((raised_at, f"{told_apart(host)} began that wait after raising {what}"))
         waits.append(awaited)
     of_threads = len(waits)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from npusim.session.crash import is_library, is_ours
 from npusim.session.options import Options
 from npusim.session.replay import NO_CHECKSUM, encode
 from npusim.support.forking import Died
+from npusim.support.ownership import is_library, is_ours
 from npusim.trace.findings import Finding, Site
 
 

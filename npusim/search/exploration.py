@@ -58,6 +58,8 @@ class Exploration:
     @property
     def summary(self) -> str:
         text = f"{self.runs:,} schedule{'s' * (self.runs != 1)}, {self.failures:,} failed"
+        if self.interrupted and self.findings:
+            text += "; shrinking was cut short"
         if self.complete:
             return f"{text}; all {self.orderings:,} ordering{'s' * (self.orderings != 1)} explored"
         # A search that is mostly random has no use for the details of its exhaustive start.

@@ -20,8 +20,8 @@ import cloudpickle
 from npusim.faults.catalogue import KINDS
 from npusim.faults.kinds import FaultKind
 from npusim.runtime.kernel import Kernel
-from npusim.session.crash import is_library, is_ours
 from npusim.support.bad_input import BadInput
+from npusim.support.ownership import is_library, is_ours
 
 _FIX = "make such objects inside `main`, or search without jobs or a cluster"
 _registering = threading.Lock()
@@ -156,7 +156,7 @@ def _declared_kinds() -> dict[str, FaultKind]:
 
 def _own_modules() -> dict[str, types.ModuleType]:
     own, compiled = {}, set()
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         # A subclass may be a lazy module, which a look would load.
         names = vars(module) if type(module) is types.ModuleType else {}
         file = names.get("__file__")

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import sysconfig
 import traceback
 
 from npusim.engine.endings import Crashed, Foreign
 from npusim.runtime.errors import AclError
 from npusim.support.bad_input import nearest
+from npusim.support.ownership import is_library, is_ours
 from npusim.trace.findings import Finding, Site
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_BUNDLED = _PACKAGE + "bundled" + os.sep
-# At import: a run's threads and its watchdog could ask at once, and sysconfig doesn't bear that.
-_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
-_INSTALLED = tuple(f"{os.sep}{name}-packages{os.sep}" for name in ("site", "dist"))
 _INSTEAD = {
     "sleep": "write `await rt.sleep(seconds)`",
     "checkpoint": "write `await rt.checkpoint()`",
@@ -123,12 +118,3 @@ def _drop_our_frames(report: traceback.TracebackException) -> None:
 
 def _is_machinery(file: str) -> bool:
     return is_ours(file) or file.startswith(("<frozen importlib", "<frozen _sitebuiltins"))
-
-
-def is_ours(file: str) -> bool:
-    return file.startswith(_PACKAGE) and not file.startswith(_BUNDLED)
-
-
-def is_library(file: str) -> bool:
-    is_installed = file.startswith(_LIBRARIES) or any(n in file for n in _INSTALLED)
-    return is_installed and not file.startswith(_BUNDLED)

@@ -60,6 +60,11 @@ _PHRASES = [
     )
 ]
 
+_EVENTS = {
+    '"ex"': '`aclrtCreateEventExWithFlag` makes an "ex" event',
+    '"sync"': '`aclrtCreateEventWithFlag` makes a "sync" event',
+}
+
 _C_NAME = re.compile(r"\bacl(?:rt|mdl|sys)?[A-Z]\w*")
 
 
@@ -70,6 +75,8 @@ def in_dialect(finding: Finding, dialect: Dialect, name_of: Naming) -> Finding:
     is_its_own = finding.kind == "exception"
     message = finding.message if is_its_own else _reworded(finding.message, dialect, name_of)
     fix = finding.fix if is_its_own else _ASYNC_CALL.sub(_in_c, finding.fix)
+    if made := [text for kind, text in _EVENTS.items() if kind in fix and not is_its_own]:
+        fix += f" (with the flag ACL_EVENT_SYNC, which is 1, {' and '.join(made)})"
     sites, story = (
         [attrs.evolve(site, what=_renamed(site.what, name_of)) for site in each]
         for each in (finding.sites, finding.story)

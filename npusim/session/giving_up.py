@@ -12,7 +12,7 @@ from npusim.engine.endings import Crashed, Ending
 from npusim.runtime.errors import AclError
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
-from npusim.session.crash import is_ours
+from npusim.support.ownership import is_ours
 from npusim.trace.findings import Finding, Line, Site
 
 # One that begins at an `await` was put in a future, with `set_exception`. Each Python

@@ -17,6 +17,8 @@ class Case:
     replay: str | None = None
     how_to_replay: Callable[[str], str] = "replay={!r}".format
     full_trace: bool = False
+    is_strict: bool = False
+    """Warnings fail it too."""
     has_failed: bool = False
     warnings: dict[Hashable, str] = dataclasses.field(default_factory=dict)
     """One for each cause, however many examples Hypothesis tries."""

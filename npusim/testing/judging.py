@@ -13,8 +13,8 @@ import attrs
 from npusim.running import run
 from npusim.search.exploring.trials import cause_of
 from npusim.searching import explore
-from npusim.session.crash import is_ours
 from npusim.session.options import RunKeywords
+from npusim.support.ownership import is_ours
 from npusim.testing.case import Case
 from npusim.trace.findings import Finding
 from npusim.views.output import quoted_output
@@ -74,13 +74,17 @@ def _explore(main: Callable[..., Any], options: dict[str, Any], case: Case) -> N
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
             error = run(main, **_replaying(options, shown.replay)).error
     errors = [finding for finding in errors if finding is not shown] + [shown]
-    heading = f"npusim found errors, first in schedule {found.first_failure}"
+    heading = "npusim found errors"
+    if found.first_failure is not None:
+        heading += f", first in schedule {found.first_failure}"
     if error is not None and len({finding.replay for finding in errors}) > 1:
         heading += "; the exception above is from the last finding's run"
     fail(heading, errors, error, output.getvalue(), case)
 
 
 def set_warnings_aside(findings: Sequence[Finding], case: Case) -> list[Finding]:
+    if case.is_strict:
+        return list(findings)
     for finding in findings:
         if finding.severity == "warning":
             case.warnings.setdefault(cause_of(finding), _told([finding], case))

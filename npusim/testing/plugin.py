@@ -76,6 +76,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="TOKEN",
         help="run the selected npusim test once, as in the run that printed TOKEN",
     )
+    parser.getgroup("npusim").addoption(
+        "--npu-strict", action="store_true", help="fail a test on npusim's warnings too"
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -150,6 +153,7 @@ def _case(item: pytest.Item) -> Case:
         item.config.getoption("npu_replay"),
         functools.partial(_replay_command, item),
         item.config.getoption("fulltrace", False),
+        item.config.getoption("npu_strict"),
     )
 
 
@@ -167,7 +171,7 @@ def _marked_options(item: pytest.Item) -> dict[str, Any]:
             options |= marker.kwargs
     for name in _SEARCH_OPTIONS:
         if name in options:
-            advice = f"write `@npusim.test({name}={options[name]!r})` on `async def test_x(rt)`"
+            advice = f"write `@npusim.test({name}={options[name]!r})` on the test"
             pytest.fail(f"the `npu` marker sets up one run; to explore, {advice}", pytrace=False)
     return options
 
@@ -182,7 +186,8 @@ def _replay_command(item: pytest.Item, token: str) -> str:
     names = [n.name for n in item.listchain() if isinstance(n, pytest.Class | pytest.Function)]
     # `python -m` puts the current folder on the path, which the tests may rely on.
     program = ["python", "-m", "pytest"] if sys.argv[0].endswith("__main__.py") else ["pytest"]
-    return command_line([*program, "::".join([path, *names]), f"--npu-replay={token}"])
+    flags = ["--npu-strict"] * item.config.getoption("npu_strict") + [f"--npu-replay={token}"]
+    return command_line([*program, "::".join([path, *names]), *flags])
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

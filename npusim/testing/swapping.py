@@ -39,7 +39,7 @@ def _counterparts(theirs: Any, ours: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _rebind(replacements: dict[int, Any]) -> None:
-    for name, module in list(sys.modules.items()) if replacements else ():
+    for name, module in sys.modules.copy().items() if replacements else ():
         if type(module) is ModuleType and name.partition(".")[0] not in ("acl", "npusim"):
             names = vars(module)
             names.update(

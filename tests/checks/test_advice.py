@@ -173,3 +173,25 @@ def test_another_librarys_name_for_a_method(verb):
         getattr(rt.default_stream, f"{verb}_event")
 
     assert npusim.run(main, logger=False).findings[0].fix == f"did you mean `{verb}`?"
+
+
+def test_a_deadlock_in_the_clean_up_shows_the_exception():
+    async def body(rt, fails):
+        jobs = rt.queue()
+        worker = rt.spawn(jobs.get)
+        try:
+            assert not fails, "the real failure"
+        finally:
+            await worker.join()
+
+    def raised(fails):
+        (stuck,) = npusim.run(body, fails, logger=False).findings
+        return [(site.line, site.what) for site in stuck.sites if "raising" in site.what]
+
+    ((line, what),) = raised(True)
+    assert line == body.__code__.co_firstlineno + 4
+    assert what.endswith("after raising AssertionError: the real failure")
+    try:
+        raise KeyError("the caller's own")
+    except KeyError:
+        assert raised(False) == []

@@ -315,3 +315,29 @@ def test_a_module_name_leads_to_its_file():
     write("shop/cli.py", "import acl")
     with pytest.raises(BadInput, match=r"did you mean 'shop/cli\.py'"):
         npusim.run("shop.cli")
+
+
+def test_a_deadlock_in_the_clean_up_shows_the_exception():
+    body = """
+        import threading
+        try: int("the real failure")
+        finally: threading.Event().wait()
+    """
+    (stuck,) = npusim.run(script(body)).findings
+    assert [site.line for site in stuck.sites] == [8, 7]
+    assert "ValueError: invalid literal" in stuck.sites[1].what
+
+
+def test_advice_on_a_sort_of_event_says_how_pyacl_makes_one():
+    body = "acl.rt.stream_wait_event(0, acl.rt.create_event()[0])"
+    fix = next(f.fix for f in npusim.run(script(body)).findings if f.kind == "wait_before_record")
+    assert '`acl.rt.create_event_ex_with_flag` makes an "ex" event' in fix
+
+
+def test_a_fault_is_aimed_at_a_models_file_and_not_its_stand_in():
+    @npusim.model(inputs={"x": "float32[1]"}, outputs={"y": "float32[1]"})
+    def ranker(x):
+        return x
+
+    with pytest.raises(ValueError, match=r"kernel='ranker\.om'"):
+        npusim.Fault("trap", kernel=ranker)

@@ -166,6 +166,26 @@ def test_a_warning_is_shown_and_passes(project, style):
     result.stdout.fnmatch_lines(["*= npusim warnings =*", "test_it.py::test_x", "warning[[]leak]*"])
 
 
+def test_a_warning_fails_every_sort_of_test_if_that_is_asked_for(project):
+    source = """
+    async def test_once(npu):
+        npu.set_device(0); npu.malloc(1)
+
+    @npusim.test(schedules=3)
+    async def test_explored(rt):
+        rt.set_device(0); rt.malloc(1)
+
+    def test_pyacl(acl):
+        acl.init(); acl.rt.set_device(0); acl.rt.malloc(8, 0)
+
+    async def test_clean(npu):
+        npu.set_device(0)
+    """
+    result = project(source, "--npu-strict")
+    result.assert_outcomes(failed=3, passed=1)
+    result.stdout.fnmatch_lines(["*warning[[]leak]*", "*replay: * --npu-strict --npu-replay=*"])
+
+
 def test_the_closest_marker_gives_each_option(project):
     source = """
     pytestmark = pytest.mark.npu(devices=3, faults=npusim.Fault("device_start"))

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 from npusim.acl.python.binding import modules
 from npusim.acl.python.bound import NoRun
 from npusim.engine.endings import RunOver
-from npusim.session.crash import is_library
+from npusim.support.ownership import is_library
 
 # Runs an object's `__del__` unless that has run, as the collector does.
 _finalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))

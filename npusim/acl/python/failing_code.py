@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any, Literal, TypeAlias
 
 from npusim.acl.returned import Returned
-from npusim.session.crash import is_ours
+from npusim.support.ownership import is_ours
 
 _Fate: TypeAlias = Literal["in_sight", "returned", "handed_on"]
 _Span: TypeAlias = tuple[int | None, ...]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from npusim.acl.python.turns import unseen
-from npusim.session.crash import is_library, is_ours
+from npusim.support.ownership import is_library, is_ours
 
 _IMPORTS_ACL = re.compile(rb"^[ \t]*(import\b[^\n#]*[ \t,]|from[ \t]+)acl\b", re.MULTILINE)
 _BOOTSTRAP: Any = sys.modules["importlib._bootstrap"]
@@ -157,4 +157,4 @@ def namesakes(folder: str) -> list[str]:
         if entry.removesuffix(".py") in sys.modules
         and (entry.endswith(".py") or os.path.exists(os.path.join(folder, entry, "__init__.py")))
     } - {*sys.stdlib_module_names, "npusim", "__main__"}
-    return [name for name in sys.modules if _package(name) in names] if names else []
+    return [name for name in sys.modules.copy() if _package(name) in names] if names else []

@@ -21,7 +21,7 @@ from npusim.runtime.allocator import HOST_BASE, Bytes
 from npusim.runtime.ordinary import BadPointer
 from npusim.runtime.process import Process
 from npusim.runtime.region import Array
-from npusim.session.crash import is_library, is_ours
+from npusim.support.ownership import is_library, is_ours
 from npusim.trace.findings import Line, place
 
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0

@@ -14,7 +14,7 @@ from npusim.acl.python.binding import modules
 from npusim.acl.python.imports import modules_replaced, random_state_kept
 from npusim.acl.python.turns import prepare
 from npusim.acl.standins import opened_networks, preload
-from npusim.session.crash import is_library
+from npusim.support.ownership import is_library
 
 _tried: set[str] = set()
 _last: list[Warmth] = []

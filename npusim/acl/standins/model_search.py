@@ -87,8 +87,9 @@ def _holds(path: str, content: bytes) -> bool:
 def _how_to_give(name: str) -> str:
     stem = os.path.splitext(name)[0]
     return (
-        f"put `{stem}.onnx` beside it, or pass `--model {name}=FILE`, where FILE is an ONNX "
-        "network, a .py file with a function under `@npusim.model(inputs=..., outputs=...)`, "
+        f"put `{stem}.onnx` beside it, or pass `--model {name}=FILE` (`models=` in Python and "
+        "pytest), where FILE is an ONNX network, a .py file with a function under "
+        "`@npusim.model(inputs=..., outputs=...)`, "
         'or a .toml file with lines like x = "float32[1, 3]" under [inputs] and [outputs]'
     )
 

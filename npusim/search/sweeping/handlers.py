@@ -13,8 +13,8 @@ from typing import Any
 import attrs
 
 from npusim.faults.catalogue import KINDS
-from npusim.session.crash import is_library
 from npusim.session.run import Run
+from npusim.support.ownership import is_library
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.records import CallRecord, FaultRecord, Record

@@ -12,7 +12,7 @@ import attrs
 from npusim.acl.python.turns.terms import RUNS_OTHERS_CODE, TERMS
 from npusim.engine import thread_driver
 from npusim.runtime.host_sync import Wording
-from npusim.session.crash import is_ours
+from npusim.support.ownership import is_ours
 from npusim.trace.findings import Line
 
 
