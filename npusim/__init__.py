@@ -32,8 +32,9 @@ if TYPE_CHECKING:
     from npusim.api.context import Context
     from npusim.api.event import Event, Notify
     from npusim.api.running import Session
-    from npusim.api.runtime import Report, Runtime
+    from npusim.api.runtime import Runtime
     from npusim.api.stream import Stream
+    from npusim.api.thread_calls import Report
     from npusim.api.virtual import PhysicalMemory
     from npusim.faults.catalogue import fault_kind
     from npusim.faults.fault import Fault
@@ -87,8 +88,9 @@ _HOMES = {
     "api.context": ("Context",),
     "api.event": ("Event", "Notify"),
     "api.running": ("Session",),
-    "api.runtime": ("Report", "Runtime"),
+    "api.runtime": ("Runtime",),
     "api.stream": ("Stream",),
+    "api.thread_calls": ("Report",),
     "faults.catalogue": ("fault_kind",),
     "faults.fault": ("Fault",),
     "faults.point": ("FaultPoint",),

@@ -1,4 +1,4 @@
-"""What the public handles on contexts, streams, events and notifies have in common."""
+"""What every public handle has."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from npusim.api.error_calls import ErrorCalls
 from npusim.api.event import Event, Notify
 from npusim.api.handle import name_of, unwrap
 from npusim.api.stream import FailureMode, Stream, capture_mode, stops
-from npusim.api.thread_calls import Report, ThreadCalls
+from npusim.api.thread_calls import ThreadCalls
 from npusim.api.virtual import VirtualMemory
 from npusim.engine.thread import Blocking
 from npusim.faults.injector import Injector
@@ -35,8 +35,6 @@ from npusim.runtime.errors import AclError
 from npusim.runtime.event import EventKind
 from npusim.runtime.region import Array
 from npusim.support.bad_input import one_of
-
-__all__ = ["Report", "Runtime"]
 
 
 class Runtime(ThreadCalls, ErrorCalls, VirtualMemory):

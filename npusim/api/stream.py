@@ -14,8 +14,7 @@ from npusim.api.door import Door, Pending, check_function, timeout_ns
 from npusim.api.event import Event, Notify
 from npusim.api.handle import PublicHandle, name_of, unwrap
 from npusim.api.scoped import AsyncScoped
-from npusim.api.task import Task as Task
-from npusim.api.task import handle_on
+from npusim.api.task import Task, handle_on
 from npusim.api.threads import Thread, host_of
 from npusim.engine.thread import Blocking
 from npusim.runtime import (

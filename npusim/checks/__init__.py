@@ -1,1 +1,1 @@
-"""One file a check. Each is fed records and reports findings; none touches the runtime."""
+"""The checks, and their clocks and histories. They are fed records, and never see the runtime."""

@@ -62,8 +62,8 @@ class Watch:
         """Seconds between looks. Once a replay is spoiled, patience has nothing left to save."""
         return min(self.grace / 4, _SHORT_TICK if self._has_taken_a_turn else _LONGEST_TICK)
 
-    def look(self, holder: Thread | None, stay: int, seconds: float) -> bool:
-        """Count `seconds` against the silent threads. True if `holder` has now lost its turn.
+    def look(self, holder: Thread | None, stay: int, seconds: float) -> None:
+        """Count `seconds` against the silent threads, for which `holder` may lose its turn.
 
         `holder` has the turn and is in its own code; `stay` tells one such stay from the next.
         """
@@ -77,14 +77,13 @@ class Watch:
                 silence.activity = self.activity(silence.thread)
                 silence.line = self.line_of(silence.thread)
         if self._holder is None or not self._holds_others_up(self._holder):
-            return False
+            return
         silence, self._holder = self._holder, None
         self.away[silence.thread] = silence
         self._has_taken_a_turn = True
         self.on_turn_lost(silence)
         self._scheduler.block(silence.thread, Wait(None))
         self._scheduler.current = None
-        return True
 
     def _silences(self) -> list[Silence]:
         return [*self.away.values(), *filter(None, [self._holder])]

@@ -71,7 +71,7 @@ class Thread:
     ticket: int = OFF
     wait: Wait | None = None
     woken: bool = False
-    # Counted by `polling`: calls made since the last change in the run that this thread saw.
+    # Kept by `Scheduler.spend`: calls made since the last change in the run that this thread saw.
     seen_changes: int = -1
     idle_since: int = 0
     polls: int = 0

@@ -12,7 +12,15 @@ from npusim.graph.rule import Rule, Table
 from npusim.graph.tables import BUILT_IN_RULES, NARROW_SOFTMAX
 from npusim.ops.selection import parse_buckets
 from npusim.runtime.dtypes import as_dtype
-from npusim.support.bad_input import BadInput, fold, one_of, quoted, real_number, whole_number
+from npusim.support.bad_input import (
+    BadInput,
+    fold,
+    one_of,
+    quoted,
+    real_number,
+    true_or_false,
+    whole_number,
+)
 from npusim.support.reading import check_version, known_keys, read_toml
 
 POLICY_VERSION = 1
@@ -121,7 +129,7 @@ def narrows(policy: Policy) -> bool:
 
 
 def _switch(name: str, value: object) -> bool:
-    return one_of(f"value of {name}", quoted(value).strip("'"), ["true", "false"]) == "true"
+    return true_or_false(f"value of {name}", value)
 
 
 def _precision(value: object) -> str:

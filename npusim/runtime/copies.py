@@ -28,6 +28,8 @@ from npusim.trace.records import Access, AccessMode
 Memory: TypeAlias = Region | Array | Ordinary
 """An array is ordinary host memory too."""
 
+_MAX_BATCH = 4_096  # M8
+
 
 class Copy(Task):
     kind = "memcpy"
@@ -230,3 +232,10 @@ def _where(device: Device | None) -> str:
 
 def _is_contiguous(memory: Memory) -> bool:
     return memory.flags.c_contiguous if isinstance(memory, np.ndarray) else memory.is_contiguous
+
+
+def check_batch(host: HostThread, name: str, count: int) -> None:
+    with Call(host, name, detail={"copies": count}) as call:
+        if not 0 < count <= _MAX_BATCH:
+            why = f"a batch takes from 1 to {_MAX_BATCH:,} copies, not {count:,}"
+            raise call.error(Code.RT_PARAM_INVALID, why)

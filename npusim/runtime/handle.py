@@ -1,4 +1,4 @@
-"""What contexts, streams, events, notifies and allocations share: birth and death (L10, L12)."""
+"""What every handle has: birth and death (L10, L12)."""
 
 from __future__ import annotations
 

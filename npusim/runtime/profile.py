@@ -14,6 +14,7 @@ from npusim.support.bad_input import (
     one_of,
     quoted,
     real_number,
+    true_or_false,
     unknown,
     whole_number,
 )
@@ -112,7 +113,7 @@ def profile_to_table(profile: Profile) -> dict[str, Any]:
 def _parse(key: str, value: object) -> Any:
     nominal = getattr(PROFILES["a2"], key)
     if isinstance(nominal, bool):
-        return one_of(key, quoted(value).strip("'"), ["true", "false"]) == "true"
+        return true_or_false(key, value)
     if "flops" in key:
         return real_number(key, value, 1, 1e30)
     if isinstance(nominal, float):

@@ -1,4 +1,4 @@
-"""Pinning ordinary host memory where it lies, and the limit on a batch of copies (M8)."""
+"""Pinning ordinary host memory where it lies (M8)."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from npusim.runtime.ordinary import BadPointer, Ordinary
 from npusim.runtime.region import whole
 from npusim.trace.codes import Code
 
-MAX_BATCH = 4_096
 # Real addresses must not reach a log, so every registered stretch is shown as starting here.
 _SHOWN_AT = DEVICE_BASE - (1 << 39)
 
@@ -49,10 +48,3 @@ def unregister(host: HostThread, allocation: Allocation | None) -> None:
             raise call.error(Code.HOST_MEMORY_NOT_REGISTERED, why)
         call.record.accesses = (whole(allocation).access("free"),)
         allocation.release(Death(call.line))
-
-
-def check_batch(host: HostThread, name: str, count: int) -> None:
-    with Call(host, name, detail={"copies": count}) as call:
-        if not 0 < count <= MAX_BATCH:
-            why = f"a batch takes from 1 to {MAX_BATCH:,} copies, not {count:,}"
-            raise call.error(Code.RT_PARAM_INVALID, why)

@@ -211,7 +211,7 @@ class Run:
         expected = self.options.expected_checksum
         if expected is None or expected == checksum:
             return
-        agreed, differs = self.recorder.checksum.divergence(checksum, expected)
+        agreed, differs = self.recorder.checksum.divergence(expected)
         sites = [
             ((record.file, record.line), f"record {record.seq} ({record.name}): the runs {verb}")
             for record, verb in ((agreed, "still agree"), (differs, "differ by now"))

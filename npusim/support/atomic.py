@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator
 from typing import IO, Any, TextIO
 
-from npusim.support.bad_input import BadInput
+from npusim.support.bad_input import BadInput, reason
 
 
 class ForgivingFile(io.FileIO):
@@ -128,8 +128,7 @@ class Output:
         try:
             yield
         except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise BadInput(f"can't write {self.name[:200]}: {reason}") from None
+            raise BadInput(f"can't write {self.name[:200]}: {reason(error)}") from None
 
 
 def _unnamed_file(folder: str) -> IO[bytes]:

@@ -93,3 +93,12 @@ def real_number(what: str, value: object, least: float, most: float) -> float:
             f"the nearest valid value is {closest:g}"
         )
     return number
+
+
+def true_or_false(what: str, value: object) -> bool:
+    return one_of(what, quoted(value).strip("'"), ["true", "false"]) == "true"
+
+
+def reason(error: Exception) -> str:
+    """The system's own words, without the number and the path that `str` would add."""
+    return str(getattr(error, "strerror", None) or error)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from npusim.support.bad_input import BadInput, fold, nearest
+from npusim.support.bad_input import BadInput, fold, nearest, reason
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the folders inside the package; a checkout has them beside it.
@@ -23,7 +23,7 @@ def locate(what: str, name: str, folder: str, suffix: str) -> Path:
         exists, is_folder = bool(name) and path.exists(), bool(name) and path.is_dir()
         neighbours = [] if exists else sorted(path.parent.glob(f"*{suffix}"))
     except (OSError, ValueError) as error:
-        raise BadInput(f"{name[:200]}: {getattr(error, 'strerror', None) or error}") from None
+        raise BadInput(f"{name[:200]}: {reason(error)}") from None
     if exists and not is_folder:
         return path
     if is_folder and suffix == ".py" and os.path.isfile(main := path / "__main__.py"):

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-_MAP_NORESERVE = 0x4000
+MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+
 _PAGE = 4_096
 _LARGEST_HUGE = 1 << 30
 
@@ -17,7 +18,7 @@ def untouched_pages(size: int) -> NDArray[np.uint8]:
         return np.zeros(size, np.uint8)
     if sys.platform == "linux" and size >= 1 << 28:
         # Without this flag Linux refuses more than the machine has, even if it is never used.
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
         mapped = mmap.mmap(-1, size + _PAGE, flags)
         if size <= _LARGEST_HUGE:
             with contextlib.suppress(OSError):  # as NumPy does: it makes first writes much quicker

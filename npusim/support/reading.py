@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from npusim.support.bad_input import BadInput, fold, one_of, quoted
+from npusim.support.bad_input import BadInput, fold, one_of, quoted, reason
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NESTING = 16
@@ -31,7 +31,7 @@ def read_bytes(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> byt
         with open(path, "rb") as file:
             data = file.read(limit + 1)
     except (OSError, ValueError) as error:
-        raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise BadInput(f"{path}: {reason(error)}") from None
     if len(data) > limit:
         raise BadInput(f"{path}: larger than the limit of {limit:,} bytes")
     return data

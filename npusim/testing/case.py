@@ -38,3 +38,8 @@ class StandIn:
         raise AttributeError(
             f"`npu.{name}` exists only inside the run: use the test's own `npu` parameter"
         )
+
+
+def body_of(function: Any) -> Any:
+    """The test itself, under `@given`."""
+    return function.hypothesis.inner_test if hasattr(function, "hypothesis") else function

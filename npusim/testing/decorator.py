@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, Unpack, overload
 
 from npusim.session.options import RunKeywords
 from npusim.support.bad_input import BadInput, unknown
+from npusim.testing.case import body_of
 from npusim.testing.wrapping import ACL, as_plain_test
 
 AsyncTest: TypeAlias = Callable[..., Awaitable[object] | None]
@@ -54,7 +55,7 @@ def _runtime_parameter(function: Any) -> str:
     __tracebackhide__ = True
     if not callable(function):
         raise TypeError("name each option, as in `@npusim.test(schedules=200)`")
-    body = function.hypothesis.inner_test if hasattr(function, "hypothesis") else function
+    body = body_of(function)
     names = [
         each.name
         for each in inspect.signature(function).parameters.values()

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from npusim.testing.case import MARK
+from npusim.testing.case import MARK, body_of
 
 _PLUGIN = "npusim.testing.plugin"
 
@@ -69,7 +69,7 @@ def _start_with_acl(item: pytest.Function) -> None:
 def adapt(item: pytest.Function) -> None:
     if takes_acl(item):
         _start_with_acl(item)
-    takes_npu = _takes_npu(item) and inspect.iscoroutinefunction(_body(item.function))
+    takes_npu = _takes_npu(item) and inspect.iscoroutinefunction(body_of(item.function))
     if not takes_npu and not is_ours(item) and not _was_adapted(item):
         return
     from npusim.testing import wrapping
@@ -82,8 +82,8 @@ def adapt(item: pytest.Function) -> None:
     if _needs_event_loop(item):
         if not hasattr(function, "hypothesis"):
             function = _as_coroutine(function)
-        elif not inspect.iscoroutinefunction(_body(function)):
-            function.hypothesis.inner_test = _as_coroutine(_body(function))
+        elif not inspect.iscoroutinefunction(body_of(function)):
+            function.hypothesis.inner_test = _as_coroutine(body_of(function))
     bound = inspect.ismethod(item.obj)
     item.obj = types.MethodType(function, item.obj.__self__) if bound else function
 
@@ -118,13 +118,9 @@ def _takes_npu(item: pytest.Function) -> bool:
     return bool(definitions and definitions[-1].func.__module__ == _PLUGIN)
 
 
-def _body(function: Any) -> Any:
-    return function.hypothesis.inner_test if hasattr(function, "hypothesis") else function
-
-
 def _was_adapted(item: pytest.Function) -> bool:
     """The items of one `@given` test share its body."""
-    return getattr(_body(item.function), MARK, False) is True
+    return getattr(body_of(item.function), MARK, False) is True
 
 
 def _needs_event_loop(item: pytest.Function) -> bool:

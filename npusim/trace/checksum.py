@@ -37,7 +37,7 @@ class Checksum:
         values = [self._stride.bit_length() - 1, *sums, *(whole >> 8 * n for n in range(_WHOLE))]
         return "".join(_DIGITS[value % len(_DIGITS)] for value in values)
 
-    def divergence(self, ours: str, theirs: str) -> tuple[Record | None, Record | None]:
+    def divergence(self, theirs: str) -> tuple[Record | None, Record | None]:
         """The last record known to agree, and the first known to differ."""
         digits, agreed = theirs[1:-_WHOLE], None
         sums = self._sums(2 ** max(0, _DIGITS.find(theirs[0])))

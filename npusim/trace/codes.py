@@ -278,3 +278,13 @@ def parse_code(value: object) -> Code:
         guess = None if spelling is None else spellings[spelling]
     hint = "give a number or a name, such as 507035" if guess is None else f"did you mean {guess}?"
     raise BadInput(f"unknown code {quoted(value)}; {hint}")
+
+
+def is_poll_answer(call: str, code: int | None) -> bool:
+    """A report thread gets these codes in the ordinary course of polling."""
+    answers = Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE
+    return call == "aclrtProcessReport" and code in answers
+
+
+def is_failure(call: str, code: int | None) -> bool:
+    return bool(code) and not is_poll_answer(call, code)

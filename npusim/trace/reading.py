@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TextIO
 
-from npusim.support.bad_input import BadInput, quoted
+from npusim.support.bad_input import BadInput, quoted, reason
 from npusim.support.reading import check_version
 from npusim.support.units import LONGEST_SECONDS
 from npusim.trace.structured import LOG_FORMAT, LOG_VERSION
@@ -100,7 +100,7 @@ def read_log(
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     except (OSError, ValueError) as error:
-        raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise BadInput(f"{path}: {reason(error)}") from None
 
 
 def _events(file: TextIO, on_unknown: Callable[[int, str], None]) -> Iterator[dict[str, Any]]:

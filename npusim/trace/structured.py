@@ -10,7 +10,7 @@ from typing import Any, TextIO, cast
 
 import attrs
 
-from npusim.trace.codes import Code
+from npusim.trace.codes import is_failure
 from npusim.trace.recorder import Subscriber
 from npusim.trace.records import FaultRecord, FindingRecord, QueryRecord, Record, ReplayedCall
 
@@ -75,13 +75,10 @@ def _logged_fields(cls: Any) -> list[str]:
 def level(record: Record) -> str:
     if isinstance(record, FindingRecord):
         return record.finding.severity
-    if isinstance(record, FaultRecord) or getattr(record, "code", None) not in _ROUTINE:
+    code = getattr(record, "code", None)
+    if isinstance(record, FaultRecord) or is_failure(record.name, code):
         return "warning"
     return "info" if isinstance(record, QueryRecord) else "debug"
-
-
-# A report thread gets the last two in the ordinary course of polling.
-_ROUTINE = (None, Code.SUCCESS, Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
 
 
 def to_logger(logger: Any) -> Subscriber:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from npusim.support.bad_input import shortened
 from npusim.support.units import show_time
-from npusim.trace.codes import Code
+from npusim.trace.codes import Code, is_failure, is_poll_answer
 from npusim.trace.findings import place
 from npusim.trace.records import (
     CallbackRecord,
@@ -35,7 +35,7 @@ _MAX_MESSAGE_LINES = 8
 def is_trouble(record: Record) -> bool:
     """A fault, a failed task or a failed call."""
     if isinstance(record, CallRecord):
-        return bool(record.code) and not is_poll_answer(record.name, record.code)
+        return is_failure(record.name, record.code)
     if isinstance(record, TaskRecord):
         return record.state == "failed"
     return isinstance(record, FaultRecord)
@@ -110,12 +110,6 @@ def _task_name(record: TaskRecord) -> str:
         what += f" `{_short(record.name)}`"
     call = record.queued_by
     return f"{what} of graph {call.graph}" if isinstance(call, ReplayedCall) else what
-
-
-def is_poll_answer(call: str, code: int | None) -> bool:
-    """A report thread gets these codes in the ordinary course of polling."""
-    answers = Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE
-    return call == "aclrtProcessReport" and code in answers
 
 
 def _origin(origin: Origin, record: Record) -> str:

@@ -91,7 +91,7 @@ class LiveLog:
                 self._threads[record.thread] = str(name)
             elif record.stream is not None:
                 self._streams[record.device, record.stream] = str(name)
-        elif record.name == "aclrtCreateStream":  # an id can come again after a reset
+        elif record.name == "aclrtCreateStream":  # an id can come again after `npusimReset`
             self._streams.pop((record.device, record.stream), None)
 
     def _past_the_cap(self, record: Record) -> None:

@@ -8,6 +8,7 @@ import npusim
 from npusim.views.page import render_page
 from npusim.views.timeline import timeline_of
 from tests.page import programs
+from tests.timeline import order
 
 TRAP = [npusim.Fault("trap", kernel="produce")]
 
@@ -101,7 +102,7 @@ def test_the_order_is_that_of_the_model(show):
     for name in ("produce", "consume", "bystander"):
         (bar,) = (index for index, bar in enumerate(run.bars) if bar.name == name)
         page.mouse.click(*middle(find(page, f"{name} task")))
-        before, after = len(run.before(bar)), len(run.after(bar))
+        before, after = len(order.before(run, bar)), len(order.after(run, bar))
         counts = [int(count) for count in re.findall(r"\d+", page.inner_text("#order"))]
         assert counts == [before, after, len(run.bars) - before - after - 1]
 

@@ -7,7 +7,7 @@ import npusim
 from npusim import ops
 from npusim.trace.reading import read_log
 from npusim.views.timeline import first_difference, timeline_from_events, timeline_of
-from tests.timeline import programs
+from tests.timeline import order, programs
 from tests.timeline.programs import bar, drawn
 
 
@@ -86,12 +86,12 @@ def test_a_fault_is_on_the_task_or_call_that_it_struck():
 
 def test_an_event_orders_two_kernels_and_without_it_they_are_the_race():
     timeline = drawn(programs.handoff)
-    assert bar(timeline, "fill") in timeline.before(bar(timeline, "double"))
-    assert bar(timeline, "double") in timeline.after(bar(timeline, "fill"))
+    assert bar(timeline, "fill") in order.before(timeline, bar(timeline, "double"))
+    assert bar(timeline, "double") in order.after(timeline, bar(timeline, "fill"))
 
     timeline = drawn(programs.race)
     fill, double = bar(timeline, "fill"), bar(timeline, "double")
-    assert fill not in timeline.before(double) | timeline.after(double)
+    assert fill not in order.before(timeline, double) | order.after(timeline, double)
     (race,) = (finding for finding in timeline.findings if finding.kind == "race")
     assert race.bars == [fill, double]
 
@@ -116,7 +116,7 @@ def test_a_call_in_a_callback_is_after_the_work_before_the_callback():
     timeline = drawn(programs.callback)
     peek = bar(timeline, "PeekAtLastError")
     assert timeline.bars[peek].depth == 2
-    assert bar(timeline, "fill") in timeline.before(peek)
+    assert bar(timeline, "fill") in order.before(timeline, peek)
 
 
 def test_a_deadlock_points_at_its_waits_even_if_they_share_a_line():
@@ -133,7 +133,9 @@ def test_queues_and_events_at_a_time():
     (ready,) = timeline.gauges
 
     def state(time):
-        return [timeline.bars[i].label for i in timeline.queue(wait.lane, time)], ready.at(time)
+        return [timeline.bars[i].label for i in order.queue(timeline, wait.lane, time)], ready.at(
+            time
+        )
 
     assert state(0) == ([], "")
     assert state(fill.start - 1) == ([], "not recorded")

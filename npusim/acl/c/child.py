@@ -17,7 +17,7 @@ from npusim.acl.c.linking import BUILD_IT
 from npusim.acl.c.wire import Broken, Damaged, Link
 from npusim.engine.endings import Crashed, Finished, Halted, Interrupted
 from npusim.session.run import Run
-from npusim.support.bad_input import BadInput
+from npusim.support.bad_input import BadInput, reason
 
 _LOOK_SECONDS = 0.1
 _DYING_SECONDS = 1.0
@@ -49,8 +49,7 @@ class Child:
                 )
         except (OSError, ValueError) as error:
             self._door.close()
-            why = getattr(error, "strerror", error)
-            raise BadInput(f"{self._name} can't be started: {why}") from None
+            raise BadInput(f"{self._name} can't be started: {reason(error)}") from None
 
     def greeting(self, run: Run) -> Greeting | None:
         """None if the run has ended first."""

@@ -20,10 +20,11 @@ from npusim.runtime.allocator import Bytes
 from npusim.runtime.ordinary import BadPointer
 from npusim.runtime.region import Array
 from npusim.support.bad_input import BadInput
+from npusim.support.pages import MAP_NORESERVE
 
 MAX_TEXT_BYTES = 1 << 20
 
-_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_MAP_FIXED = 0x10
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 _DIRECT_BYTES = 1 << 30  # Linux moves under 2 GiB at a time
 _SHARED_OUT_BYTES = 16 << 20
@@ -60,7 +61,7 @@ class SharedFile:
 
     def release(self) -> None:
         """Give the memory back now. Views of it may outlive the run, so they get blank pages."""
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED | _MAP_NORESERVE
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED | MAP_NORESERVE
         _libc.mmap(self._address, len(self.array), _READ_WRITE, flags, -1, 0)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from npusim.acl.caller import BYTE, Caller
 from npusim.acl.table import emulates
 from npusim.engine.thread import Blocking
-from npusim.runtime import copies, registration
+from npusim.runtime import copies
 from npusim.runtime.call import Call
 from npusim.runtime.ordinary import Ordinary
 from npusim.runtime.region import Array, Region
@@ -94,7 +94,7 @@ def batch(
     attribute_count: int,
     stream: Stream | None = None,
 ) -> Blocking[None]:
-    registration.check_batch(c.host, c.name, count)
+    copies.check_batch(c.host, c.name, count)
     if dsts is None or rooms is None or srcs is None or sizes is None:
         c.null("dsts, destMaxs, srcs or sizes")
     for entry in zip(dsts, rooms, srcs, sizes, strict=True):

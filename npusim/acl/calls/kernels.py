@@ -15,7 +15,6 @@ from npusim.acl.table import HANDLE_KINDS, emulates
 from npusim.runtime.call import Call
 from npusim.runtime.context import current_context
 from npusim.runtime.handle import Death, living
-from npusim.runtime.kernel import DEFAULT_DURATION
 from npusim.runtime.ordinary import Ordinary
 from npusim.runtime.region import BadAddress, Region
 from npusim.runtime.stream import Stream
@@ -106,12 +105,11 @@ def register_kernel(
     name: str,
     c_args: str,
     run: Foreign,
-    seconds: float = DEFAULT_DURATION,
-    core: str = "vector",
+    seconds: float,
 ) -> None:
     """A function of the program's own stands in, for the rest of this run."""
     try:
-        stand_in = foreign_stand_in(name, c_args, run, seconds, core, c.host.line)
+        stand_in = foreign_stand_in(name, c_args, run, seconds, c.host.line)
     except BadInput as error:
         fix = 'list the C parameters, as in "const float x[n], float y[n], uint32_t n"'
         c.blame("bad_arguments", Code.INVALID_PARAM, str(error), fix)

@@ -8,7 +8,6 @@ import inspect
 import mmap
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -21,10 +20,11 @@ from npusim.runtime.allocator import HOST_BASE, Bytes
 from npusim.runtime.ordinary import BadPointer
 from npusim.runtime.process import Process
 from npusim.runtime.region import Array
+from npusim.support.forking import scratch_file
 from npusim.support.ownership import is_library, is_ours
+from npusim.support.pages import MAP_NORESERVE
 from npusim.trace.findings import Line, place
 
-_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 _SMALLEST_ARENA = 1 << 24
 _ORPHAN_BYTES_KEPT = 1 << 26
 _PER_OBJECT_BYTES = 1 << 12
@@ -53,7 +53,7 @@ def _arena() -> Bytes:
     map_pages = _libc().mmap
     map_pages.restype = ctypes.c_ssize_t
     map_pages.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-    flags, size = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, ARENA_BYTES
+    flags, size = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE, ARENA_BYTES
     while (
         address := map_pages(HOST_BASE, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
     ) < 0:
@@ -191,11 +191,7 @@ def _locals_of(frame: FrameType) -> list[object]:
 
 def _through_the_kernel(target: Array, source: Array) -> None:
     """A copy that fails, where a plain one would crash the process."""
-    if hasattr(os, "memfd_create"):
-        file = open(os.memfd_create("npusim"), "r+b", buffering=0)  # noqa: SIM115
-    else:
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-    with file:
+    with scratch_file() as file:
         for start in range(0, source.nbytes, _CHUNK):
             part, room = source[start : start + _CHUNK], target[start : start + _CHUNK]
             try:

@@ -91,7 +91,7 @@ def _match(kernel: Kernel, c_args: CArgs) -> tuple[Taken, ...]:
 
 
 def foreign_stand_in(
-    name: str, text: str, run: Foreign, seconds: float, core: str, line: Line
+    name: str, text: str, run: Foreign, seconds: float, line: Line
 ) -> KernelStandIn:
     """One written in another language, which gets every argument and unpacks them itself."""
     try:
@@ -109,7 +109,7 @@ def foreign_stand_in(
         ]
         run(packed, buffers)
 
-    kernel = Kernel(function, name, core, seconds, None, text)
+    kernel = Kernel(function, name, "vector", seconds, None, text)
     return KernelStandIn(kernel, c_args, (Taken(PACKED, None), *taken), line)
 
 

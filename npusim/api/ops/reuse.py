@@ -15,7 +15,8 @@ from npusim.api.event import Event
 from npusim.api.ops.handle import Handle, door_of
 from npusim.api.ops.operator import Executor, Operator, check_stream
 from npusim.api.runtime import Runtime
-from npusim.api.stream import Stream, Task
+from npusim.api.stream import Stream
+from npusim.api.task import Task
 from npusim.ops import executor as phases
 from npusim.ops.declaration import BadArgument
 from npusim.ops.managed import smaller_limit, takes_work

@@ -116,7 +116,7 @@ class _Follower:
             self._check_errors(thread)
         else:
             self._rely_on(_links(call))
-        if name == "aclrtCreateStream":  # an id can come again after a reset
+        if name == "aclrtCreateStream":  # an id can come again after `npusimReset`
             self._streams.pop((call.device, call.stream), None)
         if (event := _event_of(call)) is not None:
             self._event_call(thread, call, event)

@@ -16,7 +16,7 @@ from npusim.engine.choices import ChoiceKey
 from npusim.engine.endings import Finished, Stuck
 from npusim.engine.steering import SteeredScheduler, Step
 from npusim.engine.thread import Thread
-from npusim.runtime.footprint import (
+from npusim.search.strategies.footprint import (
     PYTHON,
     Bindings,
     Footprint,

@@ -15,7 +15,7 @@ import attrs
 from npusim.faults.catalogue import KINDS
 from npusim.session.run import Run
 from npusim.support.ownership import is_library
-from npusim.trace.codes import Code
+from npusim.trace.codes import is_failure
 from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.records import CallRecord, FaultRecord, Record
 
@@ -23,7 +23,6 @@ UNREACHED = "unreached_handler"
 CALLS_WATCHED = 5
 """After a failed call, since a program may tidy up before it raises."""
 
-_ROUTINE = (Code.SUCCESS, Code.RT_REPORT_TIMEOUT)
 _NO_FAULT_RAISES = {"ImportError", "ModuleNotFoundError", "KeyboardInterrupt"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -137,7 +136,7 @@ class HandlerWatch:
             if type(record) is FaultRecord and not KINDS[record.name].swept:
                 self._calls_left = math.inf  # no call need fail: the program may notice at any time
             return
-        failed = record.code not in _ROUTINE or (
+        failed = is_failure(record.name, record.code) or (
             record.detail is not None and record.detail.get("timed_out")
         )
         if failed or sys.exception() is not self._outer_error:

@@ -27,7 +27,7 @@ from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Run, Target
 from npusim.support.forking import Died
-from npusim.trace.codes import Code
+from npusim.trace.codes import is_failure
 from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.recorder import Subscriber
 from npusim.trace.records import CallbackRecord, CallRecord, Record
@@ -207,10 +207,9 @@ def _with_lead(wrong: Finding, findings: list[Finding]) -> Finding:
 
 def _list_once_told(survey: Survey, has_fired: Callable[[], bool]) -> Subscriber:
     """Recovery begins when the program hears of the first fault."""
-    routine = (Code.SUCCESS, Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
 
     def listen(record: Record) -> None:
-        failed = isinstance(record, CallRecord) and record.code not in routine
+        failed = isinstance(record, CallRecord) and is_failure(record.name, record.code)
         told = isinstance(record, CallbackRecord) and record.kind == "exception_callback"
         if (failed or told) and has_fired():
             survey.listing = True

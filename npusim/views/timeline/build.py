@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from npusim.support.units import SECOND
+from npusim.trace.codes import is_poll_answer
 from npusim.trace.records import Record
 from npusim.trace.structured import event_fields
-from npusim.views.describe import is_poll_answer
 from npusim.views.timeline import wording
 from npusim.views.timeline.arrows import arrows_of, stuck_arrows
 from npusim.views.timeline.gauges import Gauges, subject_of

@@ -44,7 +44,7 @@ def first_difference(a: Timeline, b: Timeline) -> Difference | None:
         or _of_order(b, twins, "callback")
         or _of_order(b, twins)
         or _of_time(a, b, twins)
-        or _of_length(a, b, twins)
+        or _of_length(a, twins)
     )
 
 
@@ -134,7 +134,7 @@ def _of_time(a: Timeline, b: Timeline, twins: _Twins) -> Difference | None:
     return None
 
 
-def _of_length(a: Timeline, b: Timeline, twins: _Twins) -> Difference | None:
+def _of_length(a: Timeline, twins: _Twins) -> Difference | None:
     missing = min({index for index, _ in _identities(a)}.difference(twins.values()), default=None)
     if missing is None:
         return None

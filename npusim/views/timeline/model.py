@@ -6,7 +6,6 @@ unescaped: each view escapes it in its own way.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -174,39 +173,6 @@ class Timeline:
     """As the log's `end` record says: "finished", "stuck", ...; "cut off" if there is none."""
     ok: bool
     replay: str
-
-    def before(self, bar: int) -> set[int]:
-        """The bars that end before this one does in every schedule."""
-        found = {bar}
-        for index, earlier in reversed(list(self._edges())):
-            if index in found:
-                found.update(earlier)
-        return found - {bar}
-
-    def after(self, bar: int) -> set[int]:
-        """The bars that end after this one does in every schedule."""
-        found = {bar}
-        for index, earlier in self._edges():
-            if not found.isdisjoint(earlier):
-                found.add(index)
-        return found - {bar}
-
-    def _edges(self) -> Iterator[tuple[int, list[int]]]:
-        last: dict[int, int] = {}
-        for index, bar in enumerate(self.bars):
-            yield index, [e for e in (*bar.after, bar.call, last.get(bar.lane)) if e is not None]
-            last[bar.lane] = index
-
-    def queue(self, lane: int, time: int) -> list[int]:
-        """The tasks in a stream at a time, its head first."""
-        return [
-            index
-            for index, bar in enumerate(self.bars)
-            if bar.lane == lane
-            and bar.call is not None
-            and self.bars[bar.call].end <= time
-            and (time < bar.end or "unfinished" in bar.marks)
-        ]
 
     def as_data(self) -> dict[str, Any]:
         """Plain data for JSON, about 25 bytes a bar.

@@ -29,7 +29,7 @@ class Names:
         elif call["name"] == "aclrtCreateStream" and call["stream"] is not None:
             key = call["device"], call["stream"]
             self._names["stream", key] = f"stream {key[1]}" if name is None else str(name)
-            self._lane_of.pop(key, None)  # a reset device may use the id again
+            self._lane_of.pop(key, None)  # an id can come again after `npusimReset`
         elif name is not None:
             self._names.update({(n, detail[n]): str(name) for n in _NAMED if n in detail})
 

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from npusim.support.bad_input import BadInput
+from npusim.support.bad_input import BadInput, reason
 
 MANIFEST = "npusim-sdk.json"
 _FORMAT = {"format": "npusim-sdk", "version": 1}
@@ -37,8 +37,7 @@ def staged(name: str) -> Iterator[tuple[Path, Path]]:
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 stage.rename(folder)
     except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise BadInput(f"can't write {name[:200]}: {reason}") from None
+        raise BadInput(f"can't write {name[:200]}: {reason(error)}") from None
 
 
 @contextlib.contextmanager

@@ -5,23 +5,19 @@ Whatever is not known here to be harmless touches everything. That only costs ex
 
 from __future__ import annotations
 
-import dis
-import functools
-import types
 from collections.abc import Iterable
 
 import attrs
-import numpy as np
 
 from npusim.engine.thread import Thread
 from npusim.runtime.event import RecordEvent, ResetEvent, WaitEvent
-from npusim.runtime.kernel import Kernel
 from npusim.runtime.launch import Launch
 from npusim.runtime.notify import RecordNotify, WaitNotify
 from npusim.runtime.region import Region
 from npusim.runtime.replay import Replay
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
+from npusim.search.strategies.purity import Variable, python_of
 from npusim.trace.extents import overlap
 from npusim.trace.records import Access, CallRecord, FaultRecord, HostRecord, Record, TaskRecord
 
@@ -57,10 +53,6 @@ _HARMLESS = (
 _WAITING = ("aclrtSynchronize", "aclrtDestroyStream", "aclrtDestroyContext", "aclrtResetDevice")
 _WAITING_TOO = ("aclrtMemcpyAsync", "aclrtFreeWithDevSync")
 _LAUNCHES = ("aclrtLaunch", "aclmdlRIExecuteAsync")
-_CONSTANTS = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.ufunc)
-_IMPURE = {"print", "open", "input", "globals", "eval", "exec", "setattr", "random"}
-_STORES = {dis.opmap[op] for op in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "IMPORT_NAME")}
-_UNSET = object()
 
 
 @attrs.define
@@ -83,27 +75,11 @@ class Footprint:
         )
 
 
-@attrs.define
-class _Variable:
-    """A global of a kernel's, or a variable that it closes over."""
-
-    name: str
-    home: types.CellType | dict[str, object]
-
-    def get(self) -> object:
-        if isinstance(self.home, dict):
-            return self.home.get(self.name, _UNSET)
-        try:
-            return self.home.cell_contents
-        except ValueError:
-            return _UNSET
-
-
 class Bindings:
     """A kernel reads its variables when it runs, so to rebind one is to race with it."""
 
     def __init__(self) -> None:
-        self._values: dict[tuple[str, int], tuple[_Variable, object]] = {}
+        self._values: dict[tuple[str, int], tuple[Variable, object]] = {}
 
     def add_changes(self, footprint: Footprint, thread: Thread, records: list[Record]) -> None:
         for key, (variable, old) in self._values.items():
@@ -128,7 +104,7 @@ def before_step(machine: object) -> tuple[Footprint, CallRecord | None]:
     if task.kind in ("callback", "host_func") and (task.state == "queued") == task.waits:
         footprint.writes.add(PYTHON)
     if isinstance(task, Launch):
-        is_pure, variables = _python_of(task)
+        is_pure, variables = python_of(task)
         footprint.reads.update(("variable", variable.name) for variable in variables)
         if not is_pure:
             footprint.writes.add(PYTHON)
@@ -216,52 +192,6 @@ def _is_stray(region: Region) -> bool:
     return own.death is not None or region.low < own.address or region.high > own.end
 
 
-def _variables_of(task: Task) -> list[_Variable]:
+def _variables_of(task: Task) -> list[Variable]:
     tasks = task.tasks() if isinstance(task, Replay) else [task]
-    return [each for one in tasks if isinstance(one, Launch) for each in _python_of(one)[1]]
-
-
-def _python_of(task: Launch) -> tuple[bool, list[_Variable]]:
-    """Does the kernel see only buffers and constants (no list to log to)? And by which names?"""
-    kernel, buffers = task.kernel, {position for position, _, _ in task.binding.buffers}
-    values = [arg for position, arg in enumerate(task.args) if position not in buffers]
-    values += [kernel.function, kernel._duration_of, kernel.spin_until]
-    variables: list[_Variable] = []
-    functions: set[types.FunctionType] = set()
-    for value in values:  # grows as it is read
-        if isinstance(value, tuple | frozenset):
-            values += value
-        elif isinstance(value, Kernel):
-            values.append(value.function)
-        elif not isinstance(value, types.FunctionType):
-            if not _is_constant(value):
-                return False, []
-        elif value not in functions:
-            functions.add(value)
-            if (names := _names_if_pure(value.__code__)) is None:
-                return False, []
-            used = list(map(_Variable, value.__code__.co_freevars, value.__closure__ or ()))
-            used += [_Variable(n, value.__globals__) for n in names if n in value.__globals__]
-            variables += used
-            values += [variable.get() for variable in used]
-            values += [value.__defaults__, *(value.__kwdefaults__ or {}).values()]
-    return True, variables
-
-
-def _is_constant(value: object) -> bool:
-    if isinstance(value, type):
-        return value.__module__.startswith(("builtins", "numpy", "npusim"))
-    if isinstance(value, types.ModuleType):
-        return value.__name__ in ("numpy", "math", "npusim")
-    return isinstance(value, _CONSTANTS)
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_if_pure(function: types.CodeType) -> frozenset[str] | None:
-    names, codes = set[str](), [function]
-    for code in codes:  # grows as it is read
-        names.update(code.co_names)
-        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-        if _STORES.intersection(code.co_code[::2]):
-            return None
-    return None if names & _IMPURE else frozenset(names)
+    return [each for one in tasks if isinstance(one, Launch) for each in python_of(one)[1]]
