@@ -207,6 +207,15 @@ def interrupt_at(count):
     return trace
 
 
+@pytest.fixture
+def no_collector():
+    """It runs finalizers at any time, and Python swallows what is raised in those."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("use", [lambda view: view, lambda view: view[:]])
 def test_ctrl_c_anywhere_in_a_launch_leaves_a_run_that_can_be_cleaned_up(use):
     async def main(rt, count):
