@@ -196,3 +196,28 @@ def test_a_schedule_may_be_a_seed():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         npusim.run(two_threads, **options)
+
+
+def test_another_stream_may_come_between_two_tasks_that_take_no_time():
+    orders = set()
+
+    @npusim.kernel(duration=0)
+    def note(log, what):
+        log.append(what)
+
+    async def main(rt):
+        rt.set_device(0)
+        one, other, go, log = rt.create_stream(), rt.create_stream(), rt.create_event("ex"), []
+        one.launch(npusim.kernel(duration=1e-3)(lambda: None))
+        one.record(go)
+        other.wait(go)
+        for stream, what in ((one, "a"), (one, "c"), (other, "b")):
+            stream.launch(note, log, what)
+        await rt.reset_device(0)
+        orders.add("".join(log))
+
+    for seed in range(20):
+        npusim.run(main, seed=seed, logger=False).check()
+    assert "abc" in orders
+    npusim.explore(main, strategy="exhaustive").check()
+    assert orders == {"abc", "acb", "bac"}
