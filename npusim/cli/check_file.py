@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 
-from npusim.acl.standins.python_file import PythonFile
 from npusim.cli.program import Program
 from npusim.session.outcome import Outcome
 from npusim.support.bad_input import BadInput
@@ -12,6 +11,8 @@ from npusim.support.bad_input import BadInput
 
 class CheckFile:
     def __init__(self, path: str) -> None:
+        from npusim.acl.standins.python_file import PythonFile  # every `run` imports this file
+
         self._file = PythonFile(path)
         try:
             check = self._file.names["check"]

@@ -81,6 +81,17 @@ print(statuses, sorted(heavy), file=sys.stderr)
     assert result.stderr == "[0, 0, 0, 0] []\n"
 
 
+def test_running_a_scenario_loads_no_other_front_end_and_no_search():
+    script = """
+import sys
+from npusim.cli import main
+status = main(["run", "-q", "stop-on-failure"])
+print(status, {"npusim.acl", "npusim.search", "structlog"} & sys.modules.keys())
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.endswith("\n0 set()\n")
+
+
 def test_no_command_is_cut_short_in_the_help(npusim, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     commands = npusim("--help").out.partition("Commands:")[2]
