@@ -25,7 +25,7 @@ from npusim.session.run import Run
 from npusim.support.bad_input import BadInput, nearest
 from npusim.support.bundled import locate
 from npusim.support.collector import collecting_seldom
-from npusim.support.packages import home_of
+from npusim.support.packages import home_of, refuse_a_namesake
 from npusim.support.source import compile_source, read_source
 from npusim.trace.findings import Line
 
@@ -125,6 +125,7 @@ class ScenarioFile:
         module.__file__, module.__package__ = self.path, self._home.package
         sys.modules[module.__name__] = module
         sys.path += [f for f in (self._home.folder, *self._home.fallbacks) if f not in sys.path]
+        refuse_a_namesake(self.path, self._home)
         if self._argv:
             sys.argv = [self.path, *self._args]
         try:

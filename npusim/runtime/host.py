@@ -124,6 +124,6 @@ def _raised(error: BaseException) -> tuple[Line, str] | None:
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
     own = [line for line in lines if not is_ours(line[0]) and not is_library(line[0])]
-    text = error.args[0] if error.args and isinstance(error.args[0], str) else ""
+    text = next((each for each in error.args if isinstance(each, str)), "")
     said = shortened(text.strip().partition("\n")[0], _QUOTED)
     return (own[-1], type(error).__name__ + f": {said}" * bool(said)) if own else None

@@ -113,7 +113,7 @@ class Kernel:
 
     @functools.cached_property
     def _unread_outputs(self) -> dict[str, FirstUse]:
-        """The `Out` parameters through which it can't write anything."""
+        """The `Out` parameters that it ignores, or first uses as mere names."""
         if hasattr(self.function, "__wrapped__"):  # the signature is another function's
             return {}
         pairs = zip(self._signature.parameters.values(), first_uses(self.function), strict=False)

@@ -120,7 +120,7 @@ class Launch(Task):
             args, stores = binding.open(device, self.args, writing)
             result = process.quietly(function, *args)
             if writing and binding.kernel._unread_outputs:
-                self._warn_of_lost_results(result)
+                self._warn_of_lost_results(result, args)
             if binding.routine is not None and writing and binding.device is None:
                 binding.keep(device, args)
             return result
@@ -131,12 +131,17 @@ class Launch(Task):
             for store in stores:
                 store()
 
-    def _warn_of_lost_results(self, result: object) -> None:
+    def _warn_of_lost_results(self, result: object, args: list[Any]) -> None:
         """A kernel that only takes time may ignore its outputs, but then it computes nothing."""
         kernel = self.binding.kernel
+        is_new_array = isinstance(result, np.ndarray) and not any(
+            result is arg or np.may_share_memory(result, arg)
+            for arg in args
+            if isinstance(arg, np.ndarray)
+        )
         for name, use in kernel._unread_outputs.items():
-            if use == "assigned" or isinstance(result, np.ndarray):
-                does = f"assigns to the name `{name}`" if use == "assigned" else "returns an array"
+            if use == "only assigned" or is_new_array:
+                does = "returns an array" if use == "none" else f"assigns to the name `{name}`"
                 code = kernel.function.__code__
                 self.stream.process.report(
                     "unwritten_output",

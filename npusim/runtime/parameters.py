@@ -9,7 +9,8 @@ import re
 import types
 from typing import Literal, TypeAlias
 
-FirstUse: TypeAlias = Literal["read", "assigned", "none"]
+FirstUse: TypeAlias = Literal["read", "assigned", "only assigned", "none"]
+"""One that is "assigned" is read after that."""
 
 
 def first_uses(function: object) -> tuple[FirstUse, ...]:
@@ -19,11 +20,16 @@ def first_uses(function: object) -> tuple[FirstUse, ...]:
 
 @functools.lru_cache(maxsize=1024)
 def _first_uses(code: types.CodeType) -> tuple[FirstUse, ...]:
+    by_name = {"eval", "exec", "locals", "vars"}.intersection(code.co_names)
     uses: dict[str, FirstUse] = dict.fromkeys(code.co_cellvars, "read")
+    uses.update(dict.fromkeys(code.co_varnames if by_name else (), "read"))
     for instruction in dis.get_instructions(code):
         if "_FAST" in instruction.opname:  # newer Pythons do two things at once
             verbs = re.findall(r"([A-Z]+)_FAST", instruction.opname)
             names = instruction.argval if verbs[1:] else [instruction.argval]
             for verb, name in zip(verbs, names, strict=True):
-                uses.setdefault(name, "assigned" if verb == "STORE" else "read")
+                if verb == "STORE":
+                    uses.setdefault(name, "only assigned")
+                elif uses.setdefault(name, "read") == "only assigned":
+                    uses[name] = "assigned"
     return tuple(uses.get(name, "none") for name in code.co_varnames[: code.co_argcount])

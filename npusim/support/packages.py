@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import importlib.util
 import os
 import warnings
 from typing import NamedTuple
+
+from npusim.support.bad_input import BadInput
 
 
 class Home(NamedTuple):
@@ -19,8 +22,8 @@ class Home(NamedTuple):
 
 def home_of(file: str, source: str) -> Home:
     """`file` is absolute, and `source` compiles."""
-    root = folder = os.path.dirname(file)
     levels, names = _levels_imported(source), list[str]()
+    root = folder = os.path.dirname(os.path.realpath(file) if levels else file)
     while len(names) < levels or os.path.isfile(os.path.join(root, "__init__.py")):
         parent, name = os.path.split(root)
         if not name or "." in name:
@@ -29,7 +32,27 @@ def home_of(file: str, source: str) -> Home:
         names.insert(0, name)
     if not names:
         return Home(folder)
-    return Home(root, ".".join(names)) if levels else Home(folder, fallbacks=(root,))
+    if levels or os.path.basename(file) == "__main__.py":
+        return Home(root, ".".join(names), (folder,))
+    return Home(folder, None, (root,))
+
+
+def refuse_a_namesake(file: str, home: Home) -> None:
+    """For a file that shares this process's modules: its package's name may be taken."""
+    if home.package is None:
+        return
+    name = home.package.partition(".")[0]
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # a module that was made by hand
+        return
+    if spec is not None:
+        found = next(iter(spec.submodule_search_locations or ()), spec.origin or "")
+        if os.path.realpath(found) != os.path.realpath(os.path.join(home.folder, name)):
+            raise BadInput(
+                f"{file}: the name of its package, {name!r}, is taken by {found}; "
+                "rename the package, or run the file in a process of its own"
+            )
 
 
 def _levels_imported(source: str) -> int:
@@ -43,5 +66,7 @@ def _levels_imported(source: str) -> int:
 
 
 def _is_for_imports(handler: ast.ExceptHandler) -> bool:
+    if isinstance(handler.body[-1], ast.Raise):
+        return False
     caught = "Exception" if handler.type is None else ast.unparse(handler.type)
     return any(name in caught for name in ("ImportError", "ModuleNotFoundError", "Exception"))

@@ -14,6 +14,7 @@ from npusim.running import run
 from npusim.search.exploring.trials import cause_of
 from npusim.searching import explore
 from npusim.session.options import RunKeywords
+from npusim.session.outcome import has_errors
 from npusim.support.ownership import is_ours
 from npusim.testing.case import Case
 from npusim.trace.findings import Finding
@@ -97,6 +98,8 @@ def fail(
     """The test's own exception is raised as it is, so that skips, `xfail` and `--pdb` work."""
     __tracebackhide__ = True
     case.has_failed = True
+    if errors and not has_errors(errors):
+        heading = "npusim found warnings, which --npu-strict counts as failures"
     if error is not None:  # pytest shows its traceback
         errors = [attrs.evolve(finding, traceback="") for finding in errors]
     report = "\n\n".join(

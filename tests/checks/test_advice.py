@@ -80,7 +80,26 @@ def test_an_exception_whose_text_begins_with_a_blank_line():
 
 def assigns(x: npusim.In, y: npusim.Out):
     y = x * x
-    return y.sum()
+    y += 1
+    return y
+
+
+def only_assigns(x: npusim.In, y: npusim.Out):
+    y = x * x  # noqa: F841
+
+
+def assigns_in_a_branch(x: npusim.In, y: npusim.Out):
+    if not x.size:
+        y = np.empty(0)
+    y[...] = x
+
+
+def returns_one_output(x: npusim.Out, y: npusim.Out):
+    return np.add(0, 1, out=x, casting="unsafe")
+
+
+def writes_by_name(x: npusim.In, y: npusim.Out):
+    return locals()["y"].fill(1) or x.copy()
 
 
 def returns(x: npusim.In, y: npusim.Out):
@@ -109,6 +128,10 @@ def only_takes_time(x: npusim.In, y: npusim.Out):
     "function",
     [
         assigns,
+        only_assigns,
+        assigns_in_a_branch,
+        returns_one_output,
+        writes_by_name,
         returns,
         writes_and_returns,
         writes_through_a_view,
@@ -124,7 +147,7 @@ def test_a_result_that_never_reaches_the_output(function):
 
     found = [(finding.kind, finding.sites[0].line) for finding in hazards(body)]
     warning = "unwritten_output", function.__code__.co_firstlineno
-    assert found == [warning] * (function in (assigns, returns))
+    assert found == [warning] * (function in (assigns, only_assigns, returns))
 
 
 @pytest.mark.parametrize("leave", [lambda: None, sys.exit, lambda: sys.exit(0)])

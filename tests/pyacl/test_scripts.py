@@ -273,6 +273,8 @@ def test_a_signal_reaches_the_script_through_the_command():
         (None, "src/shop/cli.py", "import shop.core\nfrom core import NAME"),
         (None, "src/shop/cli.py", "if True:\n    from .core import NAME"),
         (None, "src/shop/cli.py", "try: from .core import NAME\nexcept OSError: pass"),
+        (None, "src/shop/cli.py", "try: from .core import NAME\nexcept Exception: raise"),
+        (None, "src/shop/cli.py", "def unused(): from . import core\nfrom core import NAME"),
         (None, "src/shop/no_init/cli.py", "from ..core import NAME"),
     ],
 )
@@ -285,10 +287,12 @@ def test_a_script_in_a_package_finds_its_modules(target, file, imports, capsys):
     assert "shop" not in sys.modules
 
 
-def test_as_a_module_its_neighbours_hide_nothing_of_the_standard_library():
+@pytest.mark.parametrize("package", [".", "shop"])
+def test_as_a_module_its_neighbours_hide_nothing_of_the_standard_library(package):
+    write("shop/__init__.py", "")
     write("shop/colorsys.py", "raise SystemExit(3)")
     write("shop/core.py", "import acl, colorsys")
-    write("shop/__main__.py", "from . import core")
+    write("shop/__main__.py", f"from {package} import core")
     assert finish(spawn("explore", "shop", "--schedules", "3", "--jobs", "2")).status == 0
 
 
@@ -309,6 +313,24 @@ def test_a_scenario_in_a_package_finds_its_modules(package):
     write("elsewhere/empty", "")
     os.chdir("elsewhere")
     assert finish(spawn("run", write("../lessons/first.py", body))).status == 0
+
+
+def test_a_scenario_never_gets_the_modules_of_another_package_of_that_name(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for student in ("first", "second"):
+        write(f"{student}/handed_in/common.py", f"NAME = {student!r}")
+        write(
+            f"{student}/handed_in/job.py",
+            "from .common import NAME\nasync def main(rt): return NAME",
+        )
+    os.symlink("first/handed_in/job.py", "link.py")
+    try:
+        assert npusim.run("link.py").value == "first"
+        with pytest.raises(BadInput, match=r"'handed_in', is taken by .*first"):
+            npusim.run("second/handed_in/job.py")
+    finally:
+        for name in ("handed_in", "handed_in.common"):
+            sys.modules.pop(name, None)
 
 
 def test_a_module_name_leads_to_its_file():

@@ -183,7 +183,9 @@ def test_a_warning_fails_every_sort_of_test_if_that_is_asked_for(project):
     """
     result = project(source, "--npu-strict")
     result.assert_outcomes(failed=3, passed=1)
-    result.stdout.fnmatch_lines(["*warning[[]leak]*", "*replay: * --npu-strict --npu-replay=*"])
+    result.stdout.fnmatch_lines(
+        ["*found warnings*", "*warning[[]leak]*", "*replay: * --npu-strict --npu-replay=*"]
+    )
 
 
 def test_the_closest_marker_gives_each_option(project):
