@@ -12,7 +12,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	@$(BIN)/python -m tests.page.chromium
 	@$(BIN)/python -m compileall -q npusim
-	$(BIN)/pytest -q -n auto -rfEs
+	$(BIN)/pytest -q -n auto --dist worksteal -rfEs
 
 lint: .venv/installed-dev lint-pages
 	$(BIN)/ruff check .
