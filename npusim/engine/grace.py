@@ -56,6 +56,9 @@ class Watch:
         self._holder: Silence | None = None
         self._stay = -1
         self._has_taken_a_turn = False
+        self._seconds_alone = 0.0
+        """For how long the silent threads have been all that is left."""
+        self._scene: tuple[int, list[Silence]] = (-1, [])
 
     @property
     def tick(self) -> float:
@@ -76,6 +79,7 @@ class Watch:
             if int(4 * before / self.grace) != int(4 * silence.seconds / self.grace):
                 silence.activity = self.activity(silence.thread)
                 silence.line = self.line_of(silence.thread)
+        self._count_alone(seconds)
         if self._holder is None or not self._holds_others_up(self._holder):
             return
         silence, self._holder = self._holder, None
@@ -88,6 +92,18 @@ class Watch:
     def _silences(self) -> list[Silence]:
         return [*self.away.values(), *filter(None, [self._holder])]
 
+    def _count_alone(self, seconds: float) -> None:
+        """Whatever else runs may end a spin or answer a read, so it starts the count afresh."""
+        scheduler, holder = self._scheduler, self._scheduler.current
+        in_vain = scheduler.polls_in_vain
+        before = self._scene
+        self._scene = scheduler.changes, [s for s in self._silences() if not in_vain(s.thread)]
+        makes_calls = holder is not None and self._holder is None and not in_vain(holder)
+        if makes_calls or self._scene != before or not scheduler.only_polls_remain():
+            self._seconds_alone = 0.0
+        else:
+            self._seconds_alone += seconds
+
     def _holds_others_up(self, silence: Silence) -> bool:
         patience = self.grace * _TO_LOSE_THE_TURN[silence.activity]
         if silence.seconds < (self.tick / 2 if self._has_taken_a_turn else patience):
@@ -98,13 +114,12 @@ class Watch:
     def gives_up(self) -> bool:
         """Report it, if the silent threads are all that is left and have had long enough."""
         silences = self._silences()
-        if not silences or any(s.seconds < self.grace * _TO_GIVE_UP[s.activity] for s in silences):
+        if not silences or (self._scheduler.current is not None and self._holder is None):
             return False
-        scheduler = self._scheduler
-        if scheduler.current is not None and self._holder is None:
-            return False
-        if not scheduler.only_polls_remain():
-            return False
+        for silence in silences:
+            seconds = min(silence.seconds, self._seconds_alone)
+            if seconds < self.grace * _TO_GIVE_UP[silence.activity]:
+                return False
         self.on_giving_up(silences)
         return True
 

@@ -184,10 +184,11 @@ class Scheduler:
 
     def only_polls_remain(self) -> bool:
         """Nothing is due but threads that have long polled in vain."""
-        return self._machines.first_due() is None and all(
-            thread.polls >= self._patience and thread.seen_changes == self.changes
-            for thread in self._ready.actors()
-        )
+        threads = self._ready.actors()
+        return self._machines.first_due() is None and all(map(self.polls_in_vain, threads))
+
+    def polls_in_vain(self, thread: Thread) -> bool:
+        return thread.polls >= self._patience and thread.seen_changes == self.changes
 
     def forgive_polls(self, thread: Thread) -> bool:
         """Keep its polls from being stretched or running out. True if they were about to be."""

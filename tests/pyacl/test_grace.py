@@ -1,5 +1,6 @@
 """A thread that spins or blocks on real I/O loses its turn, and no run hangs."""
 
+import _thread
 import multiprocessing.pool
 import os
 import queue
@@ -43,6 +44,54 @@ def test_a_spin_on_a_flag_ends_and_the_report_says_that_it_may_not_replay(delay)
     assert (outcome.ok, kinds(outcome)) == (True, ["may_not_replay"])
     assert outcome.findings[0].sites[0].file == __file__
     assert outcome.value == pytest.approx(delay, abs=0.1)
+
+
+def soon_after(action):
+    """Stands for a busy machine, where a thread is slow to see what another has done."""
+    with unseen():
+        _thread.start_new_thread(lambda: (time.sleep(0.05), action()), ())
+
+
+def ends(flag):
+    time.sleep(3_600)
+    soon_after(lambda: flag.append(True))
+
+
+def blocks(flag):
+    ends(flag)
+    threading.Event().wait()
+
+
+def computes_and_blocks(flag):
+    time.sleep(0.001)
+    really_sleep(1)
+    soon_after(lambda: flag.append(True))
+    threading.Event().wait()
+
+
+@pytest.mark.parametrize("other", [ends, blocks, computes_and_blocks])
+def test_a_spin_is_given_its_graces_from_when_nothing_else_can_go_on(other):
+    def program():
+        flag = []
+        threading.Thread(target=other, args=[flag], daemon=True).start()
+        while not flag:
+            pass
+
+    assert kinds(play(program, grace=0.06)) == ["may_not_replay"]
+
+
+def test_real_io_is_given_its_graces_from_when_nothing_else_can_go_on(pipe):
+    def answer():
+        for _ in range(12):  # over 60 graces in all
+            time.sleep(0.001)
+            really_sleep(0.1)
+        soon_after(lambda: os.write(pipe[1], b"x"))
+
+    def program():
+        threading.Thread(target=answer).start()
+        return os.read(pipe[0], 1)
+
+    assert play(program, grace=0.015).value == b"x"
 
 
 def test_real_io_lets_the_thread_that_it_waits_for_run(pipe):
@@ -109,6 +158,19 @@ def test_a_spin_that_nothing_can_end_is_a_livelock_and_is_stopped(on_main):
     count = turns[0]
     time.sleep(0.02)
     assert turns[0] == count
+
+
+def test_a_thread_that_polls_in_vain_does_not_keep_a_spin_going():
+    def poll(stop):
+        while not stop.is_set():
+            pass
+
+    def program(flag=()):
+        threading.Thread(target=poll, args=[threading.Event()]).start()
+        while not flag:
+            pass
+
+    assert only(play(program, grace=0.04, max_polls=1_000), "livelock")
 
 
 def test_real_io_that_never_ends_meets_a_limit(pipe):
