@@ -3,15 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
+# With no bytecode, every subprocess would compile npusim and pytest's plugins again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint lint-pages bench screenshot docs mutants nightly lock clean
 
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
 
-# Where Python is told to write no bytecode, every subprocess would compile npusim again.
 test: .venv/installed-dev
 	@$(BIN)/python -m tests.page.chromium
-	@$(BIN)/python -m compileall -q npusim
 	$(BIN)/pytest -q -n auto --dist worksteal -rfEs
 
 lint: .venv/installed-dev lint-pages
@@ -58,13 +59,14 @@ clean:
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("npusim needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+	@$(INSTALL) --upgrade pip # the one that comes with Python 3.11 takes twice as long
 
 .venv/installed: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) -e .
 	@touch $@
 
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/pip
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-compile -e '.[dev]'
 	@touch $@ .venv/installed
 
 .lint/node_modules/installed: .lint/package.json .lint/package-lock.json
