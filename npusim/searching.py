@@ -22,7 +22,7 @@ def explore(
     *args: Any,
     schedules: int | None = None,
     duration: float | str | None = None,
-    strategy: Literal["mixed", "random", "pct", "exhaustive"] = "mixed",
+    strategy: Literal["mixed", "random", "pct", "overtake", "exhaustive"] = "mixed",
     max_failures: int | None = None,
     jobs: int | None = None,
     cluster: str | None = None,

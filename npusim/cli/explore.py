@@ -31,7 +31,7 @@ Strategy = Annotated[
     typer.Option(
         "--strategy",
         metavar="NAME",
-        help="How to choose schedules: mixed (the default), random, pct or exhaustive.",
+        help="How to choose schedules: mixed (the default), random, pct, overtake or exhaustive.",
         show_default=False,
     ),
 ]

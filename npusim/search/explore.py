@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import attrs
 
@@ -15,12 +16,14 @@ from npusim.search.exploring.trials import (
     Coverage,
     FirstOrderings,
     NextOrdering,
-    Prioritized,
     Seeded,
+    Steered,
     Subject,
     Trial,
 )
 from npusim.search.strategies.exhaustive import MAX_STEPS
+from npusim.search.strategies.overtake import Overtake
+from npusim.search.strategies.pct import Pct
 from npusim.search.workers import Job, ThisProcess, Workers
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED
@@ -28,11 +31,12 @@ from npusim.session.run import Target
 from npusim.support.bad_input import one_of, whole_number
 from npusim.support.units import parse_time
 
-STRATEGIES = ("mixed", "random", "pct", "exhaustive")
+STRATEGIES = ("mixed", "random", "pct", "overtake", "exhaustive")
 DEFAULT_SCHEDULES = 200
 DEFAULT_EXHAUSTIVE_SCHEDULES = 10_000
 DEFAULT_FAILURES = 20
 
+_MIXED_IN_TURN = ("pct", "overtake", "random")
 _MIXED_EXHAUSTIVE_SHARE = 10
 _MIXED_EXHAUSTIVE_MOST = 50
 _SEEDS_APART = 2**32
@@ -119,13 +123,16 @@ def _trials(
             yield trial
     # A record takes about a step and a half.
     steps = 1 + 3 * nominal.records // 2
-    jobs: Iterator[Job[Subject, Trial]] = (
-        Prioritized(seed, steps)
-        if strategy == "pct" or (strategy == "mixed" and seed % 2)
-        else Seeded(seed)
-        for seed in itertools.count(first_seed + 1)
-    )
+    jobs = (_job(strategy, seed, steps) for seed in itertools.count(first_seed + 1))
     yield from workers.map(subject, itertools.islice(jobs, None if count is None else count - done))
+
+
+def _job(strategy: str, seed: int, expected_steps: int) -> Job[Subject, Trial]:
+    if strategy == "mixed":
+        strategy = _MIXED_IN_TURN[seed % len(_MIXED_IN_TURN)]
+    if strategy == "pct":
+        return Steered(partial(Pct, seed, expected_steps))
+    return Steered(partial(Overtake, seed)) if strategy == "overtake" else Seeded(seed)
 
 
 def _first_orderings(

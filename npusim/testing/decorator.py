@@ -18,7 +18,7 @@ PlainTest: TypeAlias = Callable[..., None]
 class _Keywords(RunKeywords, total=False):
     schedules: int | None
     duration: float | str | None
-    strategy: Literal["mixed", "random", "pct", "exhaustive"]
+    strategy: Literal["mixed", "random", "pct", "overtake", "exhaustive"]
     max_failures: int | None
     jobs: int | None
     cluster: str | None

@@ -5,7 +5,7 @@ import statistics
 import npusim
 from tests.scenarios.zoo import CONTROL_FLOW
 
-STRATEGIES = ("random", "pct", "exhaustive", "mixed")
+STRATEGIES = ("random", "pct", "overtake", "exhaustive", "mixed")
 SEEDS, BUDGET = 11, 300
 
 

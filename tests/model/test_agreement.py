@@ -33,7 +33,7 @@ def test_exhaustive_finds_the_models_outcomes_and_races(subject):
     assert_agrees(subject, report, interpreter)
 
 
-@pytest.mark.parametrize("strategy", ["random", "pct"])
+@pytest.mark.parametrize("strategy", ["random", "pct", "overtake"])
 @examples(15)
 @given(drawn(generate, size=5))
 def test_sampling_stays_within_the_model_and_its_findings_replay(strategy, subject):

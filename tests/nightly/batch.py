@@ -77,7 +77,8 @@ def _tally(case, results, replay):
 
 def _compare_with_model(seed):
     subject = subject_of(seed)
-    strategy = ("exhaustive", "random", "exhaustive", "pct")[seed // MODEL_EVERY % 4]
+    turn = seed // MODEL_EVERY
+    strategy = ("random", "pct", "overtake")[turn // 2 % 3] if turn % 2 else "exhaustive"
     with model.every_pair():
         report, interpreter = model.explore(
             subject, strategy, 30 if strategy == "exhaustive" else 6

@@ -262,3 +262,42 @@ def test_every_kind_of_fault_bears_a_call_whose_arguments_are_refused(call):
     faults += [npusim.Fault("out_of_memory", memory="1GB")]
     assert npusim.run(path, faults=faults).error is None
     assert npusim.sweep(path).verdicts
+
+
+POOL = """
+import threading, acl
+acl.init(), acl.rt.set_device(0)
+context = acl.rt.get_context()[0]
+free, changed = [acl.rt.malloc(8, 0)[0]], threading.Condition()
+
+def serve():
+    acl.rt.set_context(context)
+    stream = acl.rt.create_stream()[0]
+    for _ in range(2):
+        with changed:
+            {test} not free:
+                changed.wait()
+            slot = free.pop()
+        for _ in range(10):
+            acl.rt.memset_async(slot, 8, 0, 8, stream)
+        acl.rt.synchronize_stream(stream)
+        with changed:
+            free.append(slot)
+            changed.notify()
+        for _ in range(1 + 2 * (threading.current_thread() is other)):
+            acl.get_soc_name()
+    acl.rt.destroy_stream(stream)
+
+other = threading.Thread(target=serve)
+other.start(), serve(), other.join()
+acl.rt.free(free[0]), acl.rt.reset_device(0), acl.finalize()
+"""
+
+
+@pytest.mark.parametrize(("test", "found"), [("if", ["exception"]), ("while", [])])
+def test_a_woken_thread_may_find_its_slot_taken(tmp_path, test, found):
+    (script := tmp_path / "pool.py").write_text(POOL.format(test=test))
+    result = npusim.explore(script, strategy="overtake", schedules=20, max_failures=1, grace=30)
+    assert [finding.kind for finding in result.findings] == found
+    for finding in result.findings:
+        assert isinstance(npusim.run(script, replay=finding.replay, grace=30).error, IndexError)

@@ -78,7 +78,7 @@ def test_a_failure_that_needs_no_departure_has_no_story(strategy):
     assert (result.failures, finding.story, decode(finding.replay).schedule) == (10, (), None)
 
 
-@pytest.mark.parametrize("strategy", ["random", "pct"])
+@pytest.mark.parametrize("strategy", ["random", "pct", "overtake"])
 @pytest.mark.parametrize("seed", range(1, 6))
 def test_shrinking_finds_the_fewest_from_any_start(strategy, seed):
     for name in ("thread_turns", "two_late_tasks"):

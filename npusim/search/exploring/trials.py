@@ -13,7 +13,6 @@ from npusim.engine.steering import SteeredScheduler, Strategy
 from npusim.search.apart import apart
 from npusim.search.death import death_finding
 from npusim.search.strategies.exhaustive import Exhaustive
-from npusim.search.strategies.pct import Pct
 from npusim.search.workers import for_a_while
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED
@@ -137,12 +136,11 @@ class Seeded:
 
 
 @attrs.frozen
-class Prioritized:
-    seed: int
-    expected_steps: int
+class Steered:
+    make_strategy: Callable[[], Strategy]
 
     async def run(self, subject: Subject) -> Trial:
-        strategy = Pct(self.seed, self.expected_steps)
+        strategy = self.make_strategy()
         return await _try(subject, lambda target: _play(target, subject.run(None, strategy)))
 
     def died(self, subject: Subject) -> Trial:
