@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from functools import partial
+from typing import TypeAlias
 
 from npusim.checks.race import Races
 from npusim.checks.wording import issued
@@ -10,38 +12,66 @@ from npusim.trace.findings import Finding, Line, Site
 from npusim.trace.recorder import Report
 from npusim.trace.records import CallRecord, Record
 
+_Stream: TypeAlias = tuple[int | None, int | None]
+
+_EVENTS_FOLLOWED = 64
+
+
+class _Wait:
+    """An early wait, followed until its event's first record."""
+
+    def __init__(self, call: CallRecord, event: int) -> None:
+        self.call = call
+        self.event = event
+        self.record: CallRecord | None = None
+        self.is_of_a_loop = False
+        self._streams_behind = {(call.device, call.stream)}
+        self._events_behind: deque[int] = deque(maxlen=_EVENTS_FOLLOWED)
+
+    def follow(self, call: CallRecord, event: int) -> None:
+        stream = call.device, call.stream
+        if call.name != "aclrtRecordEvent":
+            if event in self._events_behind:
+                self._streams_behind.add(stream)
+        elif event == self.event:
+            self.record = call
+            # A record that itself waits for this wait can only be meant for the next round.
+            is_own = stream == (self.call.device, self.call.stream)
+            self.is_of_a_loop |= stream in self._streams_behind and not is_own
+        elif stream in self._streams_behind:
+            self._events_behind.append(event)
+
 
 class EarlyWaits:
     """The first round of a pipelined loop does that on purpose, so the verdict waits to the end."""
 
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._waits: dict[Line, CallRecord] = {}
-        self._records: dict[int, CallRecord | None] = {}
-        self._in_loops: set[Line] = set()
-        self.racing_streams: set[tuple[int | None, int | None]] = set()
+        self._waits: dict[Line, _Wait] = {}
+        self.racing_streams: set[_Stream] = set()
 
     def call(self, record: CallRecord) -> None:
         assert record.detail is not None
         if not self._waits and "unrecorded" not in record.detail:
             return
         event, line = record.detail["event"], (record.file, record.line)
-        if record.name == "aclrtRecordEvent":
-            if event in self._records and self._records[event] is None:
-                self._records[event] = record
-        elif "unrecorded" in record.detail:
-            if self._waits.setdefault(line, record) is record:
-                self._records[event] = None
-        elif line in self._waits:
-            self._in_loops.add(line)
+        for wait in self._waits.values():
+            if wait.record is None:
+                wait.follow(record, event)
+        if "unrecorded" in record.detail:
+            if line not in self._waits:
+                self._waits[line] = _Wait(record, event)
+        elif record.name != "aclrtRecordEvent" and line in self._waits:
+            self._waits[line].is_of_a_loop = True
 
     def finish(self, races: Races, ran_to_its_end: bool) -> None:
-        for line, wait in self._waits.items():
+        for line, early in self._waits.items():
+            wait, later = early.call, early.record
             assert wait.detail is not None
             harmful = (wait.device, wait.stream) in self.racing_streams
-            if line in self._in_loops or not (harmful or ran_to_its_end):
+            if early.is_of_a_loop or not (harmful or ran_to_its_end):
                 continue
-            label, later = wait.detail["unrecorded"], self._records[wait.detail["event"]]
+            label = wait.detail["unrecorded"]
             sites = [Site(*line, "waits for nothing", wait.seq)]
             message = (
                 f"a stream waits for {label} before its first record, so the wait does nothing"

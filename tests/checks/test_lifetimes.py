@@ -241,11 +241,12 @@ def test_a_plain_flag_does_not_make_an_error_of_an_early_wait():
     assert found == {"race": "warning", "wait_before_record": "warning"}
 
 
-def test_the_first_round_of_a_pipeline_may_wait_for_nothing():
+@pytest.mark.parametrize("batches", [1, 2, 3, 6])
+def test_the_first_round_of_a_pipeline_may_wait_for_nothing(batches):
     async def body(rt):
         a, b = two_streams(rt)
         slots = [(rt.malloc(4), rt.create_event("ex"), rt.create_event("ex")) for _ in range(2)]
-        for x, filled, used in slots * 3:
+        for x, filled, used in (slots * 3)[:batches]:
             a.wait(used)
             a.launch(fill, x)
             a.record(filled)
@@ -254,6 +255,33 @@ def test_the_first_round_of_a_pipeline_may_wait_for_nothing():
             b.record(used)
 
     assert_clean(body)
+
+
+@pytest.mark.parametrize("is_joined", [True, False])
+def test_a_first_round_is_known_by_a_record_that_waits_for_it_however_far_off(is_joined):
+    async def body(rt):
+        a, b, c = (rt.create_stream() for _ in range(3))
+        copied, computed, used = (rt.create_event("ex") for _ in range(3))
+        if not is_joined:
+            a.record(copied)
+        a.wait(used)
+        if is_joined:
+            a.record(copied)
+        b.wait(copied)
+        b.record(computed)
+        c.wait(computed)
+        c.record(used)
+
+    assert [finding.kind for finding in hazards(body)] == ["wait_before_record"] * (not is_joined)
+
+
+def test_a_stream_that_waits_for_its_own_later_record_is_no_pipeline():
+    async def body(rt):
+        stream, event = rt.create_stream(), rt.create_event("ex")
+        stream.wait(event)
+        stream.record(event)
+
+    assert the_finding(body, "wait_before_record", "warning")
 
 
 def test_a_refused_wait_for_a_plain_event_is_a_warning_if_the_program_copes():
