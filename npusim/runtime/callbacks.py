@@ -173,7 +173,7 @@ def process_report(host: HostThread, timeout: int | None) -> Blocking[None]:
         awaited = Awaited(
             "a callback to run" if host.subscriptions else "a subscription",
             fix="end the report loop with a flag once the work is done, and give "
-            "`process_report` a timeout so that it sees the flag; or spawn it as a daemon",
+            "`process_report` a timeout so that it sees the flag",
             is_idle=True,
         )
         host.awaits(awaited)

@@ -170,7 +170,7 @@ class Queue:
         with self._it.call(host, "get") as call:
             awaited = Awaited(
                 f"an item from {self._it.label}",
-                fix="put a last item that tells the consumer to stop, or spawn it as a daemon",
+                fix="put a last item that tells the consumer to stop",
                 is_idle=True,
             )
             deadline = host.deadline(timeout)

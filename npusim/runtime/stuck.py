@@ -109,7 +109,16 @@ def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:
     stale = polls and host.awaited_at_change != host.scheduler.changes
     if host.awaited is None or stale:
         return host.line, Awaited("something that never happens")
-    return host.awaited
+    line, awaited = host.awaited
+    if awaited.is_idle and awaited.fix and _could_be_dropped(host):
+        awaited = attrs.evolve(awaited, fix=f"{awaited.fix}; or spawn it as a daemon")
+    return line, awaited
+
+
+def _could_be_dropped(host: HostThread) -> bool:
+    """As a daemon is, once `main` has ended."""
+    main = host.process.hosts.get(1)
+    return not host.thread.daemon and host is not main and (main is None or main.is_exiting)
 
 
 def _names(hosts: list[HostThread]) -> str:

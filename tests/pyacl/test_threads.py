@@ -638,3 +638,16 @@ def test_a_kernel_has_real_time_and_locks_and_leaves_no_trace(tmp_path):
     outcome.check()
     assert before < seen[0] < time.time()
     assert not {"sleep", "lock.acquire"} & {record.name for record in outcome.log}
+
+
+@pytest.mark.parametrize(
+    ("daemon", "joins", "helps"), [(False, False, True), (False, True, False), (True, True, False)]
+)
+def test_a_daemon_is_advised_only_where_it_would_end_the_deadlock(daemon, joins, helps):
+    def program():
+        consumer = threading.Thread(target=queue.Queue().get, daemon=daemon)
+        consumer.start()
+        if joins:
+            consumer.join()
+
+    assert ("daemon" in only(play(program), "deadlock").fix) == helps

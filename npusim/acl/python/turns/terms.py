@@ -14,8 +14,7 @@ def _wait(name: str, what: str, fix: str, is_idle: bool = False) -> Wording:
 _GET = _wait(
     "queue.get",
     "an item",
-    "put a last item that tells the consumer to stop, on every path, errors included; "
-    "or make the consumer a daemon",
+    "put a last item that tells the consumer to stop, on every path, errors included",
     is_idle=True,
 )
 _CONDITION = _wait(
