@@ -30,7 +30,7 @@ class Term:
 
 @functools.cache
 def glossary() -> dict[str, dict[str, Term]]:
-    """Each "finding" and each "verdict", by name."""
+    """Each "finding", "verdict" and "objection" (of the course, to an exercise), by name."""
     source = resources.files("npusim.views").joinpath("glossary.toml")
     document = tomllib.loads(source.read_text(encoding="utf-8"))
     return {
@@ -46,7 +46,7 @@ def names() -> list[str]:
 
 def entries(terminal: Terminal, word: str) -> Iterator[list[Text]]:
     """The lines for each thing of that name: `hang` is both a verdict and a plan."""
-    for sort, command in (("finding", "run"), ("verdict", "sweep")):
+    for sort, command in (("finding", "run"), ("verdict", "sweep"), ("objection", "learn")):
         if term := glossary()[sort].get(fold(word)):
             example = term.example and f"npusim {command} {term.example}"
             sections = {"meaning": term.meaning, "fix": term.fix, "example": example}

@@ -26,6 +26,14 @@ def test_the_glossary_has_the_findings_of_the_manual_and_every_verdict():
     assert tuple(glossary()["verdict"]) == WORST_FIRST
 
 
+def test_every_objection_of_the_course_is_explained(npusim):
+    source = "".join(path.read_text() for path in (CHECKS.parents[1] / "npusim/learn").glob("*.py"))
+    kinds = set(re.findall(r'(?:Complaint\(|, kind=|WRONG_RESULT = )"(\w+)"', source))
+    assert kinds == set(glossary()["objection"])
+    for kind in kinds:
+        assert f"{kind} (objection)" in npusim("explain", kind).out
+
+
 @pytest.mark.parametrize(("kind", "example"), examples("finding"))
 def test_a_findings_example_has_it(kind, example):
     assert kind in [finding.kind for finding in run(example, logger=False).findings]
