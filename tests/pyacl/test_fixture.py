@@ -347,3 +347,17 @@ def test_a_project_that_does_not_use_us_loads_nothing_heavy(pytester):
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
+
+
+def test_coverage_counts_the_forks_of_an_explored_test_as_the_manual_says(tmp_path):
+    files = {
+        ".coveragerc": "[run]\npatch = _exit\nparallel = true\ninclude = app.py",
+        "app.py": "import acl\ndef start():\n    acl.init()\n    acl.finalize()",
+        "test_app.py": "import npusim, app\n@npusim.test(schedules=1)\ndef test_it(): app.start()",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    for command in ("run -m pytest", "combine", "report --fail-under=100"):
+        subprocess.run(
+            [sys.executable, "-m", "coverage", *command.split()], cwd=tmp_path, check=True
+        )
