@@ -98,12 +98,12 @@ def _run_once(
 
             subscribers += LiveLog(terminal, str(program.path)), short_run
         one = Run(run_options, subscribers, keep_log=check is not None)
-        with interrupts.stopping(one.interrupt):
-            outcome = run_blocking(functools.partial(one.play, target), one.interrupt)
-            if check is not None and not summary.interrupted:
-                from npusim.search.check import failed_check
+        if check is not None:
+            from npusim.search.check import failed_check
 
-                summary.findings += filter(None, [failed_check(check, outcome)])
+            one.judge = functools.partial(failed_check, check)
+        with interrupts.stopping(one.interrupt):
+            run_blocking(functools.partial(one.play, target), one.interrupt)
         _write_reports(program, files, summary.findings, summary.interrupted)
         if "--timeline" in files:
             from npusim.views.timeline.files import write_timeline

@@ -135,7 +135,7 @@ class Launch(Task):
         """A kernel that only takes time may ignore its outputs, but then it computes nothing."""
         kernel = self.binding.kernel
         is_new_array = isinstance(result, np.ndarray) and not any(
-            result is arg or np.may_share_memory(result, arg)
+            result is arg or np.may_share_memory(result, arg)  # an empty array shares none
             for arg in args
             if isinstance(arg, np.ndarray)
         )

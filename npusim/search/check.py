@@ -23,7 +23,6 @@ _JUST_ANSWER = "have the check return True or False, or `assert`"
 
 def failed_check(check: Check, outcome: Outcome) -> Finding | None:
     """A check fails by raising, or by giving anything false but None."""
-    fix = _advice(outcome)
     try:
         result = check(outcome)
         if _only_looks_true(result):
@@ -31,17 +30,21 @@ def failed_check(check: Check, outcome: Outcome) -> Finding | None:
             return _finding(
                 f"it gave {what}, which is true whatever it holds", _JUST_ANSWER, outcome
             )
-        return None if result is None or result else _finding(f"it gave {result!r}", fix, outcome)
+        if result is None or result:
+            return None
+        return _finding(f"it gave {result!r}", _advice(outcome), outcome)
     except SystemExit:
         return _finding("it called `sys.exit`", _JUST_ANSWER, outcome)
     except Exception as error:
-        if not isinstance(error, AssertionError) and not raised_on_purpose(error):
+        if isinstance(error, AssertionError) or raised_on_purpose(error):
+            fix = _advice(outcome)
+        else:
             fix = "mend the check, which raised by accident"
             if outcome.error is not None:
                 fix += f". This run ended with {gist(outcome.error)}, so `outcome.value` is None"
         raised = crash_finding(Crashed(error, None), is_scenario=False)
         assert raised is not None
-        finding = _finding(f"it raised {gist(error)}", fix, outcome)
+        finding = _finding(f"it raised {raised.message}", fix, outcome)
         return attrs.evolve(finding, sites=raised.sites[:1], traceback=raised.traceback)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -77,6 +77,8 @@ class Run:
         self.function_name: Naming = str
         self.output: int | None = None
         """A file descriptor for the program's output, if that is to be kept and not shown."""
+        self.judge: Callable[[Outcome], Finding | None] | None = None
+        """A check of the outcome. Its finding goes to the subscribers, before the last record."""
         self.returned: Sequence[HandedOut] = ()
         """The failing codes so far, where calls return them and don't raise."""
 
@@ -145,10 +147,7 @@ class Run:
             record_unfinished(self.process)
         for finding in findings:
             recorder.emit_finding(finding, now)
-        ok = not has_errors(findings) and not isinstance(ending, Interrupted)
-        how = type(ending).__name__.lower()
-        recorder.emit(EndRecord(how, now, None, None, None, None, "", 0, ok, token))
-        return Outcome(
+        outcome = Outcome(
             self.value,
             error,
             findings,
@@ -157,6 +156,18 @@ class Run:
             now / SECOND,
             token,
         )
+        ok = not has_errors(findings) and not isinstance(ending, Interrupted)
+        try:
+            if self.judge and not isinstance(ending, Interrupted) and (bad := self.judge(outcome)):
+                ok = False
+                recorder.emit_finding(bad, now)
+        except KeyboardInterrupt:
+            ok, ending = False, Interrupted()
+            raise
+        finally:
+            how = type(ending).__name__.lower()
+            recorder.emit(EndRecord(how, now, None, None, None, None, "", 0, ok, token))
+        return outcome
 
     def _token(self) -> str:
         checksum, options = self._checksum(), self.options

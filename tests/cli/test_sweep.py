@@ -270,8 +270,10 @@ def test_the_replay_of_a_wrong_run_fails_the_same_check(npusim):
     assert npusim("run", program, "--check", "judge.py").status == 0
     swept = npusim("sweep", program, "--kinds", "trap", "--check", "judge.py", "-q")
     command = re.search(r"replay: npusim (.*)", swept.err)[1].split()
-    again = npusim(*command, "--report", "report.json")
+    again = npusim(*command, "--report", "report.json", "--log", "log.jsonl")
     assert again.status == 1 and "failed: 1 error" in again.err
+    *_, finding, end = map(json.loads, Path("log.jsonl").read_text().splitlines())
+    assert (finding["name"], end["event"], end["ok"]) == ("check", "end", False)
     assert "check" in [finding["kind"] for finding in report()["findings"]] and not report()["ok"]
 
 
