@@ -5,54 +5,17 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Callable, Collection
-from typing import NamedTuple, TypeGuard
 
 from npusim.checks.history import History, Touch
-from npusim.checks.order import DEFAULT_STREAM, Order, is_ordered
-from npusim.checks.wording import (
-    VERBS,
-    both,
-    issued,
-    line_of,
-    program_order,
-    shared_part,
-    site_of,
-    stream_to_wait_for,
-)
+from npusim.checks.order import Order, is_ordered
+from npusim.checks.racing_pair import Pair, race_finding
+from npusim.checks.wording import program_order
 from npusim.trace.extents import overlap
-from npusim.trace.findings import Finding, Line, Severity, Site
+from npusim.trace.findings import Line, Severity
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Record, TaskRecord
 
 WORD = 8
-
-
-class _Pair(NamedTuple):
-    """Two racing accesses, in the order that the fix gives them."""
-
-    first: Touch
-    second: Touch
-
-    @property
-    def kind(self) -> str:
-        modes = self.first[1].mode, self.second[1].mode
-        return next((f"use_after_{end}" for end in ("free", "unmap") if end in modes), "race")
-
-    @property
-    def cause(self) -> frozenset[Line]:
-        return frozenset((record.file, record.line) for record, _, _ in self)
-
-    def covers(self, other: _Pair) -> bool:
-        """Would ordering these two order the other two as well?"""
-        return (
-            self.kind == other.kind
-            and _leads_to(other.first[0], self.first[0])
-            and _leads_to(self.second[0], other.second[0])
-        )
-
-
-def _leads_to(one: Record, other: Record) -> bool:
-    return one._clock.actor is other._clock.actor and one.seq <= other.seq
 
 
 class Races:
@@ -76,9 +39,9 @@ class Races:
         self._histories: dict[int, History] = {}
         self._counts: dict[tuple[object, ...], int] = {}
         self._reported: dict[tuple[str, object], Severity] = {}
-        self._of_tasks: dict[object, _Pair] = {}
+        self._of_tasks: dict[object, Pair] = {}
         self._first_uses: dict[int, Record] = {}
-        self._certain: dict[int, list[_Pair]] = {}
+        self._certain: dict[int, list[Pair]] = {}
         """By buffer, the reported races that no flag could explain."""
 
     def signal_queued(self, record: Record) -> None:
@@ -148,7 +111,7 @@ class Races:
                 self._conflict(second, touch)
 
     def _conflict(self, earlier: Touch, later: Touch) -> None:
-        kind = _Pair(earlier, later).kind
+        kind = Pair(earlier, later).kind
         cause = frozenset((record.file, record.line) for record, _, _ in (earlier, later))
         reported = self._reported.get((kind, cause))
         severity: Severity = "error"
@@ -172,12 +135,12 @@ class Races:
             pair = self._as_meant(earlier, later)
             if is_certain and type(earlier[0]) is type(later[0]) is TaskRecord:
                 self._of_tasks[cause] = pair
-            finding = _finding(severity, pair)
+            finding = race_finding(severity, pair)
             stands_alone = not is_certain or self._recorder.suppresses(finding)
             if stands_alone or self._needs_its_own_fix(pair):
                 self._recorder.report(finding, cause)
 
-    def _as_meant(self, earlier: Touch, later: Touch) -> _Pair:
+    def _as_meant(self, earlier: Touch, later: Touch) -> Pair:
         """The program's own order, unless that has a task read what nothing has written yet."""
         first, second = sorted((earlier, later), key=lambda touch: program_order(touch[0]))
         if (
@@ -185,10 +148,10 @@ class Races:
             and type(first[0]) is type(second[0]) is TaskRecord
             and self._first_uses[first[1].buffer] is earlier[0]
         ):
-            return _Pair(second, first)
-        return _Pair(first, second)
+            return Pair(second, first)
+        return Pair(first, second)
 
-    def _needs_its_own_fix(self, pair: _Pair) -> bool:
+    def _needs_its_own_fix(self, pair: Pair) -> bool:
         """One missing ordering is one finding: that of the pair whose fix covers the others."""
         kept = self._certain.setdefault(pair.first[1].buffer, [])
         if any(old.covers(pair) for old in kept):
@@ -223,74 +186,3 @@ def _fingerprint(first: Touch, second: Touch) -> int:
     if alike:
         names += sorted((first[2], second[2]))
     return zlib.crc32(repr(names).encode(errors="replace"))
-
-
-def _finding(severity: Severity, pair: _Pair) -> Finding:
-    (first, first_access, _), (second, access, _) = pair
-    block = (access if access.mode == "free" else access.lease or access).block
-    first_name, name = both(first, second)
-    doing = VERBS[first_access.mode].rstrip("e").replace("map", "mapp") + "ing"
-    message = f"{name} may {VERBS[access.mode]} {block.label} while {first_name} is {doing} it"
-    sites = [site_of(first, first_access, second), site_of(second, access, first)]
-    fix = _fix(pair)
-    owners = {each.lease.buffer for each in (first_access, access) if each.lease}
-    if pair.kind == "race" and len(owners) == 2:
-        message += " for another owner"
-        sites.append(Site(*block.made, "lends those bytes again"))
-        fix = f"the pool lent memory that may still be in use; {fix}"
-    elif shared := shared_part(first_access, access):
-        message += f": their slices share {shared}"
-        fix = f"if each is meant to have its own part, make the slices disjoint; if not, {fix}"
-    if severity == "warning":
-        message += ", unless the threads order them through a flag that npusim can't see"
-        fix += ". If a flag does order them, `rt.signal()` is one that npusim sees"
-    return Finding(pair.kind, severity, message, tuple(sites), fix)
-
-
-def _is_on_a_stream(record: Record) -> TypeGuard[TaskRecord]:
-    """A blocking execution's stream is hidden, so to the program it is the host's own access."""
-    return isinstance(record, TaskRecord) and record.queued_by.name != "aclmdlExecute"
-
-
-def _fix(pair: _Pair) -> str:
-    (first, first_access, _), (second, access, _) = pair
-    one, other = stream_to_wait_for(first, second), stream_to_wait_for(second, first)
-    first_line, line = line_of(first, second), line_of(second, first)
-    if not _is_on_a_stream(first):
-        means = "a join, a queue, a signal or a lock"
-        if access.mode == "free":
-            return f"have {other} wait for {one} before {line}, with a join, a queue or a signal"
-        return f"order {one} and {other} with {means}, or give each its own memory"
-    if _is_on_a_stream(second):
-        fix = f"record an event on {one} after {first_line}, "
-        fix += f"and make {other} wait for it before {line}"
-        if program_order(second) < program_order(first):
-            fix = f"nothing else has written those bytes, so queue the write first: {fix}"
-        elif first.file == second.file and second.line <= first.line:
-            fix += " next runs"
-        labels = first._clock.actor.label, second._clock.actor.label
-        if labels.count(DEFAULT_STREAM) == 1 and first.device == second.device:
-            fix += ". CUDA's legacy default stream would order them; this one orders nothing (S1)"
-        return fix
-    fix = f"before {line}, synchronize {one} or an event recorded on it"
-    if second.thread != first.thread:
-        fix += " (in a callback: make it a blocking one, on a stream that is ordered with the task)"
-        fix += ". If the buffer is handed on, as to a pool, finish with it before that"
-    elif second._clock.latest() > issued(first):
-        fix += (
-            ". What the thread has waited for since doesn't cover that task: a synchronize covers "
-            "one stream, one context, or an event's latest record, whichever thread made it"
-        )
-    if access.mode == "free":
-        fix += ". CUDA's free would wait for the task; this one waits for nothing (M2)"
-    elif access.mode == "unmap":
-        fix += ": an unmap waits for nothing (M9)"
-    elif second.name == "aclrtMemcpy":
-        fix += (
-            ". CUDA's synchronous copy would wait for the task; this one waits for no stream (M3)"
-        )
-    elif first.kind == "memcpy" and access.block.pinned and first_access.mode == "read":
-        fix += ". A copy uses pinned memory when it runs, not when it is queued (M6)"
-    elif first.kind == "memcpy" and access.block.pinned:
-        fix += ". A copy fills pinned memory when it runs, not when it is queued (M5)"
-    return fix
