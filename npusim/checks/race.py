@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import zlib
+from collections import deque
 from collections.abc import Callable, Collection
 
 from npusim.checks.history import History, Touch
 from npusim.checks.order import Order, is_ordered
-from npusim.checks.racing_pair import Pair, race_finding
+from npusim.checks.racing_pair import Pair, race_finding, shared_fix
 from npusim.checks.wording import program_order
 from npusim.trace.extents import overlap
 from npusim.trace.findings import Line, Severity
@@ -16,6 +17,7 @@ from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Record, TaskRecord
 
 WORD = 8
+_RACES_COMPARED = 32
 
 
 class Races:
@@ -40,6 +42,7 @@ class Races:
         self._counts: dict[tuple[object, ...], int] = {}
         self._reported: dict[tuple[str, object], Severity] = {}
         self._of_tasks: dict[object, Pair] = {}
+        self._waits_missed: deque[Pair] = deque(maxlen=_RACES_COMPARED)
         self._first_uses: dict[int, Record] = {}
         self._certain: dict[int, list[Pair]] = {}
         """By buffer, the reported races that no flag could explain."""
@@ -133,12 +136,27 @@ class Races:
             if reported is not None:
                 self._recorder.retract(kind, cause)
             pair = self._as_meant(earlier, later)
-            if is_certain and type(earlier[0]) is type(later[0]) is TaskRecord:
+            is_of_tasks = is_certain and type(earlier[0]) is type(later[0]) is TaskRecord
+            if is_of_tasks:
                 self._of_tasks[cause] = pair
             finding = race_finding(severity, pair)
             stands_alone = not is_certain or self._recorder.suppresses(finding)
             if stands_alone or self._needs_its_own_fix(pair):
                 self._recorder.report(finding, cause)
+                if is_of_tasks:
+                    self._share_a_fix(pair)
+
+    def _share_a_fix(self, pair: Pair) -> None:
+        """Where one wait cures the races on several buffers, all their findings name that one."""
+        if program_order(pair.second[0]) < program_order(pair.first[0]):
+            return  # it takes more than a wait
+        self._waits_missed.append(pair)
+        widest = pair
+        for other in self._waits_missed:
+            widest = other if other.covers(widest) else widest
+        for other in self._waits_missed:
+            if other is not widest and widest.covers(other):
+                self._recorder.amend(other.kind, other.cause, shared_fix(widest))
 
     def _as_meant(self, earlier: Touch, later: Touch) -> Pair:
         """The program's own order, unless that has a task read what nothing has written yet."""

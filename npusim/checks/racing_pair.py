@@ -70,6 +70,12 @@ def race_finding(severity: Severity, pair: Pair) -> Finding:
     return Finding(pair.kind, severity, message, tuple(sites), fix)
 
 
+def shared_fix(pair: Pair) -> str:
+    """For another race, which this one's fix cures too."""
+    access = pair.second[1]
+    return f"{_fix(pair)}. That also cures the race on {(access.lease or access).block.label}"
+
+
 def _is_on_a_stream(record: Record) -> TypeGuard[TaskRecord]:
     """A blocking execution's stream is hidden, so to the program it is the host's own access."""
     return isinstance(record, TaskRecord) and record.queued_by.name != "aclmdlExecute"

@@ -104,6 +104,10 @@ class Recorder:
     def has_findings(self) -> bool:
         return bool(self._findings)
 
+    def amend(self, kind: str, cause: object, fix: str) -> None:
+        if (kept := self._findings.get((kind, cause))) is not None:
+            self._findings[kind, cause] = attrs.evolve(kept[0], fix=fix), kept[1]
+
     def retract(self, kind: str, cause: object) -> None:
         self._findings.pop((kind, cause), None)
 
