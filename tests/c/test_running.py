@@ -234,3 +234,32 @@ def test_plain_without_its_python_every_call_fails(calls):
     assert status == 1
     assert "507010" in printed
     assert "can't run /no/such/python" in errors
+
+
+@pytest.fixture
+def conditions(builder, capfd):
+    return Program(builder, capfd, "conditions.c")
+
+
+@pytest.mark.parametrize(
+    ("part", "woken"),
+    [
+        ("one_then_all", "013"),
+        ("notifies_under_the_lock", "01"),
+        ("notifies_after_a_timeout", "1"),
+        ("notifies_around_a_timeout", "1" * 10),
+    ],
+)
+def test_a_notification_wakes_whom_posix_says_once_the_mutex_is_free(conditions, part, woken):
+    assert conditions.output(part, grace=30) == woken
+
+
+def test_a_notification_orders_what_came_before_it_without_the_mutex(conditions):
+    assert conditions.run("hands_over", grace=30)[0].findings == []
+
+
+def test_a_notification_before_the_wait_is_lost_and_the_deadlock_says_so(conditions):
+    finding = only(conditions.run("notifies_too_early", grace=30)[0], "deadlock")
+    assert lines_of(finding) == [conditions.line("joins"), conditions.line("waits")]
+    assert "waits for the condition variable" in finding.sites[1].what
+    assert "before the wait is lost" in finding.fix

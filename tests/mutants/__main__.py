@@ -32,6 +32,7 @@ TESTS = [
     "ops/test_faults.py",
     "ops/test_workspaces.py",
     *(f"pyacl/test_{name}.py" for name in ("asyncio", "calls", "grace", "kernels", "lifetimes")),
+    "pyacl/test_real_time_findings.py",
     "pyacl/test_threads.py",
     "scenarios/test_*.py",
     "search/test_explore.py",
