@@ -31,6 +31,10 @@ def sleep_on(bell: _thread.LockType) -> None:
         pass
 
 
+class _Taken(BaseException):
+    pass
+
+
 class Seat:
     def __init__(self, thread: Thread) -> None:
         self.thread = thread
@@ -53,8 +57,14 @@ class Seat:
             self.evict_at_next_instruction()
 
     def evict_at_next_instruction(self) -> None:
-        ident, error = ctypes.c_ulong(self.ident), ctypes.py_object(RunOver)
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
+        # Until some thread takes such an exception, Python 3.11 hangs every traced one at its next
+        # call. A thread that is blocked on I/O never does, so the caller takes one of its own.
+        raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        with contextlib.suppress(_Taken):
+            raise_in(ctypes.c_ulong(self.ident), ctypes.py_object(RunOver))
+            raise_in(ctypes.c_ulong(_thread.get_ident()), ctypes.py_object(_Taken))
+            while True:
+                pass
 
     @contextlib.contextmanager
     def hearing_signals(self, is_over: Callable[[], bool]) -> Iterator[None]:

@@ -5,6 +5,8 @@ import multiprocessing.pool
 import os
 import queue
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -186,6 +188,22 @@ def test_a_daemon_blocked_on_real_io_does_not_keep_the_run_going(pipe):
 
     outcome = play(program, grace=0.03)
     assert (outcome.ok, outcome.value) == (True, "done")
+
+
+LEAVES_A_READER = """
+import os, threading, time, acl
+threading.Thread(target=os.read, args=[os.pipe()[0], 1], daemon=True).start()
+time.sleep(0.01)
+"""
+
+
+def test_a_daemon_blocked_on_real_io_does_not_hang_a_traced_process(tmp_path):
+    (script := tmp_path / "app.py").write_text(LEAVES_A_READER)
+    traced = (
+        "import sys, npusim; npusim.run; sys.settrace(lambda *event: None); "
+        "npusim.run(sys.argv[1], grace=0.03).check()"
+    )
+    subprocess.run([sys.executable, "-c", traced, script], check=True, timeout=120)
 
 
 def test_a_signal_handler_may_set_an_event_while_the_main_thread_waits():
