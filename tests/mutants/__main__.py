@@ -146,6 +146,8 @@ class Campaign(Trials):
             self.functions[str(mutant.path), mutant.function].__code__ = mutant.code()
 
         result = self.attempt(tests, self.seconds, self.options.budget, mutate)
+        if result["verdict"] == "broken" and "test" not in result:
+            raise SystemExit(f"{mutant.name} can't be put in place:\n{result['error']}")
         if result["verdict"] in ("killed", "timeout") and result["test"] not in self.trusted:
             alone = self.attempt([result["test"]], self.seconds, 1, lambda: None)
             if alone["verdict"] != "survived":

@@ -60,6 +60,7 @@ class Mutant:
 def live_functions():
     """Every function, by its file and `Mutant.function`. Swapping its code reaches every alias."""
     found = {}
+    gc.unfreeze()  # frozen objects aren't listed
     for each in gc.get_objects():
         if type(each) is types.FunctionType:
             code = each.__code__
