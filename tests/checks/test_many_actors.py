@@ -92,3 +92,20 @@ def test_two_writes_race_just_when_no_path_in_the_log_joins_them(streams, thread
     assert ordered
     races = [finding for finding in outcome.findings if finding.kind == "race"]
     assert {race.sites[0].line // 2 for race in races} == racing
+
+
+@pytest.mark.parametrize("streams", [19, 20, 21, 45])
+def test_a_synchronize_covers_the_very_last_task_of_every_stream(streams):
+    async def hand_over(rt):
+        rt.set_device(0)
+        work = [(rt.create_stream(), rt.malloc(4)) for _ in range(streams)]
+        for stream, buffer in work:
+            stream.launch(fill, buffer)
+        await rt.synchronize_device()
+        other = rt.create_stream()
+        for _, buffer in work:
+            other.launch(fill, buffer)
+        await rt.synchronize_device()
+        await rt.reset_device(0)
+
+    assert npusim.run(hand_over, logger=False).findings == []
