@@ -63,6 +63,8 @@ class HostThread:
         self.in_callback: str | None = None
         self.is_runtimes = False
         """Made by the runtime, to run host functions or exception callbacks."""
+        self.is_of_a_pool = False
+        """The program doesn't start it, and so can't make it a daemon."""
         self.is_exiting = False
         """It has left the program's code, and only waits for the threads that are no daemons."""
         self.awaited: tuple[Line, Awaited] | None = None

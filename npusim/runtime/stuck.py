@@ -116,9 +116,12 @@ def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:
 
 
 def _could_be_dropped(host: HostThread) -> bool:
-    """As a daemon is, once `main` has ended."""
-    main = host.process.hosts.get(1)
-    return not host.thread.daemon and host is not main and (main is None or main.is_exiting)
+    """As a daemon is, once `main` has ended, if no other thread holds the program up for it."""
+    hosts = host.process.hosts
+    if host.thread.daemon or host.is_of_a_pool or (1 in hosts and not hosts[1].is_exiting):
+        return False
+    joiners = [other for other in hosts.values() if other.thread in host.joiners]
+    return host.id != 1 and all(other.is_exiting or other.thread.daemon for other in joiners)
 
 
 def _names(hosts: list[HostThread]) -> str:

@@ -651,3 +651,21 @@ def test_a_daemon_is_advised_only_where_it_would_end_the_deadlock(daemon, joins,
             consumer.join()
 
     assert ("daemon" in only(play(program), "deadlock").fix) == helps
+
+
+@pytest.mark.parametrize("is_a_daemon", [True, False])
+def test_no_daemon_is_advised_while_another_thread_would_still_wait_for_it(is_a_daemon):
+    def program():
+        consumer = threading.Thread(target=queue.Queue().get)
+        consumer.start()
+        threading.Thread(target=consumer.join, daemon=is_a_daemon).start()
+
+    assert ("daemon" in only(play(program), "deadlock").fix) == is_a_daemon
+
+
+def test_a_pools_worker_is_not_advised_to_be_a_daemon():
+    def program():
+        ThreadPoolExecutor(1).submit(queue.Queue().get)
+
+    fix = only(play(program), "deadlock").fix
+    assert "last item" in fix and "daemon" not in fix

@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from concurrent.futures.thread import _worker as pool_worker
 from typing import Any
 
 from npusim.acl.python.turns.frames import Kind, Place
@@ -65,6 +66,7 @@ def give_object(stage: Stage, host: HostThread, thread: Any) -> None:
     thread._started._flag = True
     if hasattr(_thread, "_make_thread_handle"):  # from Python 3.13
         thread._handle = _thread._make_thread_handle(host.id)
+    host.is_of_a_pool = getattr(thread, "_target", None) is pool_worker
     stage.hosts[host.id] = host
     stage.threads[host.id] = _threading._active[host.id] = thread
     stage.parts[Lives].by_object[id(thread)] = Life(thread, host)
