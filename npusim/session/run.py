@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 
@@ -34,6 +34,8 @@ from npusim.support.units import SECOND
 from npusim.trace.findings import Finding
 from npusim.trace.recorder import Recorder, Subscriber
 from npusim.trace.records import EndRecord
+
+Judge: TypeAlias = Callable[[Outcome], Finding | None]
 
 
 class Target(Protocol):
@@ -77,7 +79,7 @@ class Run:
         self.function_name: Naming = str
         self.output: int | None = None
         """A file descriptor for the program's output, if that is to be kept and not shown."""
-        self.judge: Callable[[Outcome], Finding | None] | None = None
+        self.judge: Judge | None = None
         """A check of the outcome. Its finding goes to the subscribers, before the last record."""
         self.returned: Sequence[HandedOut] = ()
         """The failing codes so far, where calls return them and don't raise."""
@@ -157,17 +159,26 @@ class Run:
             token,
         )
         ok = not has_errors(findings) and not isinstance(ending, Interrupted)
+        how = type(ending).__name__.lower()
+        end = EndRecord(how, now, None, None, None, None, "", 0, ok, token)
         try:
-            if self.judge and not isinstance(ending, Interrupted) and (bad := self.judge(outcome)):
-                ok = False
-                recorder.emit_finding(bad, now)
-        except KeyboardInterrupt:
-            ok, ending = False, Interrupted()
-            raise
+            if self.judge and not isinstance(ending, Interrupted):
+                self._pass_judgement(self.judge, outcome, end)
         finally:
-            how = type(ending).__name__.lower()
-            recorder.emit(EndRecord(how, now, None, None, None, None, "", 0, ok, token))
+            recorder.emit(end)
         return outcome
+
+    def _pass_judgement(self, judge: Judge, outcome: Outcome, end: EndRecord) -> None:
+        """It sees a whole log, as in a sweep; but its finding comes before the real one's end."""
+        whole = self.recorder.journal_ending_in(attrs.evolve(end))
+        try:
+            finding = judge(attrs.evolve(outcome, journal=whole))
+        except KeyboardInterrupt:
+            end.name, end.ok = "interrupted", False
+            raise
+        if finding is not None:
+            end.ok = False
+            self.recorder.emit_finding(finding, end.time_ns)
 
     def _token(self) -> str:
         checksum, options = self._checksum(), self.options

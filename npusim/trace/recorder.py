@@ -89,6 +89,11 @@ class Recorder:
         """All that was kept, once the run is over."""
         return Journal(self._kept or [])
 
+    def journal_ending_in(self, record: Record) -> Journal:
+        """As it would be, if that record came next and last."""
+        record.seq = self.count + 1
+        return Journal([*(self._kept or ()), record])
+
     def report(self, finding: Finding, cause: object = None, escalates: bool = False) -> None:
         """Keep a finding, unless one of its kind has the same `cause`: by default, its lines.
 

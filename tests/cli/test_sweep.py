@@ -283,3 +283,14 @@ def test_a_check_is_neither_dropped_nor_written_over(npusim, command, more):
     Path("judge.py").write_text(source := "def check(outcome): pass")
     assert npusim(command, scenario(CAREFUL), "--check", "judge.py", *more).status == 2
     assert Path("judge.py").read_text() == source
+
+
+def test_a_check_sees_the_log_to_its_end_in_a_run_as_in_a_sweep(npusim):
+    Path("judge.py").write_text(
+        "def check(outcome):\n"
+        "    *_, end = outcome.log\n"
+        "    return (end.event, end.seq, end.ok) == ('end', len(outcome.log), outcome.ok)\n"
+    )
+    for command in (["run"], ["sweep", "--kinds", "trap"]):
+        result = npusim(*command, "retry-batch", "--check", "judge.py", "-q")
+        assert result.status == 0, result.err
