@@ -25,6 +25,8 @@ class _Wait:
         self.event = event
         self.record: CallRecord | None = None
         self.is_of_a_loop = False
+        self.record_comes_after = False
+        """That record itself waits for this wait, as one for a loop's next round would."""
         self._streams_behind = {(call.device, call.stream)}
         self._events_behind: deque[int] = deque(maxlen=_EVENTS_FOLLOWED)
 
@@ -35,11 +37,13 @@ class _Wait:
                 self._streams_behind.add(stream)
         elif event == self.event:
             self.record = call
-            # A record that itself waits for this wait can only be meant for the next round.
             is_own = stream == (self.call.device, self.call.stream)
-            self.is_of_a_loop |= stream in self._streams_behind and not is_own
-        elif stream in self._streams_behind:
-            self._events_behind.append(event)
+            self.record_comes_after = stream in self._streams_behind and not is_own
+        else:
+            if event in self._events_behind:
+                self._events_behind.remove(event)
+            if stream in self._streams_behind:
+                self._events_behind.append(event)
 
 
 class EarlyWaits:
@@ -71,6 +75,10 @@ class EarlyWaits:
             harmful = (wait.device, wait.stream) in self.racing_streams
             if early.is_of_a_loop or not (harmful or ran_to_its_end):
                 continue
+            caused = [] if later is None else races.of_tasks(partial(_would_order, later, wait))
+            # A first round's wait guards a slot that it overwrites, never data that it reads.
+            if early.record_comes_after and all(pair.second[1].mode != "read" for pair in caused):
+                continue
             label = wait.detail["unrecorded"]
             sites = [Site(*line, "waits for nothing", wait.seq)]
             message = (
@@ -83,7 +91,8 @@ class EarlyWaits:
                 )
                 fix = "record it after the work that is to be waited for, and before this wait"
             else:
-                races.withdraw(partial(_would_order, later, wait))
+                for pair in caused:
+                    races.withdraw(pair)
                 what = "records it, too late for that wait"
                 sites.append(Site(later.file, later.line, what, later.seq))
             self._report(

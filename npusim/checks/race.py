@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 
 from npusim.checks.history import History, Touch
 from npusim.checks.order import Order, is_ordered
-from npusim.checks.racing_pair import Pair, race_finding, shared_fix
+from npusim.checks.racing_pair import Pair, race_finding
 from npusim.checks.wording import program_order
 from npusim.trace.extents import overlap
 from npusim.trace.findings import Line, Severity
@@ -92,12 +92,14 @@ class Races:
         self._first_uses.pop(buffer, None)
         self._certain.pop(buffer, None)
 
-    def withdraw(self, explains: Callable[[Record, Record], bool]) -> None:
-        """Drop the races between two tasks that another finding accounts for."""
-        for pair in self._of_tasks.values():
-            one, other = pair.first[0], pair.second[0]
-            if explains(one, other) or explains(other, one):
-                self._recorder.retract(pair.kind, pair.cause)
+    def of_tasks(self, explains: Callable[[Record, Record], bool]) -> list[Pair]:
+        """The races between two tasks that one cause accounts for, each in the order that fits."""
+        pairs = self._of_tasks.values()
+        both_ways = (each for pair in pairs for each in (pair, Pair(pair.second, pair.first)))
+        return [pair for pair in both_ways if explains(pair.first[0], pair.second[0])]
+
+    def withdraw(self, pair: Pair) -> None:
+        self._recorder.retract(pair.kind, pair.cause)
 
     def _extend(self, touch: Touch) -> None:
         """A fix must also cover this access, even if the history has dropped the other one."""
@@ -140,8 +142,9 @@ class Races:
             if is_of_tasks:
                 self._of_tasks[cause] = pair
             finding = race_finding(severity, pair)
-            stands_alone = not is_certain or self._recorder.suppresses(finding)
-            if stands_alone or self._needs_its_own_fix(pair):
+            if not is_certain or self._recorder.suppresses(finding):
+                self._recorder.report(finding, cause)
+            elif self._needs_its_own_fix(pair):
                 self._recorder.report(finding, cause)
                 if is_of_tasks:
                     self._share_a_fix(pair)
@@ -156,7 +159,9 @@ class Races:
             widest = other if other.covers(widest) else widest
         for other in self._waits_missed:
             if other is not widest and widest.covers(other):
-                self._recorder.amend(other.kind, other.cause, shared_fix(widest))
+                self._recorder.amend(
+                    other.kind, other.cause, race_finding("error", other, widest).fix
+                )
 
     def _as_meant(self, earlier: Touch, later: Touch) -> Pair:
         """The program's own order, unless that has a task read what nothing has written yet."""

@@ -48,14 +48,15 @@ def _leads_to(one: Record, other: Record) -> bool:
     return one._clock.actor is other._clock.actor and one.seq <= other.seq
 
 
-def race_finding(severity: Severity, pair: Pair) -> Finding:
+def race_finding(severity: Severity, pair: Pair, wider: Pair | None = None) -> Finding:
+    """`wider` is a race on another buffer, whose fix cures this one too."""
     (first, first_access, _), (second, access, _) = pair
     block = (access if access.mode == "free" else access.lease or access).block
     first_name, name = both(first, second)
     doing = VERBS[first_access.mode].rstrip("e").replace("map", "mapp") + "ing"
     message = f"{name} may {VERBS[access.mode]} {block.label} while {first_name} is {doing} it"
     sites = [site_of(first, first_access, second), site_of(second, access, first)]
-    fix = _fix(pair)
+    fix = _fix(pair) if wider is None else _shared_fix(wider)
     owners = {each.lease.buffer for each in (first_access, access) if each.lease}
     if pair.kind == "race" and len(owners) == 2:
         message += " for another owner"
@@ -70,8 +71,7 @@ def race_finding(severity: Severity, pair: Pair) -> Finding:
     return Finding(pair.kind, severity, message, tuple(sites), fix)
 
 
-def shared_fix(pair: Pair) -> str:
-    """For another race, which this one's fix cures too."""
+def _shared_fix(pair: Pair) -> str:
     access = pair.second[1]
     return f"{_fix(pair)}. That also cures the race on {(access.lease or access).block.label}"
 

@@ -275,6 +275,36 @@ def test_a_first_round_is_known_by_a_record_that_waits_for_it_however_far_off(is
     assert [finding.kind for finding in hazards(body)] == ["wait_before_record"] * (not is_joined)
 
 
+@pytest.mark.parametrize(
+    ("waiter", "recorder", "kind"), [(look, fill, "wait_before_record"), (fill, look, "race")]
+)
+def test_an_early_wait_for_data_that_the_stream_reads_is_no_first_round(waiter, recorder, kind):
+    async def body(rt):
+        (a, b), x = two_streams(rt), await zeros(rt)
+        late, started = rt.create_event("ex"), rt.create_event("ex")
+        a.wait(late)
+        a.record(started)
+        a.launch(waiter, x)
+        b.wait(started)
+        b.launch(recorder, x)
+        b.record(late)
+
+    assert the_finding(body, kind)
+
+
+def test_a_record_that_another_has_replaced_makes_no_first_round():
+    async def body(rt):
+        a, b, c = (rt.create_stream() for _ in range(3))
+        late, tick = rt.create_event("ex"), rt.create_event("ex")
+        a.wait(late)
+        a.record(tick)
+        c.record(tick)
+        b.wait(tick)
+        b.record(late)
+
+    assert the_finding(body, "wait_before_record", "warning")
+
+
 def test_a_stream_that_waits_for_its_own_later_record_is_no_pipeline():
     async def body(rt):
         stream, event = rt.create_stream(), rt.create_event("ex")

@@ -46,3 +46,27 @@ def test_races_that_need_two_waits_keep_their_own_fixes():
 
     first, second = hazards(body)
     assert (first.fix, second.fix) == (own_advice(first), own_advice(second))
+
+
+def test_slices_that_cross_keep_that_advice_beside_the_shared_wait():
+    async def body(rt):
+        (a, b), x, y = two_streams(rt), await zeros(rt, 8), await zeros(rt, name="y")
+        a.launch(fill, x[:5])
+        a.launch(fill, y)
+        b.launch(look, y)
+        b.launch(fill, x[4:])
+
+    crossing, wider = sorted(hazards(body), key=lambda race: race.sites[0].line)
+    assert "make the slices disjoint" in crossing.fix
+    assert f"if not, {own_advice(wider)}. That also cures" in crossing.fix
+
+
+def test_a_suppressed_race_lends_no_fix():
+    async def body(rt):
+        (a, b), x, y = two_streams(rt), await zeros(rt), await zeros(rt, name="y")
+        a.launch(fill, x)
+        a.launch(fill, y)  # npusim: ignore[race]
+        b.launch(look_at_three, x, y, y)
+
+    (race,) = hazards(body)
+    assert race.fix == own_advice(race)
