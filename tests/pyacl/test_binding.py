@@ -115,6 +115,48 @@ def test_P4_a_view_may_be_made_before_the_wait_if_it_is_read_after():
     assert "out_of_bounds" in [each.kind for each in run(VIEW.format(3, "")).findings]
 
 
+RETRY = """
+pinned, device = ok(acl.rt.malloc_host(8)), upload([1, 2])
+ok(acl.rt.memcpy_async(pinned, 8, device, 8, 2, stream))
+{wait}
+{use}
+sync(), ok(acl.rt.free_host(pinned))
+"""
+MADE = "acl.util.ptr_to_numpy(pinned, (2,), 11)"
+WHOLE_STORES = [
+    "{}[:] = 1",
+    "if pinned: {}[...] = 1",
+    "(\n{}\n)[:] = 1",
+    "{}.fill(1)",
+    "np.copyto({}, 1)",
+]
+READS = [
+    "{}[:] += 1",
+    "{}[:] == 1",
+    "{0}[:] = {0}[::-1]",
+    "np.copyto(np.empty(2), {})",
+    "print({}, 1)",
+]
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+@pytest.mark.parametrize("use", [*WHOLE_STORES, "{}[0] = 1", *READS])
+def test_P4_to_refill_a_spoiled_buffer_through_a_view_is_no_read(use, is_named):
+    source = f"view = {MADE}\n{use.format('view')}" if is_named else use.format(MADE)
+    outcome = run(
+        RETRY.format(wait="assert sync()", use=source), faults=[npusim.Fault("dma_error")]
+    )
+    assert outcome.error is None
+    assert {each.kind for each in outcome.findings} == ({"tainted_read"} if use in READS else set())
+
+
+@pytest.mark.parametrize("use", WHOLE_STORES)
+def test_P4_a_store_through_a_fresh_view_races_with_a_copy_into_it(use):
+    assert (
+        "the host may write" in finds("race", RETRY.format(wait="", use=use.format(MADE))).message
+    )
+
+
 REFILL = """
 import ctypes
 pinned, device = ok(acl.rt.malloc_host({size})), empty({size})

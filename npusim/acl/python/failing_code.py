@@ -8,20 +8,17 @@ from __future__ import annotations
 
 import ast
 import functools
-import itertools
-import linecache
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Literal, TypeAlias
 
+from npusim.acl.python.syntax import Syntax, syntax_of
 from npusim.acl.returned import Returned
 from npusim.support.ownership import is_ours
 
 _Fate: TypeAlias = Literal["in_sight", "returned", "handed_on"]
-_Span: TypeAlias = tuple[int | None, ...]
 
 _LOOKS = "eq ne lt le gt ge bool hash str repr format int index add radd sub rsub or ror and rand"
 _CHECKERS = re.compile(r"check|assert|verify|ensure|expect|^ok$", re.IGNORECASE)
@@ -61,40 +58,25 @@ for _word in _LOOKS.split():
 def _is_handed_on(frame: FrameType | None) -> bool:
     """What the call that this frame is making gives. Without its source, nobody can tell."""
     while frame is not None and not is_ours(file := frame.f_code.co_filename):
-        span = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-        source = _source("".join(linecache.getlines(file)))
-        if (fate := source.fate_of_call(span)) != "returned":
+        if (fate := _source(syntax_of(file)).fate_of_call(frame)) != "returned":
             return fate == "handed_on"
         frame = frame.f_back
     return False
 
 
 @functools.lru_cache(maxsize=64)
-def _source(text: str) -> _Source:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return _Source(ast.parse(text))
-    except (SyntaxError, ValueError, RecursionError):
-        return _Source(ast.parse(""))
+def _source(syntax: Syntax) -> _Source:
+    return _Source(syntax)
 
 
 class _Source:
-    def __init__(self, tree: ast.Module) -> None:
-        self._parents = {
-            child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)
-        }
-        # By their ends: a method call over several lines is said to begin at its name.
-        self._calls: dict[_Span, ast.AST] = {
-            (node.end_lineno, node.end_col_offset): node
-            for node in self._parents
-            if isinstance(node, ast.Call)
-        }
+    def __init__(self, syntax: Syntax) -> None:
+        self._syntax = syntax
+        self._parents = syntax.parents
         self._fates: dict[ast.AST, _Fate] = {}
 
-    def fate_of_call(self, span: _Span) -> _Fate:
-        if (call := self._calls.get((span[1], span[3]))) is None:
-            return "handed_on"
-        return self._fate(call)
+    def fate_of_call(self, frame: FrameType) -> _Fate:
+        return "handed_on" if (call := self._syntax.call_in(frame)) is None else self._fate(call)
 
     def _fate(self, value: ast.AST) -> _Fate:
         if value not in self._fates:
@@ -130,14 +112,12 @@ class _Source:
         if (name := _holder(target)) is None:
             yield "handed_on"
             return
-        scope = block = self._parents[assignment]
+        scope = self._parents[assignment]
         while not isinstance(scope, _SCOPES):
             scope = self._parents[scope]
         rebindings = [
             _end(each)
-            for _, statements in ast.iter_fields(block)
-            if isinstance(statements, list) and assignment in statements
-            for each in statements[statements.index(assignment) + 1 :]
+            for each in self._syntax.after(assignment)
             if isinstance(each, ast.Assign) and name in map(_holder, each.targets)
         ]
         start, stop = _end(assignment), min(rebindings, default=(sys.maxsize, 0))

@@ -14,7 +14,7 @@ import numpy as np
 from npusim.acl.caller import BYTE, Caller
 from npusim.acl.python.bound import Current
 from npusim.acl.python.memory import bytes_at
-from npusim.acl.python.views import waits_before_using_it
+from npusim.acl.python.views import first_use
 from npusim.engine.endings import Halted
 from npusim.runtime.allocator import Bytes
 from npusim.runtime.call import Call
@@ -23,7 +23,7 @@ from npusim.runtime.ordinary import BadPointer, Registered
 from npusim.runtime.region import Array, Region
 from npusim.trace.codes import Code
 from npusim.trace.findings import Line
-from npusim.trace.records import HostRecord
+from npusim.trace.records import AccessMode, HostRecord
 
 IN_ACL_UTIL = (
     "bytes_to_ptr",
@@ -74,21 +74,20 @@ def numpy_contiguous_to_ptr(array: Array, /) -> tuple[int, Array]:
 
 
 def ptr_to_bytes(pointer: int, size: int, /) -> bytes:
-    return _read("ptr_to_bytes", operator.index(pointer), operator.index(size)).tobytes()
+    return _view("ptr_to_bytes", operator.index(pointer), operator.index(size), "read").tobytes()
 
 
 def ptr_to_numpy(pointer: int, shape: tuple[int, ...], type_number: int, /) -> Array:
-    """A view, as in pyACL. Making it counts as a read, unless the program waits before using it."""
+    """A view, as in pyACL. Making it stands for the use that the source goes on to make of it."""
     _expect("ptr_to_numpy", shape, tuple | list, "a tuple as its shape")
     if (dtype := _TYPES.get(operator.index(type_number))) is None:
         raise TypeError(f"{type_number} is no NumPy type number; float32 is {np.dtype('f').num}")
     size = math.prod(map(operator.index, shape)) * dtype.itemsize
-    is_for_later = waits_before_using_it(sys._getframe(1))
-    data = _read("ptr_to_numpy", operator.index(pointer), size, is_for_later)
+    data = _view("ptr_to_numpy", operator.index(pointer), size, first_use(sys._getframe(1)))
     return data.view(dtype).reshape(shape)
 
 
-def _read(name: str, pointer: int, size: int, is_for_later: bool = False) -> Bytes:
+def _view(name: str, pointer: int, size: int, use: AccessMode | None) -> Bytes:
     if size < 0:
         raise ValueError(f"acl.util.{name}() can't read {size} bytes")
     if not size:
@@ -106,9 +105,11 @@ def _read(name: str, pointer: int, size: int, is_for_later: bool = False) -> Byt
             why = f"the host reads {found.allocation.label}, which is memory of device {device.id}"
             made = found.allocation.made, "allocates it"
             _crash(c, why, "copy it to the host first, with `aclrtMemcpy`", made)
-        if isinstance(found, Region) and not (is_for_later and _is_sound(found)):
-            with Call(c.host, "read", changes=False, form=HostRecord) as call:
-                call.record.accesses = (found.access("read"),)
+        if isinstance(found, Region) and (use or not _is_sound(found)):
+            with Call(c.host, use or "read", changes=False, form=HostRecord) as call:
+                call.record.accesses = (found.access(use or "read"),)
+            if use == "write":
+                found.allocation.watchers.wake_all()
         try:
             if isinstance(found, Region) and not isinstance(found, Registered):
                 if pointer + size > bound.memory.arena_address + len(bound.memory.arena):

@@ -13,6 +13,7 @@ from types import FrameType
 
 import attrs
 
+from npusim.acl.python.syntax import Syntax, syntax_of
 from npusim.acl.python.turns.frames import KINDS, Kind
 from npusim.trace.findings import Line
 
@@ -47,10 +48,9 @@ def innermost_loop(frames: Iterable[FrameType]) -> Loop | None:
         kind = KINDS[code.co_filename]
         if kind in (Kind.USER, Kind.LIBRARY):
             has_begun = True
-            source = "".join(linecache.getlines(code.co_filename))
-            if not source and kind is Kind.USER:
+            if not linecache.getlines(code.co_filename) and kind is Kind.USER:
                 return Loop(code.co_filename, range(0), is_bounded=False)
-            for loop in _loops(code.co_filename, source):
+            for loop in _loops(code.co_filename, syntax_of(code.co_filename)):
                 if frame.f_lineno in loop.lines and loop.lines.start >= code.co_firstlineno:
                     return loop
         elif has_begun and kind in (Kind.OURS, Kind.REAL):
@@ -59,13 +59,11 @@ def innermost_loop(frames: Iterable[FrameType]) -> Loop | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _loops(file: str, source: str) -> list[Loop]:
+def _loops(file: str, syntax: Syntax) -> list[Loop]:
     """Inner ones first."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    loops = [node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While)]
+    loops = [
+        node for node in syntax.parents if isinstance(node, ast.For | ast.AsyncFor | ast.While)
+    ]
     return [_judge(file, loop) for loop in reversed(loops)]
 
 
