@@ -31,6 +31,11 @@ class Trouble:
         hidden = self.stands_behind is not None and self.stands_behind.reached_the_caller
         return hidden or self.told in ("by_another", "returned")
 
+    def pass_over(self) -> None:
+        """The program has acted on another failure, and that dealt with this one too."""
+        if self.told != "returned":
+            self.told = "by_another"
+
 
 class Failures:
     def __init__(self, report: Report) -> None:
@@ -38,6 +43,9 @@ class Failures:
         self._by_seq: dict[int, Trouble] = {}
         self._of_device: dict[int | None, list[tuple[Code | None, Trouble]]] = {}
         self._codes_returned: set[Code | None] = set()
+        self._of_stream: dict[int | None, dict[int | None, list[Trouble]]] = {}
+        self._behind_a_timeout: dict[int | None, list[Trouble]] = {}
+        """By device: those that a synchronize would have returned, had it not timed out."""
 
     def of_origin(self, origin: Origin, met_by: Record) -> Trouble:
         if origin.seq not in self._by_seq:
@@ -54,6 +62,7 @@ class Failures:
         trouble = self._by_seq[record.seq] = Trouble(site, "no", earlier)
         trouble.is_explained = "caused_by" in getattr(record, "_notes", ())
         self._of_device.setdefault(record.device, []).append((record.code, trouble))
+        self._of_stream.setdefault(record.device, {}).setdefault(record.stream, []).append(trouble)
         return trouble
 
     def call_failed(self, record: CallRecord) -> None:
@@ -61,14 +70,24 @@ class Failures:
             self._codes_returned.add(record.code)
             self.of_origin(record.origin, record).told = "returned"
             for seq in (record.detail or {}).get("hides", ()):
-                if seq in self._by_seq and self._by_seq[seq].told != "returned":
-                    self._by_seq[seq].told = "by_another"
+                if seq in self._by_seq:
+                    self._by_seq[seq].pass_over()
+        elif record.code == Code.RT_STREAM_SYNC_TIMEOUT:
+            streams = self._of_stream.get(record.device, {})
+            for stream in list(streams) if record.stream is None else [record.stream]:
+                self._behind_a_timeout.setdefault(record.device, []).extend(streams.pop(stream, ()))
+
+    def work_dropped(self, record: Record) -> None:
+        """To give up on work after a timeout is to handle whatever had failed in it."""
+        for trouble in self._behind_a_timeout.pop(record.device, ()):
+            trouble.pass_over()
 
     def device_cleared(self, record: CallRecord) -> None:
         """One fault can fail tasks on several devices, and a recovery need hear of it only once."""
         for code, trouble in self._of_device.pop(record.device, ()):
-            if code in self._codes_returned and trouble.told in ("no", "by_callback"):
-                trouble.told = "by_another"
+            if code in self._codes_returned:
+                trouble.pass_over()
+        self.work_dropped(record)
 
     def query(self, record: QueryRecord) -> None:
         """Asking the device about its fault is as good as being handed its code."""

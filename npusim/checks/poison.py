@@ -45,6 +45,7 @@ class Poison:
             skipped = _site(record, label + _SKIPPED)
             taint = _Taint(self._failures.of_origin(record.origin, record), (skipped,))
         elif record.state == "aborted":  # the program did that itself
+            self._failures.work_dropped(record)
             site = _site(record, f"{label} is dropped: {record.reason}")
             taint = _Taint(self._aborts.setdefault(site, Trouble(site, told="returned")))
         else:

@@ -4,7 +4,8 @@ import linecache
 
 import pytest
 
-from npusim import Fault
+from npusim import AclError, Fault
+from tests.checks.common import fill, the_finding, two_streams
 from tests.rules.programs import SLOW, busy, cube_trap, fails, inc, play, quick, trap, zero
 
 
@@ -150,3 +151,26 @@ def test_a_verbose_query_that_says_none_has_told_nothing():
         rt.error_verbose(0)
 
     assert unchecked(body, profile="a2") == [("error", "stream.launch(trap)")]
+
+
+@pytest.mark.parametrize("gives_up", ["abort_device", "abort_stream", "destroy", None])
+@pytest.mark.parametrize("waits_for", ["stream", "device", "another stream"])
+def test_a_timeout_and_an_abort_deal_with_a_failure_behind_them(waits_for, gives_up):
+    async def body(rt):
+        stream, other = two_streams(rt)
+        rt.inject(Fault("trap"))
+        stream.launch(fill, rt.malloc(4))
+        for each in (stream, other):
+            each.wait(rt.create_notify())
+        waits = {"stream": stream.synchronize, "device": rt.synchronize_device}
+        with pytest.raises(AclError, match="SYNC_TIMEOUT"):
+            await waits.get(waits_for, other.synchronize)(timeout=0.05)
+        if gives_up == "abort_device":
+            await rt.abort_device(0)
+        elif gives_up == "abort_stream":
+            stream.abort()
+        elif gives_up == "destroy":
+            await stream.destroy(force=True)
+
+    is_dealt_with = gives_up and waits_for != "another stream"
+    assert the_finding(body, "unchecked_error", "warning" if is_dealt_with else "error")
