@@ -107,17 +107,25 @@ def _check(terminal: Terminal, folder: "Folder", lesson: "Lesson | None") -> boo
 
     started = [each for each in lessons() if folder.has(each)]
     chosen = [lesson] if lesson else started or [lessons()[0]]
+    for file, meant in folder.misnamed():
+        if lesson in (None, meant):
+            terminal.show(
+                styled(f"note: {file} is not graded unless it is named {meant.file_name}")
+            )
     stop, passes = threading.Event(), []
 
     def step() -> None:
         if stop.is_set():
             raise KeyboardInterrupt
 
-    with Interrupts() as interrupts, interrupts.stopping(stop.set):
-        for each in chosen:
-            passes.append(check(terminal, each, folder, step))
-            if len(chosen) > 1 and not passes[-1]:
-                terminal.show(styled())
+    with Interrupts() as interrupts:
+        with interrupts.stopping(stop.set):
+            for each in chosen:
+                passes.append(check(terminal, each, folder, step))
+                if len(chosen) > 1 and not passes[-1]:
+                    terminal.show(styled())
+        if len(passes) < len(chosen):
+            raise KeyboardInterrupt
     if all(passes) or len(chosen) > 1:
         show_progress(terminal, folder, lesson)
     return all(passes)

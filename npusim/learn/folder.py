@@ -12,9 +12,9 @@ from typing import Literal
 
 import attrs
 
-from npusim.learn.lesson import Lesson
+from npusim.learn.lesson import Lesson, lessons
 from npusim.support.atomic import Output
-from npusim.support.bad_input import BadInput
+from npusim.support.bad_input import BadInput, fold
 from npusim.support.reading import decode, read_bytes
 
 DEFAULT_FOLDER = "npusim-lessons"
@@ -43,6 +43,12 @@ class Folder:
 
     def has(self, lesson: Lesson) -> bool:
         return os.path.lexists(self.exercise(lesson))
+
+    def misnamed(self) -> list[tuple[Path, Lesson]]:
+        """Files such as `04_events (1).py`, of lessons that have no file of the right name."""
+        missing = [(fold(each.name), each) for each in lessons() if not self.has(each)]
+        files = sorted(self.path.glob("*.py"))
+        return [(file, each) for file in files for name, each in missing if name in fold(file.stem)]
 
     def source(self, lesson: Lesson) -> str:
         return decode(read_bytes(self.exercise(lesson)))

@@ -15,6 +15,7 @@ from npusim.learn.kernels import Kernels
 from npusim.learn.lesson import Lesson
 from npusim.learn.rubrics import RUBRICS
 from npusim.learn.source import compiled
+from npusim.learn.watchdog import Watchdog
 from npusim.runtime.process import Limits
 from npusim.search.explore import explore
 from npusim.search.workers import ThisProcess
@@ -44,6 +45,18 @@ class Grade:
 
 def grade(lesson: Lesson, source: str, path: str, step: Callable[[], None] = lambda: None) -> Grade:
     """`source` is what the file at `path` holds. `step` is called after each run, and may raise."""
+    with Watchdog(path) as watchdog:
+
+        def after_a_run() -> None:
+            watchdog.restart()
+            step()
+
+        return _grade(lesson, source, path, after_a_run)
+    assert watchdog.finding is not None
+    return Grade(findings=[watchdog.finding])
+
+
+def _grade(lesson: Lesson, source: str, path: str, step: Callable[[], None]) -> Grade:
     rubric, runs = RUBRICS[lesson.name], 0
     with _no_input_or_output():
         try:

@@ -228,3 +228,24 @@ def test_a_file_that_exits_as_it_is_loaded_passes_nothing(npusim, line):
     checked = npusim("learn", "--check", "1")
     assert checked.status == 1 and "`main` can't run" in checked.out
     assert [npusim(command, str(FIRST)).status for command in ("run", "explore")] == [2, 2]
+
+
+@pytest.mark.parametrize("loop", ["while True: pass", "while True: __import__('time').sleep(1)"])
+@pytest.mark.parametrize("place", ["async def main(rt, *inputs):\n    {}\n", "{}\n"])
+def test_an_endless_loop_fails_at_its_line_and_the_rest_is_graded(npusim, monkeypatch, loop, place):
+    monkeypatch.setattr("npusim.learn.watchdog.SECONDS", 0.2)
+    first, second, *_ = lessons()
+    FIRST.parent.mkdir()
+    FIRST.write_text(f"{first.exercise}\n{place.format(loop)}")
+    FIRST.with_name(second.file_name).write_text("(")
+    result = npusim("learn", "--check")
+    assert result.status == 1
+    assert re.search(r"(?s)error\[limit\].*01_queued.py:\d+ +while True.*lesson 2", result.out)
+
+
+def test_a_file_that_is_nearly_named_as_an_exercise_is_pointed_out(npusim):
+    Path("eve").mkdir()
+    for name in ("04_events (1).py", "notes.py"):
+        Path("eve", name).touch()
+    (note,) = re.findall("note: .*", npusim("learn", "--check", "--folder", "eve").out)
+    assert note == "note: eve/04_events (1).py is not graded unless it is named 04_events.py"
