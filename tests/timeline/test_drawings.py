@@ -196,3 +196,21 @@ def test_a_long_outcome_does_not_fill_the_notebook():
     outcome.log.extend(outcome.log * 5_000)
     assert "--timeline" in outcome._repr_html_()
     assert "<iframe" not in outcome._repr_html_()
+
+
+@pytest.mark.parametrize("tasks", [2, 500], ids=["stretched", "to scale"])
+def test_a_still_marks_a_fault_that_strikes_at_a_time(tasks):
+    def place(at):
+        async def main(rt):
+            rt.set_device(0)
+            buffer, stream = rt.malloc(4), rt.create_stream()
+            for _ in range(tasks):
+                stream.memset(buffer, 0)
+            rt.inject(npusim.Fault("device_lost", at=rt.now + at))
+            await rt.sleep(1)
+
+        root = ET.fromstring(render_svg(drawn(main), "lost"))
+        (label,) = [each for each in root.iter(f"{SVG}text") if each.text == "device_lost"]
+        return float(label.get("x"))
+
+    assert 0 < place(0.2) < place(0.6) < 1280

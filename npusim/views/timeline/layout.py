@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -37,6 +38,13 @@ class Layout:
     @property
     def caption(self) -> str:
         return "modelled time" if self.is_to_scale else "modelled time, in order but not to scale"
+
+    def place_of(self, time: int) -> float:
+        places, times = zip(*self.moments, strict=True)
+        if (after := bisect_left(times, time)) in (0, len(times)):
+            return float(places[-1] if after else places[0])
+        share = (time - times[after - 1]) / (times[after] - times[after - 1])
+        return float(places[after - 1] + share * (places[after] - places[after - 1]))
 
     def ticks(self, apart: float) -> list[tuple[float, str]]:
         """Moments at least `apart` from each other, the first and last among them."""

@@ -58,6 +58,7 @@ class _Still:
             self._bars(row)
         self._parts += [self._arrow(arrow) for arrow in arrows if arrow.kind in HEAVY_ARROWS]
         self._strikes()
+        self._strikes_on_devices()
         self._legend({arrow.kind for arrow in arrows})
         self._findings()
         height = self._y + _MARGIN - 10
@@ -191,6 +192,18 @@ class _Still:
             self._parts += [
                 f'<path d="M{left + 9:.1f} {top + _BAR + 2:g}{_BOLT}" fill="{RED}"/>',
                 text(left + 15, top + _BAR + 15, fitted(kind, 120, _SMALL), _SMALL, True, RED),
+            ]
+
+    def _strikes_on_devices(self) -> None:
+        """These have no bar, only a time."""
+        strikes = [strike for strike in self._timeline.strikes if strike.bar is None]
+        places = [(_LEFT + self._layout.place_of(each.time), each.kind) for each in strikes]
+        for x, kind in {round(x / 130): (x, kind) for x, kind in places}.values():
+            line = f'd="M{x:.1f} {_TOP}V{self._y - 14:g}" stroke="{RED}" stroke-dasharray="5 4"'
+            gap, anchor = (-6, "end") if x > _WIDTH - 160 else (6, "start")
+            self._parts += [
+                f"<path {line}/>",
+                text(x + gap, _TOP + 16, fitted(kind, 120, _SMALL), _SMALL, True, RED, anchor),
             ]
 
     def _legend(self, arrows: set[str]) -> None:
