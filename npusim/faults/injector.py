@@ -194,9 +194,10 @@ class Injector:
             return False
         armed.fired += 1
         record = self._record(armed, point)
-        armed.site = armed.site or Site(
-            record.file, record.line, f"{fault.kind} strikes {point.name}"
-        )
+        what = f"{fault.kind} strikes {point.name}"
+        if record.device:
+            what += f" {record.device}" if point.name == "device" else f" on device {record.device}"
+        armed.site = armed.site or Site(record.file, record.line, what)
         point._noticed = _NOTICED[fault.noticed]
         point._origin = Origin(record.seq, fault.kind, record.device, None, None, *armed.line)
         try:

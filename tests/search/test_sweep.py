@@ -377,8 +377,10 @@ def test_a_finding_names_the_device_that_was_struck():
         rt.set_device(1)
         rt.default_stream.launch(empty)
 
-    (finding,) = npusim.sweep(main, kinds="trap").findings
+    result = npusim.sweep(main, kinds="trap")
+    (finding,), (verdict,) = result.findings, result.verdicts
     assert finding.message.startswith("silent after trap on device 1 at test_sweep.py")
+    assert verdict.site.what == "trap strikes empty on device 1"
 
 
 def test_all_tries_every_pass():
