@@ -8,7 +8,7 @@ import pytest
 
 import npusim
 from npusim import Fault
-from tests.checks.common import fill, hazards, look, two_streams, zeros
+from tests.checks.common import fill, hazards, look, the_finding, two_streams, zeros
 
 
 @pytest.mark.parametrize(
@@ -218,3 +218,27 @@ def test_a_deadlock_in_the_clean_up_shows_the_exception():
         raise KeyError("the caller's own")
     except KeyError:
         assert raised(False) == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "shared"),
+    [
+        ("[1:3]", "[2:4]", "bytes 64..96"),
+        ("[1:3]", "[1:4]", None),
+        ("[1:4]", "[2:4]", None),
+        ("[:, 1:4]", "[:, 3:6]", "bytes 12..16 of a 32-byte row"),
+        ("[1:, 5:8]", "[:3, 2:7]", "bytes 20..28 of a 32-byte row"),
+        ("[:, 1:6]", "[:, 2:4]", None),
+        ("[:, 0:5:2]", "[:, 2:6]", None),
+        ("[::2, 1:4]", "[:, 3:6]", None),
+        ("[1:3]", "[:, 3:6]", None),
+    ],
+)
+def test_only_slices_that_cross_are_told_what_they_share(one, other, shared):
+    async def body(rt):
+        grid = await zeros(rt, (4, 8))
+        for stream, index in zip(two_streams(rt), (one, other), strict=True):
+            stream.launch(fill, eval(f"grid{index}", {"grid": grid}))
+
+    _, _, said = the_finding(body, "race").message.partition("their slices share ")
+    assert (said or None) == shared

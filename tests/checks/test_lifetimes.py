@@ -321,3 +321,16 @@ def test_a_refused_wait_for_a_plain_event_is_a_warning_if_the_program_copes():
             rt.default_stream.wait(event)  # <wait>
 
     assert tags(the_finding(body, "wait_before_record", "warning")) == ["wait", "made"]
+
+
+def test_a_loops_first_wait_is_known_by_its_second_round_though_only_the_host_orders_them():
+    async def body(rt):
+        (a, b), x, used = two_streams(rt), rt.malloc(4), rt.create_event("ex")
+        for _ in range(2):
+            a.wait(used)
+            a.launch(fill, x)
+            await a.synchronize()
+            b.launch(look, x)
+            b.record(used)
+
+    assert_clean(body)

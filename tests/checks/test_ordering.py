@@ -334,3 +334,67 @@ def test_a_long_chain_of_streams_is_as_strong_as_its_weakest_link(missing):
         streams[-1].launch(look, x)
 
     assert [finding.kind for finding in hazards(body)] == ["race"] * (missing is not None)
+
+
+def test_to_wait_for_a_task_is_to_wait_for_what_its_thread_did_before_queuing_it():
+    async def body(rt):
+        staging, stream = rt.malloc_host(4), rt.create_stream()
+        done, context = rt.create_event("sync"), rt.context
+
+        def write():
+            rt.set_context(context)
+            staging.write(1)
+            stream.record(done)
+
+        other = rt.create_stream()
+        other.wait(done)
+        writer = rt.spawn(write)
+        await other.synchronize()
+        staging.read()
+        await writer.join()
+
+    assert_clean(body)
+
+
+def test_to_find_a_signal_set_is_to_come_after_its_first_setter():
+    async def body(rt):
+        staging, ready = rt.malloc_host(4), rt.signal()
+
+        async def set_it(writes):
+            await rt.sleep(0 if writes else 1)
+            if writes:
+                staging.write(1)
+            ready.set()
+
+        setters = [rt.spawn(set_it, writes) for writes in (True, False)]
+        await rt.sleep(2)
+        assert ready.is_set()
+        staging.read()
+        for setter in setters:
+            await setter.join()
+
+    assert_clean(body)
+
+
+def test_two_times_that_were_read_order_the_host_after_both_events():
+    async def body(rt):
+        stream, x = rt.create_stream(), rt.malloc(4)
+        stream.record(start := rt.create_event())
+        stream.launch(fill, x)
+        stream.record(end := rt.create_event())
+        await rt.sleep(1)
+        end.elapsed_since(start)
+        await rt.read_now(x)
+
+    assert_clean(body)
+
+
+def test_a_streams_stop_orders_the_host_after_the_tasks_that_it_had_finished():
+    async def body(rt):
+        stream, x = rt.create_stream(), rt.malloc(4)
+        stream.launch(fill, x)
+        await rt.sleep(1)
+        stream.stop()
+        await rt.read_now(x)
+
+    assert_clean(body)

@@ -8,6 +8,7 @@ import pytest
 
 import npusim
 from npusim import Fault
+from tests.checks.common import assert_clean, fill, hazards, look, zeros
 from tests.rules.programs import AGES, MOMENT, SLOW, busy, fails, inc, play, trap
 
 
@@ -317,3 +318,43 @@ def test_a_plans_timed_fault_is_placed_where_the_program_first_meets_it():
     (finding,) = tainted(body, faults=Fault("ecc", at=SLOW))
     assert finding.sites[0].what == "device 0 fails (ecc)"
     assert source(finding.sites[0]) == "stream.launch(produce, a)"
+
+
+@npusim.kernel(duration=50e-6)
+def split(source: npusim.In, left: npusim.Out, right: npusim.Out):
+    left[:], right[:] = source, source
+
+
+@pytest.mark.parametrize(
+    ("kind", "spoiled"), [("trap", ["left", "right"]), ("corrupt", ["left"])], ids=str
+)
+def test_a_failure_spoils_every_output_and_corruption_one_but_neither_an_input(kind, spoiled):
+    def is_spoiled(name):
+        async def body(rt):
+            buffers = {each: await zeros(rt, name=each) for each in ("source", "left", "right")}
+            rt.inject(Fault(kind, kernel="split"))
+            rt.default_stream.launch(split, *buffers.values())
+            rt.default_stream.launch(look, buffers["source"])
+            rt.default_stream.record(done := rt.create_event())
+            await done.synchronize()
+            await rt.read_now(buffers[name])
+
+        return "tainted_read" in [finding.kind for finding in hazards(body)]
+
+    assert [name for name in ("source", "left", "right") if is_spoiled(name)] == spoiled
+
+
+def test_a_kernel_that_reads_spoiled_data_does_not_spoil_its_other_input():
+    @npusim.kernel
+    def compare(one: npusim.In, other: npusim.In):
+        pass
+
+    async def body(rt):
+        bad, good = await zeros(rt), await zeros(rt)
+        rt.inject(Fault("corrupt", kernel="fill"))
+        rt.default_stream.launch(fill, bad)
+        rt.default_stream.launch(compare, bad, good)
+        await rt.synchronize_device()
+        await rt.read_now(good)
+
+    assert_clean(body)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.checks.common import assert_clean, fill, look, tags, the_finding, two_streams
+from tests.checks.common import assert_clean, fill, hazards, look, tags, the_finding, two_streams
 from tests.rules.programs import SLOW, busy
 
 
@@ -164,3 +164,26 @@ def test_a_block_may_be_filled_through_the_pool():
         stream.launch(look, block[:8])
 
     assert_clean(body)
+
+
+@pytest.mark.parametrize(("start", "is_written"), [(0, False), (256, True), (512, False)])
+def test_a_write_through_the_pool_counts_for_the_block_that_it_lands_in(start, is_written):
+    async def body(rt):
+        pool = rt.malloc(768)
+        block = rt.mark_allocated(pool[256:512])
+        rt.default_stream.launch(fill, pool[start : start + 255 + (start != 256)])
+        rt.default_stream.launch(look, block[:255])
+        await rt.synchronize_device()
+
+    assert [finding.kind for finding in hazards(body)] == ["uninitialized_read"] * (not is_written)
+
+
+def test_a_copy_out_of_a_block_passes_on_what_its_owner_has_not_written():
+    async def body(rt):
+        pool, stream, out = rt.malloc(256), rt.default_stream, rt.malloc(256)
+        stream.launch(fill, first := rt.mark_allocated(pool[:256]))
+        rt.mark_freed(first)
+        stream.memcpy(out, rt.mark_allocated(pool[:256]))
+        stream.launch(look, out)
+
+    assert the_finding(body, "uninitialized_read")

@@ -5,7 +5,7 @@ import linecache
 import pytest
 
 from npusim import AclError, Fault
-from tests.checks.common import fill, the_finding, two_streams
+from tests.checks.common import fill, hazards, the_finding, two_streams, zeros
 from tests.rules.programs import SLOW, busy, cube_trap, fails, inc, play, quick, trap, zero
 
 
@@ -174,3 +174,29 @@ def test_a_timeout_and_an_abort_deal_with_a_failure_behind_them(waits_for, gives
 
     is_dealt_with = gives_up and waits_for != "another stream"
     assert the_finding(body, "unchecked_error", "warning" if is_dealt_with else "error")
+
+
+@pytest.mark.parametrize(
+    ("way", "tail", "fix"),
+    [
+        (None, "the program never learned of it", "synchronize that stream"),
+        ("callback", "only an exception callback saw it", "as well"),
+        ("another", "another failure was returned in its place", "more often"),
+    ],
+)
+def test_an_unchecked_error_says_how_near_it_came_to_being_seen(way, tail, fix):
+    async def body(rt):
+        stream, x = rt.create_stream(), rt.malloc(4)
+        rt.inject(Fault("trap", kernel="fill"))
+        if way == "callback":
+            rt.on_exception(lambda info: None)
+        stream.launch(fill, x)
+        if way == "another":
+            rt.inject(Fault("dma_error"))
+            stream.memcpy(x, await zeros(rt, 1))
+            with pytest.raises(AclError):
+                await stream.synchronize()
+        await rt.sleep(1)
+
+    (finding,) = hazards(body)
+    assert finding.message.endswith(tail) and fix in finding.fix

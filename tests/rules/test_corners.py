@@ -14,10 +14,12 @@ from tests.rules.programs import (
     SLOW,
     busy,
     fails,
+    idle_thread,
     inc,
     play,
     program,
     quick,
+    report_thread,
     trap,
     value_of,
     zero,
@@ -379,3 +381,94 @@ async def test_C4_a_thread_that_loses_its_last_subscription_is_told_at_once(rt):
     await rt.sleep(SLOW)
     stream.unsubscribe(thread)
     assert await thread.join() is npusim.Report.UNSUBSCRIBED
+
+
+def test_a_kernel_that_is_launched_again_and_again_gets_each_launchs_own_numbers():
+    @npusim.kernel(duration=MOMENT)
+    def append(total: npusim.InOut, digit):
+        total[:] = 10 * total + digit
+
+    async def main(rt):
+        rt.set_device(0)
+        total, stream = await zero(rt), rt.create_stream()
+        for digit in range(1, 7):
+            stream.launch(append, total, digit)
+        await stream.synchronize()
+        return await value_of(rt, total)
+
+    assert play(main).value == 123456
+
+
+@pytest.mark.parametrize("part", [slice(5), slice(-5, None), slice(5, -5), slice(0, None, 4096)])
+def test_a_write_leaves_the_junk_around_it_as_it_would_have_been(part):
+    async def main(rt, writes):
+        rt.set_device(0)
+        fresh = rt.malloc_host(3 << 20)
+        if writes:
+            fresh[part].write(7)
+        return fresh.read().copy()
+
+    junk, written = (play(main, writes, allow=["uninitialized_read"]).value for writes in (0, 1))
+    junk[part] = 7
+    assert np.array_equal(junk, written)
+
+
+@once
+async def test_two_devices_never_give_out_one_address(rt):
+    first = rt.malloc(1 << 20)
+    rt.set_device(1)
+    assert abs(rt.malloc(1 << 20).address - first.address) >= 1 << 20
+
+
+@once
+async def test_a_callback_that_comes_due_with_no_subscriber_goes_to_the_next(rt):
+    stream, ran, idle = rt.create_stream(), [], idle_thread(rt)
+    stream.subscribe(idle)
+    stream.launch(busy, MOMENT)
+    stream.callback(ran.append, 1)
+    stream.unsubscribe(idle)
+    await rt.sleep(SLOW)
+    report_thread(rt, stream)
+    await stream.synchronize()
+    assert ran == [1]
+
+
+@program(seeds=NOMINAL, expect=["invalid_handle"])
+async def test_L10_a_destroyed_stream_takes_no_subscriber(rt):
+    stream = rt.create_stream()
+    await stream.destroy()
+    with fails(107017):
+        stream.subscribe(idle_thread(rt))
+
+
+@once
+async def test_L6_a_streams_abort_needs_its_context(rt):
+    stream = rt.create_stream()
+    rt.create_context(0)
+    with fails(107003):
+        stream.abort()
+
+
+@once
+async def test_L5_only_a_forced_reset_minds_a_device_that_is_not_in_use(rt):
+    await rt.reset_device(1)
+    with fails(507007):
+        await rt.reset_device(1, force=True)
+
+
+@once
+async def test_a_device_can_be_reset_again_and_again_with_events_alive(rt):
+    for _ in range(3):
+        rt.create_event()
+        await rt.reset_device(0)
+        rt.set_device(0)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@once
+async def test_V6_the_event_that_was_never_recorded_is_named(rt, is_first):
+    never, recorded = rt.create_event(name="never"), rt.create_event()
+    rt.default_stream.record(recorded)
+    start, end = (never, recorded) if is_first else (recorded, never)
+    with pytest.raises(npusim.AclError, match="`never` was never recorded"):
+        end.elapsed_since(start)
