@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from npusim.support.bad_input import BadInput, fold
 from npusim.views.explanation import show_explanation
 from npusim.views.terminal import Terminal
 
@@ -17,4 +18,12 @@ def explain(
     ],
 ) -> None:
     """Say what a return code, a finding or a verdict means, or show a built-in scenario or plan."""
-    show_explanation(Terminal.stdout(), name)
+    try:
+        show_explanation(Terminal.stdout(), name)
+    except BadInput:
+        from npusim.learn.lesson import lessons
+
+        for lesson in lessons():
+            if fold(lesson.name) == fold(name):
+                raise BadInput(f"that is a lesson: `npusim learn {lesson.name}` shows it") from None
+        raise

@@ -249,3 +249,8 @@ def test_a_file_that_is_nearly_named_as_an_exercise_is_pointed_out(npusim):
         Path("eve", name).touch()
     (note,) = re.findall("note: .*", npusim("learn", "--check", "--folder", "eve").out)
     assert note == "note: eve/04_events (1).py is not graded unless it is named 04_events.py"
+
+
+def test_explain_sends_a_lessons_name_on_to_learn(npusim):
+    result = npusim("explain", "Events")
+    assert result.status == 2 and "`npusim learn events`" in result.err
