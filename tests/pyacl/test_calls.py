@@ -450,3 +450,32 @@ def test_P1_an_integer_that_is_out_of_range_wraps_as_in_c():
     assert acl.rt.get_device() == (0, 0)
     ok(acl.rt.synchronize_stream(stream + 2**64)), ok(acl.rt.synchronize_stream(np.uint64(stream)))
     """)
+
+
+def test_M2_a_free_that_synchronizes_first_does_free():
+    passes("""
+    before = acl.rt.get_mem_info(0)[0]
+    ok(acl.rt.free_with_dev_sync(empty(1 << 20)))
+    assert acl.rt.get_mem_info(0)[0] == before
+    """)
+
+
+@pytest.mark.parametrize("is_aborted", [False, True])
+def test_S12_a_real_thread_blocks_at_a_full_stream_until_another_makes_room(is_aborted):
+    passes(
+        f"""
+        import threading, time
+        notify, context = ok(acl.rt.create_notify(0)), ok(acl.rt.get_context())
+        def make_room():
+            time.sleep(5)
+            ok(acl.rt.set_context(context))
+            ok(acl.rt.stream_abort(stream) if {is_aborted} else acl.rt.record_notify(notify, other))
+        ok(acl.rt.wait_and_reset_notify(notify, stream, 0))
+        threading.Thread(target=make_room).start()
+        start, ptr = time.monotonic(), empty(4)
+        for _ in range(1792):
+            assert time.monotonic() - start < 1
+            ok(acl.rt.memset_async(ptr, 4, 0, 4, stream))
+        assert time.monotonic() - start > 4
+        """
+    )

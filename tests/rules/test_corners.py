@@ -472,3 +472,54 @@ async def test_V6_the_event_that_was_never_recorded_is_named(rt, is_first):
     start, end = (never, recorded) if is_first else (recorded, never)
     with pytest.raises(npusim.AclError, match="`never` was never recorded"):
         end.elapsed_since(start)
+
+
+def test_a_seed_varies_when_and_how_long_a_repeated_launch_runs():
+    async def main(rt):
+        rt.set_device(0)
+        stream = rt.create_stream()
+        for _ in range(30):
+            stream.launch(quick)
+            await stream.synchronize()
+
+    tasks = play(main, seed=1).log.filter("task")[2:]
+    assert len({task.time_ns - task.start_ns for task in tasks}) > 1
+    assert len({task.start_ns - task.queued_by.time_ns for task in tasks}) > 1
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_kernel_may_return_a_view_of_what_it_was_given(is_new):
+    @npusim.kernel
+    def head(x: npusim.In, y: npusim.Out):
+        return x[:1].copy() if is_new else x[:1]
+
+    async def main(rt):
+        rt.set_device(0)
+        rt.default_stream.launch(head, await zero(rt), rt.malloc(4))
+        await rt.reset_device(0)
+
+    found = [(each.kind, each.severity) for each in play(main).findings]
+    assert found == [("unwritten_output", "warning")] * is_new
+
+
+@pytest.mark.parametrize(("holds", "is_past"), [(1, False), (3, True)])
+@pytest.mark.parametrize("condition", ["eq", "and"])
+def test_only_a_word_that_has_overshot_an_equality_is_said_to_be_past(holds, is_past, condition):
+    async def main(rt):
+        rt.set_device(0)
+        word = await rt.to_device([holds], "uint64")
+        rt.default_stream.wait_value(word, 2 if condition == "eq" else 0, condition)
+        await rt.synchronize_device()
+
+    (finding,) = play(main, expect=["deadlock"]).findings
+    assert ("is past" in finding.fix) == (is_past and condition == "eq")
+
+
+@once
+async def test_a_timeout_says_what_the_stream_is_at_and_for_how_long_it_waited(rt):
+    stream = rt.create_stream()
+    stream.wait(rt.create_notify(), timeout=2)
+    with pytest.raises(npusim.AclError, match=r"after 1 s .*stream 1 is at wait"):
+        await stream.synchronize(timeout=1)
+    with pytest.raises(npusim.AclError, match="waited 2 s for"):
+        await stream.synchronize()

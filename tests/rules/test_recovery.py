@@ -1,5 +1,7 @@
 """Device faults, and the ways back from them (R2 to R4, F6, F7, S6, S7)."""
 
+import contextlib
+
 import pytest
 
 from npusim import Fault
@@ -11,6 +13,7 @@ from tests.rules.programs import (
     busy,
     fails,
     inc,
+    play,
     program,
     quick,
     stopped_stream,
@@ -465,3 +468,32 @@ async def test_S7_a_stop_ends_a_hang_and_keeps_the_queue_until_a_device_abort(rt
     await rt.abort_device(0)
     assert kept.state == "aborted"
     await assert_works(rt, stream)
+
+
+@pytest.mark.parametrize(
+    ("how", "name"), [("repair", "aclrtRepairError"), ("mem_uce_repair", "aclrtMemUceRepair")]
+)
+def test_R3_a_repair_takes_its_time_under_its_own_name(how, name):
+    async def main(rt):
+        rt.set_device(0)
+        await suffer(rt, "uce")
+        await rt.abort_device(0)
+        start = rt.now
+        await getattr(rt, how)(0)
+        return rt.now - start
+
+    outcome = play(main)
+    assert outcome.value == pytest.approx(1e-3, rel=0.01)
+    assert outcome.log.filter("call")[-1].name == name
+
+
+@pytest.mark.parametrize("column", range(4))
+@program(seeds=NOMINAL)
+async def test_R4_bad_memory_fails_only_the_column_that_it_lies_in(rt, column):
+    stream, grid = rt.create_stream(), await rt.to_device([[0] * 4] * 3, "int32")
+    rt.inject(Fault("uce", address=grid[1, 2:].address, size=4, at=rt.now))
+    await rt.sleep(MOMENT)
+    await rt.abort_device(0)
+    stream.launch(inc, grid[:, column])
+    with fails(507053) if column == 2 else contextlib.nullcontext():
+        await stream.synchronize()
