@@ -242,3 +242,23 @@ def test_only_slices_that_cross_are_told_what_they_share(one, other, shared):
 
     _, _, said = the_finding(body, "race").message.partition("their slices share ")
     assert (said or None) == shared
+
+
+@pytest.mark.parametrize("was_filled", [False, True])
+def test_a_read_that_is_queued_before_the_only_write_is_told_to_come_second(was_filled):
+    async def body(rt):
+        (a, b), x = two_streams(rt), await zeros(rt) if was_filled else rt.malloc(4)
+        a.launch(look, x)
+        b.launch(fill, x)
+
+    assert ("queue the write first" in the_finding(body, "race").fix) != was_filled
+
+
+def test_two_writers_that_one_wait_cannot_both_order_get_a_finding_each():
+    async def body(rt):
+        (a, b), x = two_streams(rt), await zeros(rt)
+        a.launch(fill, x[:2])
+        b.launch(fill, x[2:])
+        rt.create_stream().launch(look, x)
+
+    assert sorted("on `a`" in race.fix for race in hazards(body)) == [False, True]

@@ -2,6 +2,7 @@
 
 import pytest
 
+import npusim
 from tests.checks.common import (
     assert_clean,
     fill,
@@ -334,3 +335,18 @@ def test_a_loops_first_wait_is_known_by_its_second_round_though_only_the_host_or
             b.record(used)
 
     assert_clean(body)
+
+
+def test_an_early_wait_that_lets_a_race_through_is_blamed_though_the_run_then_crashes():
+    async def main(rt):
+        rt.set_device(0)
+        (a, b), x, ready = two_streams(rt), await zeros(rt), rt.create_event("ex")
+        b.wait(ready)
+        a.launch(fill, x)
+        a.record(ready)
+        b.launch(look, x)
+        await rt.synchronize_device()
+        raise ValueError
+
+    kinds = {finding.kind for finding in npusim.run(main, logger=False).findings}
+    assert kinds == {"exception", "wait_before_record"}

@@ -5,6 +5,8 @@ import linecache
 
 import numpy as np
 import pytest
+import structlog
+from structlog.testing import capture_logs
 
 import npusim
 from npusim import Fault
@@ -358,3 +360,52 @@ def test_a_kernel_that_reads_spoiled_data_does_not_spoil_its_other_input():
         await rt.read_now(good)
 
     assert_clean(body)
+
+
+def test_a_copy_of_partly_spoiled_data_is_among_the_steps_that_spread_it():
+    async def body(rt):
+        stream, batch, out = rt.default_stream, await zeros(rt), await zeros(rt)
+        rt.inject(Fault("corrupt", kernel="fill"))
+        stream.launch(fill, batch[2:])
+        stream.memcpy(out, batch)
+        await stream.synchronize()
+        await rt.read_now(out[:2])
+        await rt.read_now(out[2:])
+
+    (finding,) = hazards(body)
+    steps = [linecache.getline(site.file, site.line).strip() for site in finding.sites]
+    assert steps[1] == "stream.memcpy(out, batch)" and steps[-1] == "await rt.read_now(out[2:])"
+
+
+@pytest.mark.parametrize("cause", ["use_after_free", "out_of_bounds"])
+def test_a_task_that_fails_on_bad_memory_gives_that_one_finding_though_its_output_is_read(cause):
+    async def body(rt):
+        source, left, right = [await zeros(rt) for _ in range(3)]
+        if cause == "use_after_free":
+            rt.free(source)
+        else:
+            source = source.as_strided(4, [1 << 30])
+        rt.default_stream.launch(split, source, left, right)
+        rt.default_stream.record(done := rt.create_event())
+        await done.synchronize()
+        await rt.read_now(left)
+
+    assert [finding.kind for finding in hazards(body)] == [cause]
+
+
+def test_the_log_marks_what_touches_spoiled_data_and_nothing_else():
+    async def main(rt):
+        rt.set_device(0)
+        bad, good = await zeros(rt), await zeros(rt)
+        rt.inject(Fault("corrupt", kernel="fill"))
+        rt.default_stream.launch(fill, bad)
+        for buffer in (bad, good):
+            rt.default_stream.launch(look, buffer)
+        await rt.synchronize_device()
+        await rt.read_now(good)
+        await rt.read_now(bad)
+
+    with capture_logs() as logged:
+        npusim.run(main, logger=structlog.get_logger())
+    marked = [each["name"] for each in logged if each.get("poisoned")]
+    assert marked == ["fill", "look", "aclrtMemcpy"]
