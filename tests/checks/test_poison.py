@@ -6,7 +6,7 @@ import linecache
 import numpy as np
 import pytest
 import structlog
-from structlog.testing import capture_logs
+from structlog.testing import LogCapture
 
 import npusim
 from npusim import Fault
@@ -405,7 +405,7 @@ def test_the_log_marks_what_touches_spoiled_data_and_nothing_else():
         await rt.read_now(good)
         await rt.read_now(bad)
 
-    with capture_logs() as logged:
-        npusim.run(main, logger=structlog.get_logger())
-    marked = [each["name"] for each in logged if each.get("poisoned")]
+    logged = LogCapture()
+    npusim.run(main, logger=structlog.wrap_logger(None, [logged]))
+    marked = [each["name"] for each in logged.entries if each.get("poisoned")]
     assert marked == ["fill", "look", "aclrtMemcpy"]
