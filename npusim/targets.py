@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 from npusim.support.bundled import locate
 from npusim.support.reading import decode, read_bytes
 from npusim.support.source import MAX_SOURCE_BYTES
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.acl.standins import StandIns
@@ -42,7 +43,7 @@ class UsesAcl:
     """Marks a plain function as a pyACL program, where it would be taken for a scenario's."""
 
     function: Callable[[], object]
-    line: tuple[str, int]
+    stack: Stack
 
     def __call__(self) -> object:
         return self.function()
@@ -55,7 +56,7 @@ def target_of(
     if isinstance(main, UsesAcl):
         from npusim.acl.python.script import Function
 
-        return Function(main.function, main.line, *_setting(keywords))
+        return Function(main.function, main.stack, *_setting(keywords))
     if isinstance(main, str | os.PathLike):
         path = str(locate("scenario", os.fspath(main), "scenarios", ".py"))
         if (sort := sort_of(path)) != "scenario":

@@ -12,7 +12,7 @@ from npusim.runtime.ordinary import Ordinary, Registered
 from npusim.runtime.region import Region
 from npusim.runtime.stream import Stream
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.acl.library import Library
@@ -54,7 +54,7 @@ class Caller:
             raise call.error(code, why)
 
     def blame(
-        self, kind: str, code: Code, why: str, fix: str, *sites: tuple[Line, str]
+        self, kind: str, code: Code, why: str, fix: str, *sites: tuple[Stack, str]
     ) -> NoReturn:
         """Refuse the call, with a finding."""
         with Call(self.host, self.name) as call:
@@ -62,7 +62,7 @@ class Caller:
             raise call.error(code, why)
 
     def null(self, what: str, code: Code = Code.INVALID_PARAM) -> NoReturn:
-        self.library.returned.null_used(self.host.line, self.name, what)
+        self.library.returned.null_used(self.host.stack, self.name, what)
         self.refuse(code, f"`{what}` is null")
 
     def choice(self, what: str, value: int, allowed: range | tuple[int, ...]) -> int:

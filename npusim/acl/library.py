@@ -120,7 +120,7 @@ class Library:
             "diagnosis",
             f"{what} is not emulated: that is a gap in npusim, and no bug in the program",
             fix if guess is None else f"did you mean `{guess}`? If not, {fix}",
-            (host.line, "needs it"),
+            (host.stack, "needs it"),
             cause=what,
         )
 

@@ -11,8 +11,9 @@ from npusim.engine.endings import Crashed, Stuck
 from npusim.runtime.errors import AclError
 from npusim.runtime.region import Region
 from npusim.trace.codes import Code
-from npusim.trace.findings import Finding, Line
+from npusim.trace.findings import Finding
 from npusim.trace.records import HostRecord
+from npusim.trace.stacks import NOWHERE, Stack
 
 if TYPE_CHECKING:
     from npusim.acl.caller import Caller
@@ -32,14 +33,14 @@ _BAD_DATA = ("tainted_read", "uninitialized_read")
 class Returned:
     error: AclError
     name: str
-    line: Line
+    stack: Stack
     thread: int
     gives_a_value: bool
     findings_before: int
     seen: bool | None = None
     """Whether the program has looked at the code. None if the front end can't tell."""
     ran_past: bool = False
-    harm: tuple[Line, str] | None = None
+    harm: tuple[Stack, str] | None = None
     """What followed, where that is sure to be from this failure."""
 
     @property
@@ -70,19 +71,19 @@ class ReturnedCodes:
         self.went_on(caller)
         gives = any(each.form in ("pointer", "handle") for each in function.returned)
         findings = len(self._findings())
-        self.latest = failure = Returned(error, function.name, host.line, host.id, gives, findings)
+        self.latest = failure = Returned(error, function.name, host.stack, host.id, gives, findings)
         self.all.append(failure)
         self._not_yet_passed = [*self._not_yet_passed[-8:], failure]
         self.is_watching = True
         regions = [each for each in caller.outputs if isinstance(each, Region) and each.nbytes]
         if len(regions) < len(caller.outputs) and failure.is_a_fault:
-            failure.harm = ("", 0), "the host never gets that data"
+            failure.harm = NOWHERE, "the host never gets that data"
         if regions:
             self._leave_unwritten(caller, regions, f"{function.name} fails with {error.code}")
 
     def _leave_unwritten(self, caller: Caller, regions: list[Region], why: str) -> None:
         host, now = caller.host, caller.host.scheduler.now
-        record = HostRecord("unwritten", now, host.id, None, None, None, *host.line, now)
+        record = HostRecord("unwritten", now, host.id, None, None, None, host.stack, now)
         record.code, record.detail = Code.SUCCESS, {"why": why}
         record.accesses = tuple(region.access("lose") for region in regions)
         host.process.recorder.emit(record)
@@ -95,13 +96,13 @@ class ReturnedCodes:
         self._not_yet_passed = [each for each in self._not_yet_passed if not each.ran_past]
         self.is_watching = bool(self._not_yet_passed)
 
-    def null_used(self, line: Line, name: str, parameter: str) -> None:
+    def null_used(self, stack: Stack, name: str, parameter: str) -> None:
         if any(word in name for word in _TIDYING):  # many tidy up without asking what they got
             return
         for failure in reversed(self.all):
             if failure.gives_a_value and not failure.seen:
                 what = f"{name} is given the null `{parameter}` that it left"
-                failure.harm, failure.ran_past = failure.harm or (line, what), True
+                failure.harm, failure.ran_past = failure.harm or (stack, what), True
                 return
 
     def finish(self) -> None:
@@ -114,7 +115,7 @@ class ReturnedCodes:
                     "error",
                     f"{what}, and the program goes on without checking: {harm[1]}",
                     "check that call's return code, and stop or recover when it is not 0",
-                    (failure.line, what),
+                    (failure.stack, what),
                     harm,
                 )
                 return
@@ -122,25 +123,25 @@ class ReturnedCodes:
     def _findings(self) -> list[Finding]:
         return self._run.recorder.findings(False, "")
 
-    def _harm(self, failure: Returned) -> tuple[Line, str] | None:
+    def _harm(self, failure: Returned) -> tuple[Stack, str] | None:
         is_dropped = failure.seen is False
-        if failure.harm is not None and (is_dropped or failure.harm[0][0]):
+        if failure.harm is not None and (is_dropped or failure.harm[0]):
             return failure.harm
         if not is_dropped or failure.is_harmless:
             return None
         for finding in self._findings()[failure.findings_before :]:
             site = finding.sites[-1] if finding.sites else None
-            if site is None or (site.file, site.line) == failure.line:
+            if site is None or site.stack == failure.stack:
                 continue
             if self._run.recorder.suppresses(finding):
                 continue
             if finding.kind in _BAD_DATA:
-                return (site.file, site.line), "it then reads bad data"
+                return site.stack, "it then reads bad data"
             if finding.severity == "error" and failure.ran_past:
-                return (site.file, site.line), f"a `{finding.kind}` follows"
+                return site.stack, f"a `{finding.kind}` follows"
         ending = self._run.scheduler.ending
         if isinstance(ending, Stuck) or (
             isinstance(ending, Crashed) and not self._run.ran_to_its_end
         ):
-            return (("", 0), "it then fails") if failure.ran_past else None
+            return (NOWHERE, "it then fails") if failure.ran_past else None
         return None

@@ -19,8 +19,8 @@ from npusim.runtime.process import Process
 from npusim.runtime.region import Array, BadAddress
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
-from npusim.trace.findings import Line, place
 from npusim.trace.records import CallbackRecord, CallRecord, Record
+from npusim.trace.stacks import Stack, place
 
 # The latest source of each stream is also looked at in every call, to narrow down the lines.
 _SMALL_BYTES = 1 << 18
@@ -31,10 +31,10 @@ class _Source:
     def __init__(self, copy: Copy) -> None:
         self.copy = copy
         self.kept: Array | None = copy.src.read().copy()
-        self.intact_at = copy.call.file, copy.call.line
+        self.intact_at = copy.call.stack
         self.changed_by: Record | None = None
         """The first record to find it changed."""
-        self.stored_at: Line | None = None
+        self.stored_at: Stack | None = None
         """The line that changed it, if a front end saw that."""
         copy.src.allocation.watchers[self] = None
 
@@ -48,7 +48,7 @@ class _Source:
         if self.has_changed():
             self.kept, self.changed_by = None, record
         elif record.thread == self.copy.call.thread:
-            self.intact_at = record.file, record.line
+            self.intact_at = record.stack
 
     def keep_afresh(self) -> None:
         if self.kept is not None:
@@ -79,12 +79,12 @@ class SourceWatch:
     def allocations_in_view(self) -> list[Allocation]:
         return [source.copy.src.allocation for source in self._in_view()]
 
-    def after_line(self, line: Line) -> int:
+    def after_line(self, stack: Stack) -> int:
         """For a front end that can follow the program line by line. Gives the bytes compared."""
         sources = [source for source in self._in_view() if source.stored_at is None]
         for source in sources:
             if source.has_changed():
-                source.stored_at = line
+                source.stored_at = stack
         return sum(source.copy.src.nbytes for source in sources)
 
     def _in_view(self) -> list[_Source]:
@@ -159,7 +159,7 @@ class SourceWatch:
         if not copy.seq or copy.state != "done":
             return copy.state not in ("queued", "running", "done")
         if not is_ordered(record, copy.record):
-            queued = copy.call.file, copy.call.line
+            queued = copy.call.stack
             stream = getattr(copy.call, "launcher", copy.stream.label)
             since = f"finds it changed, through a pointer, since {place(source.intact_at)}"
             self._process.report(
@@ -169,9 +169,7 @@ class SourceWatch:
                 f"before refilling it, synchronize {stream} or an event recorded on it. "
                 "A copy uses pinned memory when it runs, not when it is queued (M6)",
                 (queued, f"reads it, on {stream}"),
-                (source.stored_at, "changes it")
-                if source.stored_at
-                else ((record.file, record.line), since),
+                (source.stored_at, "changes it") if source.stored_at else (record.stack, since),
                 cause=("changed", queued),
             )
         return True

@@ -79,7 +79,7 @@ class Capturing:
                 raise
         finally:
             if not is_whole and not self._graph.replays:
-                self._graph.release(Death(host.line))
+                self._graph.release(Death(host.stack))
 
     def __aenter__(self) -> NoReturn:
         raise TypeError("a capture waits for nothing, so write `with stream.capture() as graph:`")

@@ -1,4 +1,4 @@
-"""The way from a program into the runtime: finds the calling thread and the user's line."""
+"""The way from a program into the runtime: finds the calling thread and the user's stack."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable, Generator
 from sys import _getframe
 from threading import get_ident
-from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from npusim.api.unawaited import report_unawaited
@@ -20,26 +19,29 @@ from npusim.engine.thread import Blocking
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.support.bad_input import real_number
+from npusim.support.ownership import is_ours
 from npusim.support.units import LONGEST_SECONDS, SECOND
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Role, StackReader
 
 if TYPE_CHECKING:
     from npusim.ops.selection import Selector
 
 T = TypeVar("T")
 
-_UNKNOWN: tuple[None, Line] = None, ("", 0)
 _CALLS_AFTER_THE_END = 10_000
 
-# These call the API on the program's behalf.
-_NOT_THE_USERS = frozenset(
-    {
-        fiber.__file__,
-        contextlib.__file__,
-        os.path.join(os.path.dirname(__file__), "ops", "reuse.py"),
-        os.path.join(os.path.dirname(__file__), "graph", "cache.py"),
-    }
-)
+_LESSONS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "learn", "lessons", "")
+
+
+def _role_of(file: str) -> Role:
+    if file == fiber.__file__:
+        return Role.END
+    is_machinery = file == contextlib.__file__ or (is_ours(file) and not file.startswith(_LESSONS))
+    return Role.SKIP if is_machinery else Role.KEEP
+
+
+users_stack = StackReader(_role_of).read
+"""It is empty if the API's method is itself a thread's function."""
 
 
 class Door:
@@ -50,8 +52,6 @@ class Door:
         """The real thread that runs the program, while it does."""
         self.pending: Pending[Any] | None = None
         self._calls_after_the_end = 0
-        self._lines: dict[int, tuple[CodeType | None, Line]] = {}
-        """By the offset of an instruction, as Python is slow to work out its line."""
         self.bindings: dict[object, Any] = {}
         """Nested: by the stream, the kernel, and each argument's region if it has one."""
         self.bindings_made = 0
@@ -69,15 +69,7 @@ class Door:
         ):
             self._refuse()
         host: HostThread = thread.owner
-        frame = _getframe(2)
-        code, line = self._lines.get(frame.f_lasti, _UNKNOWN)
-        if code is not frame.f_code:
-            if frame.f_code.co_filename in _NOT_THE_USERS:
-                line = _users_line(frame) or host.line
-            else:
-                line = frame.f_code.co_filename, frame.f_lineno
-                self._lines[frame.f_lasti] = frame.f_code, line
-        host.line = line
+        host.stack = users_stack(_getframe(2)) or host.stack
         return host
 
     def _refuse(self) -> NoReturn:
@@ -101,37 +93,27 @@ class Door:
         scheduler = self.scheduler
         running = self.real_thread == get_ident() and not self.process.in_kernel
         if running and scheduler.current is not None and scheduler.ending is None:
-            frame = _getframe(2)
-            scheduler.current.owner.line = frame.f_code.co_filename, frame.f_lineno
+            scheduler.current.owner.stack = users_stack(_getframe(2))
             scheduler.spend(0)
 
     def report_missing_await(self) -> None:
         pending, self.pending = self.pending, None
         if pending is not None and not isinstance(self.scheduler.ending, Foreign):
-            report_unawaited(self.process, pending.name, pending.line)
+            report_unawaited(self.process, pending.name, pending.stack)
             self.scheduler.end(Halted())
-
-
-def _users_line(frame: FrameType | None) -> Line | None:
-    """None if the method is itself a thread's function, and so has no line of the user's."""
-    while frame is not None and frame.f_code.co_filename != fiber.__file__:
-        if frame.f_code.co_filename not in _NOT_THE_USERS:
-            return frame.f_code.co_filename, frame.f_lineno
-        frame = frame.f_back
-    return None
 
 
 class Pending(Generic[T]):
     """A call that blocks or polls. Await it at once."""
 
-    __slots__ = ("_door", "_host", "_steps", "line", "name")
+    __slots__ = ("_door", "_host", "_steps", "name", "stack")
 
     def __init__(self, door: Door, host: HostThread, name: str, steps: Blocking[T]) -> None:
         self._door = door
         self._host = host
         self._steps: Blocking[T] | None = steps
         self.name = name
-        self.line = host.line
+        self.stack = host.stack
         door.pending = self
 
     def __await__(self) -> Generator[Any, Any, T]:
@@ -139,7 +121,7 @@ class Pending(Generic[T]):
         if steps is None:
             raise RuntimeError(f"this `{self.name}(...)` has been awaited; call it again instead")
         self._door.pending = None
-        self._host.line = self.line
+        self._host.stack = self.stack
         return steps
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from npusim.session.outcome import Outcome, raise_if_errors
 from npusim.session.replay import make_options
 from npusim.session.run import Run
 from npusim.trace.findings import Finding
+from npusim.trace.stacks import Stack
 
 
 def new_run(options: RunKeywords, devices: object, logger: Any) -> Run:
@@ -42,7 +43,7 @@ class Session:
         self._answer: tuple[Any, Exception | None] = None, None
         self._outcome: Outcome | None = None
         caller = sys._getframe(1)
-        self._stage.start_main(self._serve(), (caller.f_code.co_filename, caller.f_lineno))
+        self._stage.start_main(self._serve(), Stack.at(caller.f_code.co_filename, caller.f_lineno))
 
     def _serve(self) -> Blocking[None]:
         while self._request is not None:

@@ -206,4 +206,4 @@ class Runtime(ThreadCalls, ErrorCalls, VirtualMemory):
         host = self._door.enter()
         for each in gather_faults(fault):
             host.note("inject", fault=each.as_table())
-            self._injector.arm(each, host.line)
+            self._injector.arm(each, host.stack)

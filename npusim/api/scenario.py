@@ -27,7 +27,7 @@ from npusim.support.bundled import locate
 from npusim.support.collector import collecting_seldom
 from npusim.support.packages import home_of, refuse_a_namesake
 from npusim.support.source import compile_source, read_source
-from npusim.trace.findings import Line
+from npusim.trace.stacks import NOWHERE, Stack
 
 
 class Stage:
@@ -39,10 +39,10 @@ class Stage:
         self.runtime = Runtime(self.door, run.injector)
         self._driver = TrioDriver(run.scheduler)
 
-    def start_main(self, body: Blocking[Any], line: Line) -> None:
+    def start_main(self, body: Blocking[Any], stack: Stack) -> None:
         context = contextvars.copy_context()  # which every thread inherits
         context.run(unawaited.running.set, self.run.process)
-        context.run(threads.start, HostThread(self.run.process, "main", False, line), body)
+        context.run(threads.start, HostThread(self.run.process, "main", False, stack), body)
 
     async def play(self) -> None:
         """Until the run ends, or its main thread pauses it."""
@@ -72,13 +72,13 @@ class Scenario:
         def body() -> Blocking[None]:
             run.value = yield Invoke(self.main, (stage.runtime, *self.args))
 
-        stage.start_main(body(), first_line(self.main))
+        stage.start_main(body(), definition_of(self.main))
         await stage.play()
 
 
-def first_line(function: Callable[..., Any]) -> Line:
+def definition_of(function: Callable[..., Any]) -> Stack:
     code = getattr(getattr(function, "func", function), "__code__", None)
-    return ("", 0) if code is None else (code.co_filename, code.co_firstlineno)
+    return NOWHERE if code is None else Stack.at(code.co_filename, code.co_firstlineno)
 
 
 class ScenarioFile:

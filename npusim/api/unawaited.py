@@ -6,18 +6,18 @@ import warnings
 from typing import Any
 
 from npusim.runtime.process import Process
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 running: contextvars.ContextVar[Process | None] = contextvars.ContextVar("npusim", default=None)
 
 
-def report_unawaited(process: Process, name: str, line: Line) -> None:
+def report_unawaited(process: Process, name: str, stack: Stack) -> None:
     process.report(
         "missing_await",
         "error",
         f"`{name}` was called but not awaited, so it did nothing",
         f"write `await {name}(...)`, in an `async def`; to go on meanwhile, use `rt.spawn`",
-        (line, "is not awaited"),
+        (stack, "is not awaited"),
     )
 
 
@@ -29,10 +29,12 @@ def _dropped(coroutine: Any) -> None:
         frame = sys._getframe(1)
         ours = frame.f_globals.get("__name__", "").startswith("npusim.")
         current = process.scheduler.current
-        line = (
-            current.owner.line if ours and current else (frame.f_code.co_filename, frame.f_lineno)
+        stack = (
+            current.owner.stack
+            if ours and current
+            else Stack.at(frame.f_code.co_filename, frame.f_lineno)
         )
-        report_unawaited(process, coroutine.__name__, line)
+        report_unawaited(process, coroutine.__name__, stack)
 
 
 # Python calls this when a coroutine is dropped unawaited. Outside a run it warns as ever.

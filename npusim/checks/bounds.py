@@ -17,7 +17,7 @@ def report_out_of_bounds(report: Report, record: Record, access: Access) -> None
         f"{who(record)} {VERBS[access.mode]}s {byte_range(access)} of {block.label}, "
         f"which has only {block.size:,} bytes"
     )
-    sites = site_of(record, access), Site(*block.made, f"allocates {block.size:,} bytes")
+    sites = site_of(record, access), Site(block.made, f"allocates {block.size:,} bytes")
     fix = (
         f"allocate at least {access.high - block.address:,} bytes, or make the view smaller; "
         "on hardware this spoils a neighbour, or fails a later, innocent kernel"

@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 from npusim.checks.race import Races
 from npusim.checks.wording import issued
-from npusim.trace.findings import Finding, Line, Site
+from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Report
 from npusim.trace.records import CallRecord, Record
+from npusim.trace.stacks import Stack
 
 _Stream: TypeAlias = tuple[int | None, int | None]
 
@@ -51,25 +52,25 @@ class EarlyWaits:
 
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._waits: dict[Line, _Wait] = {}
+        self._waits: dict[Stack, _Wait] = {}
         self.racing_streams: set[_Stream] = set()
 
     def call(self, record: CallRecord) -> None:
         assert record.detail is not None
         if not self._waits and "unrecorded" not in record.detail:
             return
-        event, line = record.detail["event"], (record.file, record.line)
+        event, stack = record.detail["event"], record.stack
         for wait in self._waits.values():
             if wait.record is None:
                 wait.follow(record, event)
         if "unrecorded" in record.detail:
-            if line not in self._waits:
-                self._waits[line] = _Wait(record, event)
-        elif record.name != "aclrtRecordEvent" and line in self._waits:
-            self._waits[line].is_of_a_loop = True
+            if stack not in self._waits:
+                self._waits[stack] = _Wait(record, event)
+        elif record.name != "aclrtRecordEvent" and stack in self._waits:
+            self._waits[stack].is_of_a_loop = True
 
     def finish(self, races: Races, ran_to_its_end: bool) -> None:
-        for line, early in self._waits.items():
+        for stack, early in self._waits.items():
             wait, later = early.call, early.record
             assert wait.detail is not None
             harmful = (wait.device, wait.stream) in self.racing_streams
@@ -80,7 +81,7 @@ class EarlyWaits:
             if early.record_comes_after and all(pair.second[1].mode != "read" for pair in caused):
                 continue
             label = wait.detail["unrecorded"]
-            sites = [Site(*line, "waits for nothing", wait.seq)]
+            sites = [Site(stack, "waits for nothing", wait.seq)]
             message = (
                 f"a stream waits for {label} before its first record, so the wait does nothing"
             )
@@ -94,7 +95,7 @@ class EarlyWaits:
                 for pair in caused:
                     races.withdraw(pair)
                 what = "records it, too late for that wait"
-                sites.append(Site(later.file, later.line, what, later.seq))
+                sites.append(Site(later.stack, what, later.seq))
             self._report(
                 Finding(
                     "wait_before_record",

@@ -51,13 +51,13 @@ class Failures:
         if origin.seq not in self._by_seq:
             # A fault that a plan sets off at a time has no line of its own.
             at = origin if origin.file else met_by
-            site = Site(at.file, at.line, f"device {origin.device} fails ({origin.name})", at.seq)
+            site = Site(at.stack, f"device {origin.device} fails ({origin.name})", at.seq)
             self._by_seq[origin.seq] = Trouble(site)
         return self._by_seq[origin.seq]
 
     def task_failed(self, record: TaskRecord) -> Trouble:
         what = f"{task_label(record)} fails with {record.code}"
-        site = Site(record.file, record.line, what, record.seq)
+        site = Site(record.stack, what, record.seq)
         earlier = self.of_origin(record.origin, record) if record.origin else None
         trouble = self._by_seq[record.seq] = Trouble(site, "no", earlier)
         trouble.is_explained = "caused_by" in getattr(record, "_notes", ())

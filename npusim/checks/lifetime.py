@@ -70,9 +70,9 @@ class Lifetimes:
             )
         explain_failure(record, kind)
         message = f"{who(record)} {VERBS[access.mode]}s {block.label} {when}"
-        sites = [site_of(record, access), Site(end.file, end.line, what, end.seq)]
+        sites = [site_of(record, access), Site(end.stack, what, end.seq)]
         ordered = sites if issued(record) < end.seq else sites[::-1]
-        cause = frozenset((site.file, site.line) for site in sites)
+        cause = frozenset(site.stack for site in sites)
         finding = Finding(kind, "error", message, tuple(ordered), fix)
         # One fix serves all of that stream's unfinished tasks, and all of a graph's.
         if (replay or issued(record) < end.seq) and not self._recorder.suppresses(finding):

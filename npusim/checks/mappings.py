@@ -73,25 +73,25 @@ class Mappings:
         block, use = access.block, site_of(record, access)
         if end is None:
             when, fix = "where nothing is mapped", "map physical memory there first"
-            sites = [Site(*block.made, "reserves the addresses"), use]
+            sites = [Site(block.made, "reserves the addresses"), use]
         elif issued(record) < end.seq:
             when = "after it is unmapped"
             fix = (
                 f"synchronize {stream_to_wait_for(record)} before {line_of(end, record)}: "
                 "an unmap waits for nothing (M9)"
             )
-            sites = [use, Site(end.file, end.line, "unmaps it, with that task unfinished", end.seq)]
+            sites = [use, Site(end.stack, "unmaps it, with that task unfinished", end.seq)]
         else:
             when, fix = "after it is unmapped", "map the memory again before this use"
-            sites = [Site(end.file, end.line, "unmaps it", end.seq), use]
+            sites = [Site(end.stack, "unmaps it", end.seq), use]
         message = f"{who(record)} {VERBS[access.mode]}s {block.label} {when}"
         finding = Finding("use_after_unmap", "error", message, tuple(sites), fix)
         # One fix serves all that a stream does there.
         if end is not None and not self._recorder.suppresses(finding):
-            if (key := (end.file, end.line, record._clock.actor)) in known.reported:
+            if (key := (end.stack, record._clock.actor)) in known.reported:
                 return
             known.reported.add(key)
-        self._recorder.report(finding, frozenset((site.file, site.line) for site in sites))
+        self._recorder.report(finding, frozenset(site.stack for site in sites))
 
 
 def from_and_to(accesses: tuple[Access, ...]) -> tuple[Access, Access]:

@@ -125,7 +125,7 @@ class Poison:
         finding = Finding(
             "tainted_read", "warning" if root.reached_the_caller else "error", message, sites, fix
         )
-        self._report(finding, (root.site, read.file, read.line, finding.severity))
+        self._report(finding, (root.site, read.stack, finding.severity))
 
     def _worst(self, accesses: list[Access]) -> int:
         """Of the marks on these bytes, one of which the program knows nothing, if there is one."""
@@ -151,4 +151,4 @@ class Poison:
 
 
 def _site(record: Record, what: str) -> Site:
-    return Site(record.file, record.line, what, record.seq)
+    return Site(record.stack, what, record.seq)

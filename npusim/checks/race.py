@@ -12,9 +12,10 @@ from npusim.checks.order import Order, is_ordered
 from npusim.checks.racing_pair import Pair, race_finding
 from npusim.checks.wording import program_order
 from npusim.trace.extents import overlap
-from npusim.trace.findings import Line, Severity
+from npusim.trace.findings import Severity
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Record, TaskRecord
+from npusim.trace.stacks import Stack
 
 WORD = 8
 _RACES_COMPARED = 32
@@ -29,7 +30,7 @@ class Races:
         proven: Collection[int] | None,
     ) -> None:
         """`proven` holds the `doubts` that another schedule has reversed; None outside a search."""
-        self.doubts: dict[int, tuple[int, frozenset[Line]]] = {}
+        self.doubts: dict[int, tuple[int, frozenset[Stack]]] = {}
         """Races that a flag could explain, by fingerprint: that of the reverse, and the lines."""
         self.has_signals = False
         self.count = None if proven is None else self._count
@@ -117,7 +118,7 @@ class Races:
 
     def _conflict(self, earlier: Touch, later: Touch) -> None:
         kind = Pair(earlier, later).kind
-        cause = frozenset((record.file, record.line) for record, _, _ in (earlier, later))
+        cause = frozenset(record.stack for record, _, _ in (earlier, later))
         reported = self._reported.get((kind, cause))
         severity: Severity = "error"
         is_certain = reported == "error" or not self._order.flag_could_order(earlier[0], later[0])
@@ -202,7 +203,7 @@ def _fingerprint(first: Touch, second: Touch) -> int:
     """Names two accesses, in this order, in a way that holds from one schedule to the next."""
     # At one line the count follows the order, so only the threads can tell the two apart.
     alike = (first[0].line, first[1].mode) == (second[0].line, second[1].mode)
-    names: list[object] = [first[1].buffer, first[1].block.made[1]]
+    names: list[object] = [first[1].buffer, first[1].block.made.line]
     for record, access, count in (first, second):
         names += [os.path.basename(record.file), record.line, access.mode]
         names += [access.address - access.block.address, record.thread if alike else count]

@@ -16,8 +16,9 @@ from npusim.checks.wording import (
     site_of,
     stream_to_wait_for,
 )
-from npusim.trace.findings import Finding, Line, Severity, Site
+from npusim.trace.findings import Finding, Severity, Site
 from npusim.trace.records import Record, TaskRecord
+from npusim.trace.stacks import Stack
 
 
 class Pair(NamedTuple):
@@ -32,8 +33,8 @@ class Pair(NamedTuple):
         return next((f"use_after_{end}" for end in ("free", "unmap") if end in modes), "race")
 
     @property
-    def cause(self) -> frozenset[Line]:
-        return frozenset((record.file, record.line) for record, _, _ in self)
+    def cause(self) -> frozenset[Stack]:
+        return frozenset(record.stack for record, _, _ in self)
 
     def covers(self, other: Pair) -> bool:
         """Would ordering these two order the other two as well?"""
@@ -60,7 +61,7 @@ def race_finding(severity: Severity, pair: Pair, wider: Pair | None = None) -> F
     owners = {each.lease.buffer for each in (first_access, access) if each.lease}
     if pair.kind == "race" and len(owners) == 2:
         message += " for another owner"
-        sites.append(Site(*block.made, "lends those bytes again"))
+        sites.append(Site(block.made, "lends those bytes again"))
         fix = f"the pool lent memory that may still be in use; {fix}"
     elif shared := shared_part(first_access, access):
         message += f": their slices share {shared}"
@@ -81,6 +82,13 @@ def _is_on_a_stream(record: Record) -> TypeGuard[TaskRecord]:
     return isinstance(record, TaskRecord) and record.queued_by.name != "aclmdlExecute"
 
 
+def _is_written_first(one: Stack, other: Stack) -> bool:
+    """In the function where the two part, it is on the same line or an earlier one."""
+    parted = (pair for pair in zip(one[::-1], other[::-1], strict=False) if pair[0] != pair[1])
+    ours, theirs = next(parted, (one.innermost, other.innermost))
+    return ours.file == theirs.file and ours.line <= theirs.line
+
+
 def _fix(pair: Pair) -> str:
     (first, first_access, _), (second, access, _) = pair
     one, other = stream_to_wait_for(first, second), stream_to_wait_for(second, first)
@@ -95,7 +103,7 @@ def _fix(pair: Pair) -> str:
         fix += f"and make {other} wait for it before {line}"
         if program_order(second) < program_order(first):
             fix = f"nothing else has written those bytes, so queue the write first: {fix}"
-        elif first.file == second.file and second.line <= first.line:
+        elif _is_written_first(second.stack, first.stack):
             fix += " next runs"
         labels = first._clock.actor.label, second._clock.actor.label
         if labels.count(DEFAULT_STREAM) == 1 and first.device == second.device:

@@ -51,7 +51,7 @@ class Uninitialized:
             self.write(target)  # for those who reach these bytes another way
         self._shadow.set(target.lease or target, marks)
         what = f"copies it from {origin.block.label}"
-        copied = source, Site(record.file, record.line, what, record.seq)
+        copied = source, Site(record.stack, what, record.seq)
         self._copied_from[target.buffer] = self._copied_from.get(source.buffer, copied)
         return False
 
@@ -76,9 +76,9 @@ class Uninitialized:
         if block is not (access.lease or access).block:
             state = f"is a copy of unwritten bytes of {block.label}"
         message = f"{who(record)} reads {label}, {part} {state}"
-        made = Site(*block.made, f"allocates {block.label}, uninitialized")
+        made = Site(block.made, f"allocates {block.label}, uninitialized")
         sites = site_of(record, access), *filter(None, [copy]), made
-        cause = record.file, record.line, block.made
+        cause = record.stack, block.made
         self._recorder.report(
             Finding("uninitialized_read", severity, message, sites, _fix(access)), cause
         )

@@ -8,8 +8,9 @@ import re
 
 from npusim.checks.failures import task_label
 from npusim.trace.extents import byte_range
-from npusim.trace.findings import Site, place
+from npusim.trace.findings import Site
 from npusim.trace.records import Access, Record, ReplayedCall, TaskRecord
+from npusim.trace.stacks import place
 
 VERBS = {
     "read": "read",
@@ -76,12 +77,13 @@ def stream_to_wait_for(record: Record, beside: Record | None = None) -> str:
 def line_of(record: Record, beside: Record) -> str:
     """The place in the program before or after which a fix goes."""
     if (replay := _launch_between(record, beside)) is not None:
-        return f"the graph's launch at {place((replay.launch.file, replay.launch.line))}"
-    at = record.file, record.line
-    line = f"line {record.line}" if record.file == beside.file else place(at)
+        return f"the graph's launch at {place(replay.launch.stack)}"
+    at = record.stack.distinctive_line([beside.stack])
+    other = beside.stack.distinctive_line([record.stack])
+    line = f"line {at.line}" if at.file == other.file else place(at)
     if _ends_a_block(record):
         return f"the end of the `with` block at {line}"
-    if at == (beside.file, beside.line):
+    if at == other:
         return f"its {'task' if isinstance(record, TaskRecord) else 'call'} at {line}"
     return line
 
@@ -134,4 +136,4 @@ def program_order(record: Record) -> tuple[int, int]:
 def site_of(record: Record, access: Access, beside: Record | None = None) -> Site:
     is_free = access.mode == "free"
     what = frees_it(record) if is_free else f"{VERBS[access.mode]}s {byte_range(access)}"
-    return Site(record.file, record.line, f"{what}, on {where(record, beside)}", record.seq)
+    return Site(record.stack, f"{what}, on {where(record, beside)}", record.seq)

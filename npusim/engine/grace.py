@@ -8,7 +8,7 @@ the program would fire at once. If nothing else can go on for much longer still,
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
@@ -39,7 +39,7 @@ class Silence:
     """In modelled time."""
     seconds: float = 0.0
     activity: Activity = "unknown"
-    line: tuple[str, int] | None = None
+    stack: Sequence[tuple[str, int]] = ()
     """Where in the program it was last seen."""
 
 
@@ -48,7 +48,7 @@ class Watch:
         self.grace = grace
         self.activity: Callable[[Thread], Activity] = lambda thread: "unknown"
         """A front end's guess at what a silent thread is doing."""
-        self.line_of: Callable[[Thread], tuple[str, int] | None] = lambda thread: None
+        self.stack_of: Callable[[Thread], Sequence[tuple[str, int]]] = lambda thread: ()
         self.on_turn_lost: Callable[[Silence], None] = lambda silence: None
         self.on_giving_up: Callable[[list[Silence]], None] = lambda silences: None
         self.away: dict[Thread, Silence] = {}
@@ -78,7 +78,7 @@ class Watch:
             before, silence.seconds = silence.seconds, silence.seconds + seconds
             if int(4 * before / self.grace) != int(4 * silence.seconds / self.grace):
                 silence.activity = self.activity(silence.thread)
-                silence.line = self.line_of(silence.thread)
+                silence.stack = self.stack_of(silence.thread)
         self._count_alone(seconds)
         if self._holder is None or not self._holds_others_up(self._holder):
             return

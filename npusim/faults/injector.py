@@ -21,8 +21,9 @@ from npusim.runtime.process import Process
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
 from npusim.support.units import SECOND
-from npusim.trace.findings import Line, Site
+from npusim.trace.findings import Site
 from npusim.trace.records import FaultRecord, Origin
+from npusim.trace.stacks import NOWHERE, Stack
 
 _NOTICED = {None: None, "at_once": 0, "at_sync": WHEN_ASKED}
 
@@ -32,7 +33,7 @@ class Armed:
     fault: Fault
     kind: FaultKind
     key: str
-    line: Line
+    stack: Stack
     matched: int = 0
     fired: int = 0
     site: Site | None = None
@@ -107,9 +108,9 @@ class Injector:
         self._surveyor = surveyor
         self._process.faults = self
 
-    def arm(self, fault: Fault, line: Line = ("", 0)) -> None:
+    def arm(self, fault: Fault, stack: Stack = NOWHERE) -> None:
         kind, process = KINDS[fault.kind], self._process
-        armed = Armed(fault, kind, f"fault {len(self.armed) + 1}", line)
+        armed = Armed(fault, kind, f"fault {len(self.armed) + 1}", stack)
         self.armed.append(armed)
         if kind.on_arm is not None:
             kind.on_arm(process, fault)
@@ -197,9 +198,9 @@ class Injector:
         what = f"{fault.kind} strikes {point.name}"
         if record.device:
             what += f" {record.device}" if point.name == "device" else f" on device {record.device}"
-        armed.site = armed.site or Site(record.file, record.line, what)
+        armed.site = armed.site or Site(record.stack, what)
         point._noticed = _NOTICED[fault.noticed]
-        point._origin = Origin(record.seq, fault.kind, record.device, None, None, *armed.line)
+        point._origin = Origin(record.seq, fault.kind, record.device, None, None, armed.stack)
         try:
             armed.kind.strike(point, **fault.options)
         except AclError:
@@ -212,9 +213,9 @@ class Injector:
     def _record(self, armed: Armed, point: FaultPoint) -> FaultRecord:
         call, now = point._record, self._process.scheduler.now
         thread, stream, task = (call.thread, call.stream, call.task) if call else (None, None, None)
-        line = (call.file, call.line) if call else armed.line
+        stack = call.stack if call else armed.stack
         ids = thread, point.device_id, stream, task
-        record = FaultRecord(armed.fault.kind, now, *ids, *line, point.name, armed.fault.as_table())
+        record = FaultRecord(armed.fault.kind, now, *ids, stack, point.name, armed.fault.as_table())
         self._process.recorder.emit(record)
         self.fired.append(record)
         return record

@@ -22,7 +22,7 @@ def report_unfired(process: Process, faults: list[Armed]) -> None:
             f"{armed.fault!r} never fired: it matched {times}. "
             f"Kernels that ran: {_listing(kernels)}. Calls: {_listing(calls)}"
         )
-        site, fix = (armed.line, "injects it"), _fix(armed, kernels, calls, len(process.devices))
+        site, fix = (armed.stack, "injects it"), _fix(armed, kernels, calls, len(process.devices))
         process.report("unfired_fault", "warning", message, fix, site, cause=armed.key)
 
 
@@ -48,7 +48,7 @@ def _fix(armed: Armed, kernels: list[str], calls: list[str], devices: int) -> st
     if fault.kernel and not any(matches(name, fault.kernel) for name in kernels):
         if guess := nearest(fault.kernel, kernels):
             return f"did you mean kernel {guess!r}?"
-    elif fault.kernel and armed.line[0] and armed.kind.where is None:
+    elif fault.kernel and armed.stack and armed.kind.where is None:
         return "inject the fault before the launch"
     # The like of `WithTimeout`, since all calls' names are near each other.
     longer = [name for name in calls if fault.call and name.startswith(fault.call)]

@@ -15,7 +15,7 @@ from npusim.ops.task import OperatorTask
 from npusim.runtime.graph import Node as Step
 from npusim.runtime.region import Region
 from npusim.support.bad_input import BadInput
-from npusim.trace.findings import place
+from npusim.trace.stacks import place
 
 
 def lift(
@@ -62,7 +62,7 @@ def _check_constants(steps: Sequence[Step], writes: Writes, constants: Sequence[
             step = steps[write.position]
             raise BadInput(
                 f"{region.allocation.label} is named as a constant, but {step.task.label} "
-                f"writes it at {place(step.line)}"
+                f"writes it at {place(step.stack)}"
             )
 
 

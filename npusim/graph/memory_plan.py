@@ -9,11 +9,10 @@ from npusim.graph.dataflow import Dataflow, Node
 from npusim.graph.values import Value
 from npusim.runtime.allocator import AddressSpace, Allocation
 from npusim.runtime.handle import Death
+from npusim.trace.stacks import NOWHERE
 
 CONSTANTS = -1
 """The arena of what is worked out once, from constants."""
-
-_NOWHERE = ("", 0)
 
 
 class MemoryPlan:
@@ -44,12 +43,12 @@ class MemoryPlan:
             ended += [v for v in values if reuses and last_readers.get(v, node) is node]
             for each in ended:
                 if (block := live.pop(each, None)) is not None:
-                    block.space.free(block, Death(_NOWHERE))
+                    block.space.free(block, Death(NOWHERE))
 
     def _place(self, what: Value | Node, arena: int, size: int) -> Allocation:
         """By the device's own allocator, on addresses that are never touched."""
         space, base = self._spaces.get(arena) or (AddressSpace(None, 0), None)
-        block = space.allocate(0, None, _NOWHERE, size)
+        block = space.allocate(0, None, NOWHERE, size)
         self._spaces[arena] = space, (base := block.address if base is None else base)
         self.places[what] = arena, block.address - base
         self.sizes[arena] = max(self.sizes.get(arena, 0), block.address - base + size)

@@ -36,7 +36,9 @@ def optimized(captured: Dataflow, policy: Policy, profile: Profile) -> tuple[Mem
         (*done.declined, *optimizer.unproven.values()),
         tuple(optimizer.rejected),
         tuple(
-            Note("unused", "layout", node.name, node.step.line, "no output depends on it")
+            Note(
+                "unused", "layout", node.name, node.step.stack.innermost, "no output depends on it"
+            )
             for node in optimizer.unused
         ),
         tuple(optimizer.verifier.checks),

@@ -15,7 +15,7 @@ from npusim.graph.values import Value, View, steps_of
 from npusim.runtime.dtypes import is_inexact
 from npusim.runtime.region import Array, Region
 from npusim.support.bad_input import BadInput
-from npusim.trace.findings import place
+from npusim.trace.stacks import place
 
 _OTHERWISE = "or pass `check_padding=False`"
 
@@ -72,7 +72,7 @@ def _results(
     for node in graph:
         if node.plan is None or any(view.value.writers for view in node.inputs.values()):
             raise BadInput(
-                f"padding can't be checked at {node.step.task.label} at {place(node.step.line)}, "
+                f"padding can't be checked at {node.step.task.label} at {place(node.step.stack)}, "
                 f"as only whole results of operators are followed: do without that, {_OTHERWISE}"
             )
         for view in node.inputs.values():

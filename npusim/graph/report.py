@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from npusim.support.units import SECOND, show_time
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Line, place
 
 _MOST_LINES = 20
 

@@ -52,7 +52,7 @@ class Rewrite:
 
 def note_of(rule: Rule, node: Node, nodes: Sequence[Node], reason: str) -> Note:
     names = tuple(each.name for each in sorted(nodes, key=lambda each: each.position))
-    return Note(rule.name, rule.table, node.name, node.step.line, reason, names)
+    return Note(rule.name, rule.table, node.name, node.step.stack.innermost, reason, names)
 
 
 class Rewriter:

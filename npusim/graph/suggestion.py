@@ -19,7 +19,7 @@ from npusim.runtime.profile import Profile
 from npusim.runtime.region import Region
 from npusim.runtime.task import Task
 from npusim.support.units import SECOND
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Line
 
 
 @attrs.frozen
@@ -48,8 +48,7 @@ class Suggestion:
 def suggest(tasks: Sequence[Task], profile: Profile, outputs: Sequence[Region] = ()) -> Suggestion:
     """Nothing is verified. A result that no task reads counts as an output, beside `outputs`."""
     steps = [
-        Step(task, task.stream.id, (), (task.call.file, task.call.line), task.call.name, None)
-        for task in tasks
+        Step(task, task.stream.id, (), task.call.stack, task.call.name, None) for task in tasks
     ]
     original, selector = lift_by_guess(steps, outputs), Selector(profile)
     done = Rewriter(original, Policy(), selector, ("layout", "fusion"))
@@ -75,7 +74,7 @@ def _boxes(graph: Dataflow, profile: Profile) -> tuple[Box, ...]:
             Box(
                 node.name,
                 node.plan is not None,
-                node.step.line,
+                node.step.stack.innermost,
                 node.step.lane,
                 time_of(node, profile) / SECOND,
                 tuple(sorted({indices[each] for each in feeders if each in indices})),

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from npusim.api.scenario import Scenario, first_line
+from npusim.api.scenario import Scenario, definition_of
 from npusim.engine.endings import Crashed
 from npusim.learn import rules
 from npusim.learn.kernels import Kernels
@@ -49,7 +49,7 @@ class Attempt:
             return
         run.drain()
         for kind, message, fix, at in self._complaints(log, run.value, bool(run.options.faults)):
-            line = first_line(module["main"]) if at is None else (at.file, at.line)
+            line = definition_of(module["main"]) if at is None else at.stack
             what = "in this function" if at is None else "this call"
             run.process.report(kind, "error", message, fix, (line, what))
 

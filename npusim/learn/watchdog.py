@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from npusim.support.ownership import is_ours
 from npusim.trace.findings import Finding, Site
+from npusim.trace.stacks import Stack
 
 SECONDS = 10.0
 _AGAIN = 0.05
@@ -50,6 +51,8 @@ class Watchdog:
             "end that loop. Other threads and the device move only in npusim's calls, "
             "so wait with a synchronize or `await rt.sleep(seconds)`"
         )
-        site = Site(self._path, frame.f_lineno or frame.f_code.co_firstlineno, "was running")
+        site = Site(
+            Stack.at(self._path, frame.f_lineno or frame.f_code.co_firstlineno), "was running"
+        )
         self.finding = Finding("limit", "error", message, (site,), fix)
         raise KeyboardInterrupt

@@ -23,7 +23,7 @@ from npusim.runtime.task import Task
 from npusim.support.bad_input import unknown
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
+from npusim.trace.stacks import place
 
 
 class Executor(Handle):
@@ -32,7 +32,7 @@ class Executor(Handle):
     def __init__(
         self, call: Call, plan: Plan, tensors: dict[str, Region], can_shrink: bool
     ) -> None:
-        super().__init__(call.host.process.number("executor"), None, call.line)
+        super().__init__(call.host.process.number("executor"), None, call.stack)
         self.plan = plan
         self.declaration = plan.problem.declaration
         self.tensors = tensors
@@ -89,7 +89,7 @@ def launch_operator(
             raise wrapped from None
         _check_workspace(call, executor, workspace)
         if not executor.is_repeatable:
-            executor.death, executor.is_used_up = Death(call.line), True
+            executor.death, executor.is_used_up = Death(call.stack), True
         host.process.kernels_run[name] = None
         task = OperatorTask(plan, executor.tensors, shown, workspace, host.process.op_timeout)
         return enqueue(call, stream, task)
@@ -138,7 +138,7 @@ def set_address(host: HostThread, executor: Executor, name: str, region: Region)
 def destroy_executor(host: HostThread, executor: Executor) -> None:
     with Call(host, "aclDestroyAclOpExecutor") as call:
         _check_alive(call, executor)
-        executor.death = Death(call.line)
+        executor.death = Death(call.stack)
         host.process.alive.pop(executor, None)
 
 
@@ -146,14 +146,14 @@ def _check_alive(call: Call, executor: Executor) -> None:
     if executor.death is None:
         return
     how = "used up" if executor.is_used_up else "destroyed"
-    why = f"{executor.label} was {how} at {place(executor.death.line)}"
+    why = f"{executor.label} was {how} at {place(executor.death.stack)}"
     if not executor.is_used_up:
         fix = "destroy an executor once, after its last launch"
     elif call.record.name == "aclDestroyAclOpExecutor":
         fix = "an executor that is not repeatable needs no destroying after its launch"
     else:
         fix = "plan again for each launch, or make the executor repeatable before its first"
-    sites = (executor.death.line, f"it is {how} here"), (executor.made, "plans it")
+    sites = (executor.death.stack, f"it is {how} here"), (executor.made, "plans it")
     call.report("spent_executor", "error", why, fix, *sites)
     raise call.error(Code.ACLNN_ERR_INNER_NULLPTR, why)
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from npusim.engine.thread import Waiters
 from npusim.runtime.handle import Death, Handle
 from npusim.support.pages import untouched_pages
-from npusim.trace.findings import Line, place
 from npusim.trace.records import Block
+from npusim.trace.stacks import Stack, place
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
@@ -75,7 +75,7 @@ class Allocation(Handle):
     noun = "buffer"
 
     def __init__(
-        self, space: AddressSpace, id: int, name: str | None, made: Line, address: int, size: int
+        self, space: AddressSpace, id: int, name: str | None, made: Stack, address: int, size: int
     ) -> None:
         super().__init__(id, name, made)
         self.space = space
@@ -148,7 +148,7 @@ class Allocation(Handle):
     def why_unreachable(self, low: int, high: int) -> str:
         if self.death is not None:
             how = "died with its device's reset" if self.death.by_reset else "was freed"
-            return f"{self.label} {how} at {place(self.death.line)}"
+            return f"{self.label} {how} at {place(self.death.stack)}"
         return (
             f"bytes {low - self.address}..{high - self.address} reach past {self.label} "
             f"({self.size} bytes, allocated at {place(self.made)}) and every live allocation"
@@ -190,7 +190,7 @@ class AddressSpace:
             return bool(self._holes) and self._holes[-1][0] >= charged(size)
         return charged(size) <= capacity - self.used
 
-    def allocate(self, id: int, name: str | None, made: Line, size: int) -> Allocation:
+    def allocate(self, id: int, name: str | None, made: Stack, size: int) -> Allocation:
         footprint = _round_up(charged(size), ALIGNMENT)
         best = bisect.bisect_left(self._holes, (footprint, 0))
         if best < len(self._holes):

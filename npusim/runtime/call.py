@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from npusim.runtime.device_gate import check_device
 from npusim.runtime.errors import AclError, Failure, remember, sets_last_error
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line, Severity
+from npusim.trace.findings import Severity
 from npusim.trace.records import CallRecord, HostRecord
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.runtime.host import HostThread
@@ -46,11 +47,11 @@ class Call:
     ) -> None:
         """`changes` is False for a call that a thread could repeat for ever to no effect."""
         process, scheduler = host.process, host.scheduler
-        file, line = host.line
+        stack = host.stack
         start = scheduler.now
         scheduler.spend(process.call_time if cost is None else cost)
         if process.recorder.count >= process.max_records:
-            process.stop_at_limit("records", process.limits.max_records, host.line)
+            process.stop_at_limit("records", process.limits.max_records, host.stack)
         self.host = host
         self.stream = stream
         self.changes = changes
@@ -60,7 +61,7 @@ class Call:
         elif device is None and host.context is not None and form is not HostRecord:
             device = host.context.device.id
         self.record = form(
-            name, start, host.id, device, stream_id, None, file, line, start, None, detail
+            name, start, host.id, device, stream_id, None, stack, start, None, detail
         )
         self.delay = 0
         """Set by a fault: the thread is this late with a blocking call."""
@@ -108,15 +109,15 @@ class Call:
             self.detail(error=error.reason)
             if sets_last_error(error.code):
                 record._note(last_error=error.code)
-        elif host.awaited is not None and host.awaited[0] == self.line:
+        elif host.awaited is not None and host.awaited[0] == self.stack:
             self.detail(waits_for=host.awaited[1].what)
         host.process.recorder.emit(record)
         if error is not None and isinstance(error, AclError):
             remember(host, record, error)
 
     @property
-    def line(self) -> Line:
-        return self.record.file, self.record.line
+    def stack(self) -> Stack:
+        return self.record.stack
 
     def detail(self, **values: Any) -> None:
         self.record.detail = (self.record.detail or {}) | values
@@ -140,9 +141,9 @@ class Call:
         severity: Severity | Literal["diagnosis"],
         why: str,
         fix: str,
-        *others: tuple[Line, str],
+        *others: tuple[Stack, str],
     ) -> None:
         """A finding about this call."""
         name = self.record.name
-        site = (self.line, f"calls {name}")
+        site = (self.stack, f"calls {name}")
         self.host.process.report(kind, severity, f"{name}: {why}", fix, site, *others)

@@ -39,8 +39,8 @@ class Callback(Task):
     def begin(self) -> None:
         stream, call = self.stream, self.call
         links = (call, *stream.last)
-        line = call.file, call.line
-        self.delivery = Delivery(self.kind, self.function, self.user_args, self, line, links)
+        stack = call.stack
+        self.delivery = Delivery(self.kind, self.function, self.user_args, self, stack, links)
         self.delivery.delay = self.delay
         if self.waits:
             self.delivery.on_return = self._returned
@@ -88,8 +88,8 @@ class HostFunc(Callback):
             return subscriber
         if context.host_func_thread is None:  # C7
             name = f"host functions of context {context.id}"
-            line = self.call.file, self.call.line
-            context.host_func_thread = start_server(self.stream.process, name, line)
+            stack = self.call.stack
+            context.host_func_thread = start_server(self.stream.process, name, stack)
         return context.host_func_thread
 
 

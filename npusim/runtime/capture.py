@@ -15,7 +15,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 CaptureMode: TypeAlias = Literal["global", "thread_local", "relaxed"]
 CaptureStatus: TypeAlias = Literal["none", "active", "invalidated"]
@@ -32,13 +32,13 @@ class Mark:
 
     capture: Capture
     seen: Seen
-    line: Line
+    stack: Stack
 
 
 @attrs.define
 class _Member:
     lane: int
-    joined: Line
+    joined: Stack
     seen: Seen
     news: Seen = attrs.field(factory=dict)
     """What it has waited for since its last node."""
@@ -65,7 +65,7 @@ class Capture:
         member.seen[member.lane] = len(nodes)
         # The call's record is the next to be made.
         seq = stream.process.recorder.count + 1
-        nodes.append(Node(task, member.lane, after, call.line, record.name, record.detail, seq))
+        nodes.append(Node(task, member.lane, after, call.stack, record.name, record.detail, seq))
         self.take(call, stream, task)
 
     def take(self, call: Call, stream: Stream, task: Task) -> None:
@@ -78,7 +78,7 @@ class Capture:
             why = f'{event.label} is "{event.kind}", and only an "ex" event can be captured'
             fix = 'create the event as "ex"'
             raise self.refuse(call, Code.RT_FEATURE_NOT_SUPPORT, why, fix, invalidates=False)
-        event.mark = Mark(self, dict(self._members[stream].seen), call.line)
+        event.mark = Mark(self, dict(self._members[stream].seen), call.stack)
         event.was_captured = True
         self._marked.append(event)
 
@@ -104,7 +104,7 @@ class Capture:
     def _join(self, call: Call, stream: Stream) -> None:
         lane = len(self.graph.lanes)
         Lane(call, self.graph, stream)
-        self._members[stream] = _Member(lane, call.line, {lane: _NO_NODE})
+        self._members[stream] = _Member(lane, call.stack, {lane: _NO_NODE})
         stream.capture, stream.quick_depth = self, 0
 
     def lane_of(self, stream: Stream) -> Lane:
@@ -121,7 +121,7 @@ class Capture:
                 )
                 sites = [(member.joined, f"draws {stream.label} in")]
                 if last != _NO_NODE:
-                    sites.append((self.graph.nodes[last].line, "gives it its last task"))
+                    sites.append((self.graph.nodes[last].stack, "gives it its last task"))
                 raise self.refuse(call, Code.RT_STREAM_UNJOINED, why, fix, *sites)
 
     def check_valid(self, call: Call) -> None:
@@ -141,20 +141,20 @@ class Capture:
         code: Code,
         why: str,
         fix: str,
-        *sites: tuple[Line, str],
+        *sites: tuple[Stack, str],
         invalidates: bool = True,
     ) -> AclError:
         by = "" if call.host is self.host else f", on {self.host.label}"
         begins = self.graph.made, f"begins the capture of {self.origin.label}{by}"
         call.report("illegal_in_capture", "diagnosis", why, fix, begins, *sites)
         if invalidates and self.invalidated is None:
-            self.invalidated = f"{call.record.name} at {place(call.line)}"
+            self.invalidated = f"{call.record.name} at {place(call.stack)}"
         return call.error(code, f"{why} (the capture began at {place(self.graph.made)})")
 
     def lose(self, stream: Stream, death: Death) -> None:
         """One of its streams is destroyed by force."""
         if self.invalidated is None:
-            self.invalidated = f"the destruction of {stream.label} at {place(death.line)}"
+            self.invalidated = f"the destruction of {stream.label} at {place(death.stack)}"
         if stream is self.origin:
             self.graph.release(death)
 

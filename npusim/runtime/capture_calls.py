@@ -29,7 +29,7 @@ def begin_capture(
         if stream.capture is not None:
             why, fix = f"{stream.label} is being captured already", "end that capture first"
             raise stream.capture.refuse(call, Code.RT_STREAM_CAPTURED, why, fix, invalidates=False)
-        graph = Graph(stream.context, name, call.line)
+        graph = Graph(stream.context, name, call.stack)
         Capture(call, graph, stream, mode)
         host.process.alive[graph] = stream.device
         call.detail(graph=graph.id, name=name)
@@ -50,7 +50,7 @@ def end_capture(host: HostThread, stream: Stream, is_cut_short: bool = False) ->
             if not is_cut_short:
                 capture.check_joined(call)
         except AclError:
-            graph.release(Death(call.line))
+            graph.release(Death(call.stack))
             raise
         capture.close()
         return graph

@@ -30,9 +30,9 @@ def wait(call: Call, stream: Stream, event: Event) -> Task:
     elif mark is not None or event.latest is not None or event.was_captured or event.kind != "ex":
         why = f"{event.label} was not recorded in this capture, so a replay could not wait for it"
         fix = "make the launching stream wait for it before each launch, outside the capture"
-        sites = [(mark.line, "records it, in another capture")] if mark else []
+        sites = [(mark.stack, "records it, in another capture")] if mark else []
         if event.latest is not None and mark is None:
-            sites = [((event.latest.call.file, event.latest.call.line), "records it, outside")]
+            sites = [(event.latest.call.stack, "records it, outside")]
         raise capture.refuse(call, Code.RT_CAPTURE_DEPENDENCY, why, fix, *sites)
     capture.take(call, stream, task := WaitEvent(event, None))
     return task

@@ -29,7 +29,7 @@ def refuse_captured(call: Call, event: Event) -> None:
     if (mark := event.mark) is not None:
         why = f"{event.label} was recorded in a capture, where it only orders the graph's tasks"
         fix = "record an event on the launching stream, after the graph's launch"
-        site = mark.line, f"records {event.label}"
+        site = mark.stack, f"records {event.label}"
         raise mark.capture.refuse(call, Code.RT_EVENT_CAPTURED, why, fix, site)
 
 

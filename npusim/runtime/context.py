@@ -8,7 +8,7 @@ from npusim.runtime.handle import Death, Handle, living
 from npusim.runtime.stream import Stream
 from npusim.runtime.stream_limit import take_stream_slot
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 if TYPE_CHECKING:
     from npusim.runtime.call import Call
@@ -23,7 +23,7 @@ class Context(Handle):
 
     def __init__(self, call: Call, device: Device) -> None:
         take_stream_slot(call, device)
-        super().__init__(device.process.number("context"), None, call.line)
+        super().__init__(device.process.number("context"), None, call.stack)
         self.device = device
         self.maker = call.host.label
         self.streams: dict[Stream, None] = {}
@@ -74,10 +74,10 @@ def current_context(call: Call) -> Context:
         return context
     if context is None and (default := host.process.default_device) is not None:  # L1
         return enter_default_context(call, host.process.devices[default])
-    sites: list[tuple[Line, str]]
+    sites: list[tuple[Stack, str]]
     if context is not None and context.death is not None:
-        why = f"the context of {host.label} was released at {place(context.death.line)}"
-        sites = [(context.death.line, "releases it")]
+        why = f"the context of {host.label} was released at {place(context.death.stack)}"
+        sites = [(context.death.stack, "releases it")]
     else:
         why = f"{host.label} has no context; a context belongs to the thread that sets it"
         others = [each for device in host.process.devices for each in device.contexts]

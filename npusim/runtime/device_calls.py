@@ -40,7 +40,7 @@ def reset_device(host: HostThread, device_id: int, force: bool) -> Blocking[None
 
 
 def _release(call: Call, device: Device, force: bool) -> None:
-    death = Death(call.line, by_reset=True)
+    death = Death(call.stack, by_reset=True)
     explicit = [context for context in device.contexts if context is not device.default_context]
     if explicit and not force:  # L5
         call.report(
@@ -105,7 +105,7 @@ def destroy_context(host: HostThread, context: Context) -> Blocking[None]:
             why = "a default context is released by resetting its device"
             raise call.error(Code.RT_CONTEXT_NULL, why)
         yield from drain(call, list(context.streams))
-        living(call, context, Context).release(Death(call.line))
+        living(call, context, Context).release(Death(call.stack))
 
 
 def enable_peer_access(host: HostThread, peer_id: int) -> None:

@@ -86,7 +86,7 @@ def remember(host: HostThread, record: CallRecord, error: AclError) -> None:
     if not outer:
         host.last_error = error.code
         host.last_error_origin = record.origin or Origin(
-            record.seq, record.name, record.device, record.stream, None, record.file, record.line
+            record.seq, record.name, record.device, record.stream, None, record.stack
         )
     if error._failure is not None:
         error._failure.times_returned += 1

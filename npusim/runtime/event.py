@@ -9,7 +9,7 @@ from npusim.runtime.context import Context
 from npusim.runtime.handle import Handle
 from npusim.runtime.host import Awaited
 from npusim.runtime.task import Task
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 if TYPE_CHECKING:
     from npusim.runtime.capture import Mark
@@ -20,7 +20,7 @@ EventKind: TypeAlias = Literal["plain", "sync", "ex"]
 class Event(Handle):
     noun = "event"
 
-    def __init__(self, context: Context, kind: EventKind, name: str | None, made: Line) -> None:
+    def __init__(self, context: Context, kind: EventKind, name: str | None, made: Stack) -> None:
         super().__init__(context.device.process.number("event"), name, made)
         self.context = context
         self.kind = kind
@@ -110,9 +110,9 @@ class WaitEvent(Task):
             "warning",
             f"{self.stream.label} passes its wait for {label} early: it is still set from before",
             'create the event as "ex", or reset it after each wait and before the next record',
-            ((earlier.call.file, earlier.call.line), "set it earlier"),
-            ((pending.call.file, pending.call.line), "records it again, which has yet to run"),
-            ((self.call.file, self.call.line), "waits, but not for that"),
+            (earlier.call.stack, "set it earlier"),
+            (pending.call.stack, "records it again, which has yet to run"),
+            (self.call.stack, "waits, but not for that"),
         )
 
     def run(self) -> None:
@@ -129,13 +129,13 @@ def awaited_record(event: Event, record: RecordEvent | None) -> Awaited:
     if record is None:
         fix = f"record {event.label} on a stream that isn't itself waiting for it"
         return Awaited(f"{event.label}, which has no record queued", fix=fix, never_queued=True)
-    where = f"{record.stream.label} at {place((record.call.file, record.call.line))}"
+    where = f"{record.stream.label} at {place(record.call.stack)}"
     if not record.seq:
         return Awaited(f"{event.label}, whose record is queued on {where}", (record.stream,))
     if record.state == "done" and event.reset_by is not None:
         reset = event.reset_by.call
         return Awaited(
-            f"{event.label}, which was reset at {place((reset.file, reset.line))}",
+            f"{event.label}, which was reset at {place(reset.stack)}",
             fix='reset an event only after every wait for it has passed, or use an "ex" event',
             never_queued=True,
         )
@@ -148,7 +148,7 @@ def awaited_dropped(label: str, record: Task) -> Awaited:
     device = "" if stream.is_default else f" of device {stream.device.id}"
     why = f": {record.record.reason}" if record.seq and record.record.reason else ""
     return Awaited(
-        f"{label}, whose record on {stream.label}{device} at {place((call.file, call.line))} "
+        f"{label}, whose record on {stream.label}{device} at {place(call.stack)} "
         f"was {record.state}{why}",
         fix="abort the streams that wait for a record which was dropped; "
         "give the host's wait a timeout, so that it gets to do that",

@@ -49,7 +49,7 @@ def create_event(
             why = f"device {device.id} already has {limit:,} events, its limit"
             raise call.error(Code.RT_NO_EVENT_RESOURCE, why)
         device.events += 1
-        event = Event(context, kind, name, call.line)
+        event = Event(context, kind, name, call.stack)
         event.only_for_the_host = only_for_the_host
         device.signals[event], host.process.alive[event] = None, device
         call.detail(event=event.id, name=name)
@@ -58,7 +58,7 @@ def create_event(
 
 def destroy_event(host: HostThread, event: Event) -> None:
     with Call(host, "aclrtDestroyEvent") as call:
-        _use(call, event).death = Death(call.line)
+        _use(call, event).death = Death(call.stack)
         event.context.device.events -= 1
         del event.context.device.signals[event], host.process.alive[event]
 
@@ -235,5 +235,5 @@ def _warn_of_pending_wait(call: Call, event: Event, wait: Task, verb: str) -> No
         "warning",
         f"{event.label} is {verb} while {wait.stream.label} has yet to pass its wait for it",
         'create the event as "ex", whose waits keep the record that they saw',
-        ((wait.call.file, wait.call.line), "waits for it"),
+        (wait.call.stack, "waits for it"),
     )

@@ -88,11 +88,13 @@ class ExceptionCallbacks:
         info = ExceptionInfo(
             task.id, stream.id, call.thread, stream.device.id, failure.code, kernel, args
         )
-        line = call.file, call.line
+        stack = call.stack
         if self._thread is None:
-            self._thread = start_server(self._process, "exception callbacks", line)
+            self._thread = start_server(self._process, "exception callbacks", stack)
         for function in (*self.functions, *self.slot):
-            delivery = Delivery("exception_callback", function, (info,), task, line, (task.record,))
+            delivery = Delivery(
+                "exception_callback", function, (info,), task, stack, (task.record,)
+            )
             delivery.on_begin = failure.notice
             delivery.on_return = self._returned
             self._unfinished[delivery] = stream.context

@@ -12,8 +12,8 @@ from npusim.runtime.device_fault import DeviceFault, ErrorType
 from npusim.runtime.errors import AclError, Failure
 from npusim.runtime.task import TaskError
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
 from npusim.trace.records import Origin, ReplayedCall
+from npusim.trace.stacks import place
 
 if TYPE_CHECKING:
     from npusim.runtime.call import Call
@@ -36,12 +36,12 @@ def doom(task: Task, error: TaskError) -> None:
 def task_failed(task: Task, error: TaskError) -> None:
     stream, call = task.stream, task.call
     context, device = stream.context, stream.device
-    origin = Origin(task.seq, task.name, device.id, stream.id, task.id, call.file, call.line)
+    origin = Origin(task.seq, task.name, device.id, stream.id, task.id, call.stack)
     verb = "captured" if isinstance(call, ReplayedCall) else "queued"
-    where = f"task {task.id} of {stream.label}, {verb} at {place((call.file, call.line))}"
+    where = f"task {task.id} of {stream.label}, {verb} at {place(call.stack)}"
     code, launcher = error.code, stream.launcher
     if isinstance(call, ReplayedCall):
-        where += f", replayed at {place((call.launch.file, call.launch.line))}"
+        where += f", replayed at {place(call.launch.stack)}"
         if error.reach == "task" and error.fault in (ErrorType.NONE, ErrorType.AI_CORE):
             code = Code.RT_MODEL_EXECUTE  # M7. A fault of the device keeps its own (R4).
     summary = f"{task.label} ({where}) failed: {error.reason}"
@@ -67,7 +67,7 @@ def call_failed(call: Call, device: Device, error: TaskError) -> AclError:
         sum(len(stream.queue) for stream in device.all_streams()) if _loses(device, error) else 0
     )
     seq = device.process.recorder.count + dropped + 1
-    origin = Origin(seq, record.name, device.id, record.stream, None, record.file, record.line)
+    origin = Origin(seq, record.name, device.id, record.stream, None, record.stack)
     failure = _device_failure(device, error, origin)
     failure.notice()
     _mark_device(device, error, failure)

@@ -20,8 +20,8 @@ from npusim.runtime.stream import Stream
 from npusim.runtime.stream_limit import take_stream_slot
 from npusim.runtime.task import Task
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line, place
 from npusim.trace.records import Access, HostRecord, TaskRecord
+from npusim.trace.stacks import Stack, place
 
 if TYPE_CHECKING:
     from npusim.runtime.capture import Capture
@@ -35,7 +35,7 @@ class Node:
     lane: int
     after: tuple[int, ...]
     """The positions of the earlier nodes of other lanes that it waits for."""
-    line: Line
+    stack: Stack
     call: str
     detail: dict[str, Any] | None
     seq: int = 0
@@ -89,7 +89,7 @@ class _Share:
 class Graph(Handle):
     noun = "graph"
 
-    def __init__(self, context: Context, name: str | None, made: Line) -> None:
+    def __init__(self, context: Context, name: str | None, made: Stack) -> None:
         super().__init__(context.device.process.number("graph"), name, made)
         self.context = context
         self.nodes: list[Node] = []
@@ -161,7 +161,7 @@ def build_graph(
 ) -> Graph:
     """Another graph in the context of `source`. It takes over `memory`, even if this fails."""
     with Call(host, "build_graph", form=HostRecord) as call:
-        graph = Graph(source.context, name, call.line)
+        graph = Graph(source.context, name, call.stack)
         for allocation in dict.fromkeys(region.allocation for region in memory):
             graph.own(allocation)
         numbers = {old: new for new, old in enumerate(sorted({n.lane for n in nodes} or {0}))}
@@ -170,7 +170,7 @@ def build_graph(
             for old in numbers:
                 Lane(call, graph, source.lanes[old if old < len(source.lanes) else 0].captured)
         except AclError:
-            graph.release(Death(call.line))
+            graph.release(Death(call.stack))
             raise
         graph.nodes = [attrs.evolve(node, lane=numbers[node.lane]) for node in nodes]
         graph.ended_at = source.ended_at

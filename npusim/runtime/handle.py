@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import attrs
 
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 if TYPE_CHECKING:
     from npusim.runtime.call import Call
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class Death:
-    line: Line
+    stack: Stack
     by_reset: bool = False
 
 
 class Handle:
     noun: ClassVar[str]
 
-    def __init__(self, id: int, name: str | None, made: Line) -> None:
+    def __init__(self, id: int, name: str | None, made: Stack) -> None:
         self.id = id
         self.name = name
         self.made = made
@@ -62,6 +62,6 @@ def used_after_death(call: Call, handle: Handle, code: Code) -> AclError:
     else:
         kind, how, end = "invalid_handle", "was destroyed", "destroys it"
         fix = f"destroy {handle.label} only after its last use"
-    why = f"{handle.label} {how} at {place(death.line)}"
-    call.report(kind, "error", why, fix, (death.line, end), (handle.made, "makes it"))
+    why = f"{handle.label} {how} at {place(death.stack)}"
+    call.report(kind, "error", why, fix, (death.stack, end), (handle.made, "makes it"))
     return call.error(code, why)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import traceback
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,10 +13,9 @@ from npusim.engine.thread import Blocking, Wait, Waiters
 from npusim.runtime.errors import MAX_MESSAGES
 from npusim.runtime.mailbox import Mailbox
 from npusim.support.bad_input import shortened
-from npusim.support.ownership import is_library, is_ours
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
 from npusim.trace.records import HostRecord, Origin, Record
+from npusim.trace.stacks import Stack, raised_at
 
 if TYPE_CHECKING:
     from npusim.runtime.capture import CaptureMode
@@ -43,15 +41,15 @@ class Awaited:
 
 
 class HostThread:
-    def __init__(self, process: Process, name: str, daemon: bool, made: Line) -> None:
+    def __init__(self, process: Process, name: str, daemon: bool, made: Stack) -> None:
         self.process = process
         self.scheduler = process.scheduler
         self.thread = process.scheduler.new_thread(name, daemon)
         self.thread.owner = self
         self.id = self.thread.id
         self.made = made
-        self.line = made
-        """The user's line of the call in progress, or of the last one. Front ends set it."""
+        self.stack = made
+        """The user's stack at the call in progress, or of the last one. Front ends set it."""
         self.context: Context | None = None
         self.last_error = Code.SUCCESS
         self.last_error_origin: Origin | None = None
@@ -67,9 +65,9 @@ class HostThread:
         """The program doesn't start it, and so can't make it a daemon."""
         self.is_exiting = False
         """It has left the program's code, and only waits for the threads that are no daemons."""
-        self.awaited: tuple[Line, Awaited] | None = None
+        self.awaited: tuple[Stack, Awaited] | None = None
         self.awaited_at_change = -1
-        self.handling: tuple[Line, str] | None = None
+        self.handling: tuple[Stack, str] | None = None
         """The exception that it was handling, or leaving by, when it began that wait."""
         self.value: Any = None
         self.exit: Record | None = None
@@ -93,7 +91,7 @@ class HostThread:
         return None if timeout is None else self.scheduler.now + timeout
 
     def awaits(self, awaited: Awaited) -> None:
-        self.awaited = self.line, awaited
+        self.awaited = self.stack, awaited
         self.awaited_at_change = self.scheduler.changes
         error = sys.exception()
         is_the_programs = isinstance(error, Exception) and error is not self.process.outer_error
@@ -116,18 +114,15 @@ class HostThread:
     def note(self, name: str, links: tuple[Record, ...] = (), /, **detail: Any) -> Record:
         """Record something that takes no time and cannot fail."""
         now = self.scheduler.now
-        record = HostRecord(name, now, self.id, None, None, None, *self.line, now, Code.SUCCESS)
+        record = HostRecord(name, now, self.id, None, None, None, self.stack, now, Code.SUCCESS)
         record.links, record.detail = links, detail or None
         self.process.recorder.emit(record)
         return record
 
 
-def _raised(error: BaseException) -> tuple[Line, str] | None:
+def _raised(error: BaseException) -> tuple[Stack, str] | None:
     """Not the exception itself, which would keep the program's objects alive."""
-    lines = [
-        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
-    own = [line for line in lines if not is_ours(line[0]) and not is_library(line[0])]
+    stack = raised_at(error)
     text = next((each for each in error.args if isinstance(each, str)), "")
     said = shortened(text.strip().partition("\n")[0], _QUOTED)
-    return (own[-1], type(error).__name__ + f": {said}" * bool(said)) if own else None
+    return (stack, type(error).__name__ + f": {said}" * bool(said)) if stack else None

@@ -11,8 +11,8 @@ from npusim.engine.thread import Blocking, Wait, Waiters
 from npusim.runtime.call import Call
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.threads import told_apart
-from npusim.trace.findings import Line, place
 from npusim.trace.records import CallRecord, HostRecord
+from npusim.trace.stacks import Stack, place
 
 
 @attrs.frozen
@@ -24,8 +24,8 @@ class Wording:
 
 
 class Primitive:
-    def __init__(self, host: HostThread, noun: str, made: Line | None = None) -> None:
-        self.label = f"the {noun} made at {place(made or host.line)}"
+    def __init__(self, host: HostThread, noun: str, made: Stack | None = None) -> None:
+        self.label = f"the {noun} made at {place(made or host.stack)}"
         self._noun = noun
         self._id = host.process.number(noun)
 
@@ -41,7 +41,7 @@ class Primitive:
 class Lock:
     """Not re-entrant. Any thread may release it."""
 
-    def __init__(self, host: HostThread, made: Line | None = None) -> None:
+    def __init__(self, host: HostThread, made: Stack | None = None) -> None:
         self._it = Primitive(host, "lock", made)
         self.holder: HostThread | None = None
         self.released: CallRecord | None = None

@@ -16,8 +16,8 @@ from npusim.runtime.kernel import Kernel, Trap
 from npusim.runtime.region import BadAddress, Region
 from npusim.runtime.task import Task, TaskError
 from npusim.support.units import nanoseconds, show_time
-from npusim.trace.findings import place
 from npusim.trace.records import AccessMode
+from npusim.trace.stacks import Stack, place
 
 _NOTHING: Sequence[Callable[[], None]] = ()
 
@@ -67,7 +67,7 @@ class Launch(Task):
             f"{self.label} spun on {self.awaited().what} until the operator timeout, "
             f"{limit} (modelled), and its condition never came true",
             "write what it waits for from another stream or the host; a task behind it can't",
-            ((self.call.file, self.call.line), "launches it"),
+            (self.call.stack, "launches it"),
             *((each.made, f"allocates {each.label}") for each in dict.fromkeys(inputs)),
         )
 
@@ -148,8 +148,8 @@ class Launch(Task):
                     "warning",
                     f"{self.label} {does}, which leaves its output `{name}` as it was",
                     f"write into the array, as in `{name}[...] = result`",
-                    ((code.co_filename, code.co_firstlineno), "declares it"),
-                    ((self.call.file, self.call.line), "launches it"),
+                    (Stack.at(code.co_filename, code.co_firstlineno), "declares it"),
+                    (self.call.stack, "launches it"),
                     cause=(code, name),
                 )
 
@@ -168,8 +168,10 @@ class Launch(Task):
             what = "trap" if isinstance(error, Trap) else "index out of range"
             said = f": {error}" if str(error) else ""
             # A stand-in written in C brings its own line.
-            where = place(getattr(error, "line", None) or (frame.filename, frame.lineno or 0))
+            where = place(
+                getattr(error, "stack", None) or Stack.at(frame.filename, frame.lineno or 0)
+            )
             return self.exception(f"{what} at {where}{said}")
         # The user's own bug: it must not surface in whichever call the host is making.
-        error.add_note(f"in {self.label}, launched at {place((self.call.file, self.call.line))}")
+        error.add_note(f"in {self.label}, launched at {place(self.call.stack)}")
         return self.stream.scheduler.halt(Crashed(error, None))

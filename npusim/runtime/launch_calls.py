@@ -43,7 +43,7 @@ def launch_again(
         return submit_in_full(host, LAUNCH, stream, whole, binding.kernel._detail, start)
     task = Relaunch()
     task.routine, task.binding, task.args = routine, binding, binding.args or args
-    task.id, task.thread, task.line = next_task_id(host, stream), host.id, host.line
+    task.id, task.thread, task.stack = next_task_id(host, stream), host.id, host.stack
     task.call_start, task.call_end, task.seq = start, scheduler.now, 0
     task.started = task.made = task.successor = task.caller = task._clock = None
     scheduler.changes += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from npusim.runtime.allocator import Allocation
 from npusim.runtime.handle import Handle
 from npusim.runtime.process import Process
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 _RELEASES = {
     "buffer": "`rt.free(buffer)`, or make it in a `with` block",
@@ -21,9 +21,9 @@ _RELEASES = {
 }
 
 
-def leaked(process: Process) -> dict[tuple[str, Line], list[Handle]]:
+def leaked(process: Process) -> dict[tuple[str, Stack], list[Handle]]:
     """What is alive, by its sort and the line that made it. A lost device took its own along."""
-    groups: dict[tuple[str, Line], list[Handle]] = {}
+    groups: dict[tuple[str, Stack], list[Handle]] = {}
     for handle, device in process.alive.items():
         if device is None or device.lost is None:
             groups.setdefault((handle.noun, handle.made), []).append(handle)
@@ -31,9 +31,9 @@ def leaked(process: Process) -> dict[tuple[str, Line], list[Handle]]:
 
 
 def report_leaks(process: Process) -> None:
-    for (noun, line), handles in leaked(process).items():
+    for (noun, stack), handles in leaked(process).items():
         others = f" and {len(handles) - 1:,} more from this line are" if handles[1:] else " is"
         size = sum(handle.size for handle in handles if isinstance(handle, Allocation))
         message = f"{handles[0].label}{others} never released" + f" ({size:,} bytes)" * bool(size)
         fix = f"on every path, errors included, call {_RELEASES[noun]}"
-        process.report("leak", "warning", message, fix, (line, "makes it"), cause=(noun, line))
+        process.report("leak", "warning", message, fix, (stack, "makes it"), cause=(noun, stack))

@@ -14,7 +14,7 @@ from npusim.runtime.host import HostThread
 from npusim.support.bad_input import BadInput, whole_number
 from npusim.support.reading import MAX_FILE_BYTES, decode, read_bytes
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 _FINE_AFTERWARDS = ("aclInit", "aclFinalize", "aclGetRecentErrMsg")
 
@@ -23,7 +23,7 @@ class Lifecycle:
     def __init__(self) -> None:
         self._config: dict[str, Any] | None = None
         """Set while the library is initialized."""
-        self.finalized_at: Line | None = None
+        self.finalized_at: Stack | None = None
 
     def init(self, host: HostThread, path: str | None) -> None:
         with Call(host, "aclInit") as call:
@@ -50,7 +50,7 @@ class Lifecycle:
                         "reset a device once for each time that it was set, and then finalize",
                         (device.default_context.made, "sets it first"),
                     )
-            self._config, self.finalized_at = None, call.line
+            self._config, self.finalized_at = None, call.stack
             host.process.default_device = None
 
     def called_too_late(self, host: HostThread, name: str) -> None:
@@ -61,7 +61,7 @@ class Lifecycle:
                 "error",
                 f"{name} is called after aclFinalize, which crashes the process on some chips",
                 "release everything before finalizing; a destructor that runs at exit is too late",
-                (host.line, f"calls {name}"),
+                (host.stack, f"calls {name}"),
                 (self.finalized_at, "finalizes the library"),
                 cause=self.finalized_at,
             )

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from npusim.engine.thread import Blocking, Invoke, Wait, Waiters
-from npusim.trace.findings import Line
 from npusim.trace.records import CallbackRecord, Record
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.runtime.host import HostThread
@@ -23,7 +23,7 @@ class Delivery:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     task: Task | None
-    line: Line
+    stack: Stack
     links: tuple[Record, ...]
     on_begin: Callable[[], None] | None = None
     on_return: Callable[[Record], None] | None = None
@@ -61,19 +61,19 @@ def deliver(host: HostThread, delivery: Delivery) -> Blocking[None]:
     def record(phase: Literal["begin", "end"], links: tuple[Record, ...]) -> Record:
         now = host.scheduler.now
         ids = host.id, device, stream, task_id
-        made = CallbackRecord(name, now, *ids, *delivery.line, delivery.kind, phase, links)
+        made = CallbackRecord(name, now, *ids, delivery.stack, delivery.kind, phase, links)
         host.process.recorder.emit(made)
         host.scheduler.changes += 1
         return made
 
-    outer = host.in_callback, host.line
+    outer = host.in_callback, host.stack
     delivery.runner = host
-    host.in_callback, host.line = f"{delivery.kind.replace('_', ' ')} `{name}`", delivery.line
+    host.in_callback, host.stack = f"{delivery.kind.replace('_', ' ')} `{name}`", delivery.stack
     if delivery.on_begin is not None:
         delivery.on_begin()
     record("begin", delivery.links)
     yield Invoke(delivery.function, delivery.args)
-    host.in_callback, host.line = outer
+    host.in_callback, host.stack = outer
     end = record("end", ())
     if delivery.on_return is not None:
         delivery.on_return(end)

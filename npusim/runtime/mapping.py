@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from npusim.runtime.allocator import AddressSpace, Allocation, Bytes
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 GRANULE = 2 << 20
 
@@ -18,12 +18,12 @@ class Reservation(Allocation):
     noun = "address range"
 
     def __init__(
-        self, space: AddressSpace, id: int, name: str | None, made: Line, address: int, size: int
+        self, space: AddressSpace, id: int, name: str | None, made: Stack, address: int, size: int
     ) -> None:
         super().__init__(space, id, name, made, address, size)
         self.end, self.backed_to = address + in_granules(size), address
         self.mappings: dict[int, Mapping] = {}
-        self.unmapped: dict[tuple[int, int], Line] = {}
+        self.unmapped: dict[tuple[int, int], Stack] = {}
         """Where each stretch was last unmapped, oldest first."""
 
     def _first_gap(self, address: int) -> int:
@@ -40,9 +40,9 @@ class Reservation(Allocation):
             return super().why_unreachable(low, high)
         low = self._first_gap(low)
         what = f"byte {low - self.address} of {self.label}"
-        for (start, end), line in reversed(self.unmapped.items()):
+        for (start, end), stack in reversed(self.unmapped.items()):
             if start <= low < end:
-                return f"{what} was unmapped at {place(line)}"
+                return f"{what} was unmapped at {place(stack)}"
         return f"{what} has never been mapped"
 
 
@@ -52,7 +52,7 @@ class Physical(Allocation):
     noun = "physical memory"
 
     def __init__(
-        self, space: AddressSpace, id: int, name: str | None, made: Line, size: int
+        self, space: AddressSpace, id: int, name: str | None, made: Stack, size: int
     ) -> None:
         super().__init__(space, id, name, made, 0, in_granules(size))
         self.end = self.size
@@ -65,7 +65,7 @@ class Mapping(Allocation):
     noun = Reservation.noun
 
     def __init__(
-        self, home: Reservation, made: Line, span: range, physical: Physical, offset: int
+        self, home: Reservation, made: Stack, span: range, physical: Physical, offset: int
     ) -> None:
         super().__init__(home.space, home.id, home.name, made, span.start, len(span))
         self.end = span.stop

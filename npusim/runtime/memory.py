@@ -18,8 +18,8 @@ from npusim.runtime.mapping import Reservation
 from npusim.runtime.region import Array, Region, whole
 from npusim.runtime.synchronize import drain
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
 from npusim.trace.records import HostRecord
+from npusim.trace.stacks import place
 
 _HOST_CAPACITY = 1 << 40
 
@@ -40,7 +40,7 @@ def malloc(
             where = "the host" if pinned else f"device {device.id}"
             why = f"{size:,} bytes were asked for, and {where} has {max(0, free):,} free"
             raise call.error(Code.RT_MEMORY_ALLOCATION, why)
-        allocation = space.allocate(host.process.number("buffer"), name, call.line, size)
+        allocation = space.allocate(host.process.number("buffer"), name, call.stack, size)
         host.process.alive[allocation] = space.device
         call.detail(buffer=allocation.id, address=allocation.address)
         return Region(allocation, allocation.address, dtype, shape)
@@ -88,8 +88,8 @@ def _free(call: Call, region: Region | None) -> None:
         raise call.error(Code.RT_PARAM_INVALID, why)
     why = f"the address is inside {meant.label}, not at its start"
     if meant.death is not None:
-        why = f"{meant.label} was already freed at {place(meant.death.line)}"
-        site = meant.death.line, "frees it first"
+        why = f"{meant.label} was already freed at {place(meant.death.stack)}"
+        site = meant.death.stack, "frees it first"
         call.report("double_free", "error", why, "free each buffer once", site)
     # A second free releases whatever has been given that address since.
     allocation = meant.space.live.get(region.address)
@@ -107,7 +107,7 @@ def discard(host: HostThread, region: Region) -> None:
 
 
 def _release(host: HostThread, allocation: Allocation) -> None:
-    allocation.space.free(allocation, Death(host.line))
+    allocation.space.free(allocation, Death(host.stack))
     host.process.alive.pop(allocation, None)
 
 

@@ -13,13 +13,13 @@ from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.task import Task
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 
 class Notify(Handle):
     noun = "notify"
 
-    def __init__(self, device: Device, name: str | None, made: Line) -> None:
+    def __init__(self, device: Device, name: str | None, made: Stack) -> None:
         super().__init__(device.process.number("notify"), name, made)
         self.device = device
         self.set_by: tuple[Task, ...] = ()
@@ -69,7 +69,7 @@ class WaitNotify(Task):
             what = f"{label}, whose record is queued on {record.stream.label}"
             return Awaited(what, (record.stream,))
         if (lost := self.notify.lost_record) is not None:
-            at = place((lost.call.file, lost.call.line))
+            at = place(lost.call.stack)
             return Awaited(
                 f"{label}, whose record at {at} was lost: it was still set from the one before",
                 fix="records of a notify don't add up: use one for each record, "
@@ -83,7 +83,7 @@ class WaitNotify(Task):
 
 def create_notify(host: HostThread, name: str | None) -> Notify:
     with Call(host, "aclrtCreateNotify") as call:
-        notify = Notify(current_context(call).device, name, call.line)
+        notify = Notify(current_context(call).device, name, call.stack)
         notify.device.signals[notify], host.process.alive[notify] = None, notify.device
         call.detail(notify=notify.id, name=name)
         return notify
@@ -92,7 +92,7 @@ def create_notify(host: HostThread, name: str | None) -> Notify:
 def destroy_notify(host: HostThread, notify: Notify) -> None:
     with Call(host, "aclrtDestroyNotify") as call:
         call.detail(notify=notify.id)
-        living(call, notify, Notify).death = Death(call.line)
+        living(call, notify, Notify).death = Death(call.stack)
         del notify.device.signals[notify], host.process.alive[notify]
 
 

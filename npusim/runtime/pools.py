@@ -5,8 +5,8 @@ from __future__ import annotations
 from npusim.runtime.call import Call
 from npusim.runtime.host import HostThread
 from npusim.runtime.region import Lease, Region
-from npusim.trace.findings import place
 from npusim.trace.records import Block, HostRecord
+from npusim.trace.stacks import place
 
 
 def mark_allocated(host: HostThread, region: Region) -> Region:
@@ -15,7 +15,7 @@ def mark_allocated(host: HostThread, region: Region) -> Region:
         pool = region.allocation
         offset = region.address - pool.address
         label = f"the block at byte {offset} of {pool.label}"
-        block = Block(label, region.address, region.nbytes, call.line, pool.block.pinned)
+        block = Block(label, region.address, region.nbytes, call.stack, pool.block.pinned)
         _forget_returned(pool.leases, range(region.low, region.high))
         lease = pool.leases[region.address] = Lease(host.process.number("buffer"), block)
         lent = Region(pool, region.address, region.dtype, region.shape, region.strides, lease)
@@ -42,7 +42,7 @@ def mark_freed(host: HostThread, region: Region) -> None:
             site = lease.returned, "frees it first"
             call.report("double_free", "error", why, "return each block once", site)
         else:
-            lease.returned = call.line
+            lease.returned = call.stack
             whole = Region(
                 region.allocation, region.address, region.dtype, region.shape, None, lease
             )

@@ -20,9 +20,10 @@ from npusim.runtime.points import FaultHooks
 from npusim.runtime.profile import Profile
 from npusim.runtime.retries import report_endless_retry
 from npusim.support.units import SECOND
-from npusim.trace.findings import Finding, Line, Severity, Site
+from npusim.trace.findings import Finding, Severity, Site
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import CallRecord
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.runtime.errors import Failure
@@ -119,15 +120,15 @@ class Process:
         severity: Severity | Literal["diagnosis"],
         message: str,
         fix: str,
-        *sites: tuple[Line, str],
+        *sites: tuple[Stack, str],
         cause: object = None,
     ) -> None:
         """A "diagnosis" is a warning, unless the program then fails."""
-        placed = tuple(Site(*line, what) for line, what in sites if line[0])
+        placed = tuple(Site(stack, what) for stack, what in sites if stack)
         finding = Finding(kind, "error" if severity == "error" else "warning", message, placed, fix)
         self.recorder.report(finding, cause, escalates=severity == "diagnosis")
 
-    def stop_at_limit(self, noun: str, limit: int, line: Line) -> NoReturn:
+    def stop_at_limit(self, noun: str, limit: int, stack: Stack) -> NoReturn:
         report_endless_retry(self)
         # Busy threads can keep a run going for ever while the one that would end it is stuck.
         blocked = [
@@ -143,7 +144,7 @@ class Process:
             "error",
             f"the run was stopped at its limit of {limit:,} {noun}",
             f"if the program is meant to run this long, raise --max-{noun} (`max_{noun}=`)",
-            (line, "was running"),
+            (stack, "was running"),
             *blocked[:_BLOCKED_SHOWN],
         )
         self.scheduler.halt(Halted())

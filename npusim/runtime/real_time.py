@@ -12,7 +12,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.runtime.threads import told_apart
 from npusim.support.bad_input import BadInput
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 _VARIABLE = "NPUSIM_GRACE"
 _LONGER = f"raise --grace (`grace=`, {_VARIABLE})"
@@ -39,12 +39,12 @@ def grace_seconds(grace: float | None) -> float:
     return seconds
 
 
-def _site(silence: Silence) -> tuple[Line, str]:
+def _site(silence: Silence) -> tuple[Stack, str]:
     host: HostThread = silence.thread.owner
-    if silence.line is None:
-        return host.line, f"{told_apart(host)} makes no call after this one"
+    if not silence.stack:
+        return host.stack, f"{told_apart(host)} makes no call after this one"
     verb = "spins" if silence.activity == "spins" else "stays"
-    return silence.line, f"{told_apart(host)} {verb} here"
+    return Stack.of(silence.stack), f"{told_apart(host)} {verb} here"
 
 
 def _report_lost_turn(process: Process, silence: Silence) -> None:

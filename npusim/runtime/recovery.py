@@ -16,8 +16,8 @@ from npusim.runtime.mailbox import Delivery, deliver, function_name
 from npusim.runtime.region import Region
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
 from npusim.trace.records import Access, QueryRecord
+from npusim.trace.stacks import place
 
 AbortStage: TypeAlias = Literal["pre", "post"]
 AbortCallback: TypeAlias = Callable[[int, AbortStage], Any]
@@ -63,7 +63,7 @@ def _raise_if_lost(call: Call, device: Device) -> None:
 
 def _tell(call: Call, device: Device, stage: AbortStage) -> Blocking[None]:
     for function in list(call.host.process.abort_callbacks):
-        delivery = Delivery("abort_callback", function, (device.id, stage), None, call.line, ())
+        delivery = Delivery("abort_callback", function, (device.id, stage), None, call.stack, ())
         yield from deliver(call.host, delivery)
 
 
@@ -71,7 +71,7 @@ def _drop_tasks(call: Call, device: Device) -> None:
     streams = device.all_streams()
     for stream in streams:
         stream.stopped_at = None
-        stream.abort(Code.RT_DEVICE_TASK_ABORT, f"its device was aborted at {place(call.line)}")
+        stream.abort(Code.RT_DEVICE_TASK_ABORT, f"its device was aborted at {place(call.stack)}")
     call.record.links = tuple(last for stream in streams for last in stream.last)
     device.aborts += 1
 

@@ -16,8 +16,8 @@ from npusim.runtime.allocator import Allocation
 from npusim.runtime.task import TaskError
 from npusim.trace.codes import Code
 from npusim.trace.extents import overlap
-from npusim.trace.findings import Line
 from npusim.trace.records import Access, AccessMode, Block
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
@@ -58,7 +58,7 @@ class Lease:
 
     id: int
     block: Block
-    returned: Line | None = None
+    returned: Stack | None = None
 
 
 def whole(allocation: Allocation) -> Region:

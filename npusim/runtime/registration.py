@@ -34,7 +34,7 @@ def register(
             call.report("bad_pointer", "error", str(error), error.fix)
             raise call.error(Code.RT_PARAM_INVALID, str(error)) from None
         number = host.process.number("buffer")
-        allocation = Allocation(AddressSpace(None, 0), number, None, call.line, _SHOWN_AT, size)
+        allocation = Allocation(AddressSpace(None, 0), number, None, call.stack, _SHOWN_AT, size)
         allocation.block = attrs.evolve(allocation.block, is_open=True)
         call.detail(buffer=number)
         return allocation
@@ -47,4 +47,4 @@ def unregister(host: HostThread, allocation: Allocation | None) -> None:
             why = "no registered memory starts at this pointer"
             raise call.error(Code.HOST_MEMORY_NOT_REGISTERED, why)
         call.record.accesses = (whole(allocation).access("free"),)
-        allocation.release(Death(call.line))
+        allocation.release(Death(call.stack))

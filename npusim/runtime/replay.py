@@ -20,8 +20,9 @@ from npusim.runtime.synchronize import settle
 from npusim.runtime.task import Task
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
-from npusim.trace.findings import CapturedLine, Site, place
+from npusim.trace.findings import CapturedStack, Site
 from npusim.trace.records import CallRecord, ReplayedCall
+from npusim.trace.stacks import Stack, place
 
 _DESTROY_WAIT = 10 * SECOND
 
@@ -72,21 +73,20 @@ class Replay(Task):
         """Copy the graph's tasks. Faults count them now, as they would any that are queued."""
         graph, launch = self.graph, self.call
         launcher = self.stream.label
-        launched = Site(launch.file, launch.line, f"replays {graph.label} on {launcher}")
+        launched = Site(launch.stack, f"replays {graph.label} on {launcher}")
         lanes, copies = [(lane, lane.label) for lane in graph.lanes], list[Task]()
-        numbers: dict[int, CapturedLine] = {}
+        stacks: dict[Stack, CapturedStack] = {}
         for position, node in enumerate(graph.nodes):
             lane, label = lanes[node.lane]
-            file, line = node.line
-            if (number := numbers.get(line)) is None:
-                number = numbers[line] = CapturedLine(line)
-                number.launched = launched
+            if (stack := stacks.get(node.stack)) is None:
+                stack = stacks[node.stack] = CapturedStack(node.stack)
+                stack.launched = launched
             copies.append(node.task.copy())
             tasks = [copies[-1]]
             if node.after or lane not in self.parts:
                 tasks.insert(0, Edge([copies[earlier] for earlier in node.after]))
             for task in tasks:
-                call = _as_if_called(launch, lane, node.call, file, number)
+                call = _as_if_called(launch, lane, node.call, stack)
                 call.graph, call.lane, call.position = graph.id, label, position
                 call.launcher = launcher
                 call.captured_at, call.ended_at = node.seq, graph.ended_at
@@ -144,9 +144,9 @@ class Replay(Task):
         self.run()
 
 
-def _as_if_called(launch: CallRecord, lane: Lane, name: str, file: str, line: int) -> ReplayedCall:
+def _as_if_called(launch: CallRecord, lane: Lane, name: str, stack: Stack) -> ReplayedCall:
     ids = launch.thread, launch.device, lane.id, None
-    call = ReplayedCall(name, launch.time_ns, *ids, file, line, launch.start_ns, launch.code)
+    call = ReplayedCall(name, launch.time_ns, *ids, stack, launch.start_ns, launch.code)
     call.seq, call._clock, call.launch = launch.seq, launch._clock, launch
     return call
 
@@ -177,12 +177,12 @@ def destroy_graph(host: HostThread, handle: object) -> Blocking[None]:
             replay = graph.replays[-1]
             yield from settle(call, replay, f"{replay.label} to finish", deadline)
             if not replay.seq:
-                launched = place((replay.call.file, replay.call.line))
+                launched = place(replay.call.stack)
                 why = f"{graph.label}, launched at {launched}, has not finished"
                 raise call.error(Code.RT_MODEL_RUNNING, f"{why}; synchronize its stream first")
         finished_graph(call, graph)  # another thread may have destroyed it meanwhile
         call.record.links = graph.last
         call.detail(streams=tuple(lane.id for lane in graph.lanes))
         call.record.device = graph.context.device.id
-        freed = graph.release(Death(call.line))
+        freed = graph.release(Death(call.stack))
         call.record.accesses = tuple(whole(allocation).access("free") for allocation in freed)

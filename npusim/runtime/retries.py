@@ -24,7 +24,7 @@ def report_endless_retry(process: Process) -> bool:
         f"the program keeps retrying: {failure.times_returned:,} calls have failed with "
         f"{failure.code}, which sticks until it is cleared",
         f"bound the retries, and clear the error first: see `npusim explain {failure.code:d}`",
-        ((failure.origin.file, failure.origin.line), "fails first"),
-        ((call.file, call.line), f"{call.name} returns that error every time"),
+        (failure.origin.stack, "fails first"),
+        (call.stack, f"{call.name} returns that error every time"),
     )
     return True

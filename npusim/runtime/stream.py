@@ -13,8 +13,8 @@ from npusim.runtime.points import TaskPoint
 from npusim.runtime.queue import UNBOUND, Queue, Relaunch
 from npusim.runtime.task import Task, TaskError
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
 from npusim.trace.records import Origin, TaskRecord, TaskState
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.runtime.capture import Capture
@@ -30,7 +30,7 @@ class Stream(Handle):
     holder = "program"
 
     def __init__(
-        self, context: Context, id: int, name: str | None, made: Line, is_default: bool = False
+        self, context: Context, id: int, name: str | None, made: Stack, is_default: bool = False
     ) -> None:
         super().__init__(id, name, made)
         self.context = context
@@ -53,7 +53,7 @@ class Stream(Handle):
         """Its head task, if its next step is the end of that."""
         self.blocked = False
         """Its head task waits; a step that it has coming is that wait's timeout."""
-        self.stopped_at: Line | None = None
+        self.stopped_at: Stack | None = None
         self.stops_on_failure = False
         self.mode_is_fixed = False
         self.failure: Failure | None = None
@@ -217,8 +217,7 @@ class Stream(Handle):
             call.device,
             call.stream,
             task.id,
-            call.file,
-            call.line,
+            call.stack,
             task.kind,
             state,
             call,

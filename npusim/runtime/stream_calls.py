@@ -12,7 +12,7 @@ from npusim.runtime.stream import Stream
 from npusim.runtime.stream_limit import take_stream_slot
 from npusim.runtime.synchronize import drain
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
+from npusim.trace.stacks import place
 
 
 def create_stream(host: HostThread, name: str | None) -> Stream:
@@ -20,7 +20,7 @@ def create_stream(host: HostThread, name: str | None) -> Stream:
         context = current_context(call)
         take_stream_slot(call, context.device)
         context.device.last_stream_id += 1
-        stream = Stream(context, context.device.last_stream_id, name, call.line)
+        stream = Stream(context, context.device.last_stream_id, name, call.stack)
         host.process.alive[stream] = stream.device
         call.record.stream = stream.id
         call.detail(name=name, context=context.id)
@@ -44,7 +44,7 @@ def abort_stream(host: HostThread, stream: Stream) -> None:
     with Call(host, "aclrtStreamAbort", stream) as call:
         own_stream(call, stream)
         stream.stopped_at = None
-        stream.abort(Code.RT_STREAM_ABORT, f"its stream was aborted at {place(call.line)}")
+        stream.abort(Code.RT_STREAM_ABORT, f"its stream was aborted at {place(call.stack)}")
         call.record.links = stream.last
 
 
@@ -53,8 +53,8 @@ def stop_stream(host: HostThread, stream: Stream) -> None:
         own_stream(call, stream)
         if stream.is_default:
             raise call.error(Code.RT_PARAM_INVALID, "the default stream can't be stopped")
-        stream.stopped_at = call.line
-        reason = f"its stream was stopped at {place(call.line)}"
+        stream.stopped_at = call.stack
+        reason = f"its stream was stopped at {place(call.stack)}"
         stream.abort(Code.RT_INTERNAL_ERROR, reason, keep_queue=True)
         call.record.links = stream.last
         for task in stream.queue:
@@ -72,13 +72,13 @@ def destroy_stream(host: HostThread, stream: Stream, force: bool) -> Blocking[No
         if not force:
             refuse_capturing(call, [stream])
             yield from drain(call, [stream])
-        living(call, stream, Stream).release(Death(call.line))
+        living(call, stream, Stream).release(Death(call.stack))
         call.record.links = stream.last
 
 
 def discard(host: HostThread, stream: Stream) -> None:
     """Take back a stream that the program never got, because the rest of its making failed."""
-    stream.release(Death(host.line))
+    stream.release(Death(host.stack))
 
 
 def last_task_id(host: HostThread) -> int:

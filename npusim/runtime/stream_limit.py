@@ -29,8 +29,8 @@ def _report(call: Call, device: Device, why: str) -> None:
     held.update((context.made, "context") for context in device.contexts)
     groups = held.most_common(_LINES_SHOWN)
     sites = [
-        (line, f"holds {count:,} stream{'s' * (count > 1)} {_HOLDERS[holder]}")
-        for (line, holder), count in groups
+        (stack, f"holds {count:,} stream{'s' * (count > 1)} {_HOLDERS[holder]}")
+        for (stack, holder), count in groups
     ]
     if rest := held.total() - sum(count for _, count in groups):
         why += f" (lines that are not shown hold {rest:,})"

@@ -11,8 +11,8 @@ from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.process import Process
 from npusim.runtime.threads import told_apart
 from npusim.runtime.wait_chain import blame_ignored_error, wait_chain
-from npusim.trace.findings import Line
 from npusim.trace.records import UnfinishedRecord
+from npusim.trace.stacks import Stack
 
 _SHOWN = 20
 _BREAK_THE_CYCLE = "break the cycle: whatever ends one of these waits must not come after another"
@@ -26,7 +26,7 @@ _RELEASE_FIRST = (
 class AwaitedByTasks(Awaited):
     """The wait of an event loop, which stands for those of its tasks."""
 
-    tasks: Callable[[], list[tuple[Line, str]]] = list
+    tasks: Callable[[], list[tuple[Stack, str]]] = list
 
 
 def report_stuck(process: Process, stuck: Stuck) -> None:
@@ -40,12 +40,12 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
         and not host.thread.woken
         and (host.in_callback or not host.is_runtimes)
     ]
-    sites: list[tuple[Line, str]] = []
+    sites: list[tuple[Stack, str]] = []
     waits: list[Awaited] = []
     for host in blocked + polling:
-        line, awaited = _wait_of(host, polls=host in polling)
+        stack, awaited = _wait_of(host, polls=host in polling)
         verb = "polls" if host in polling else "waits"
-        sites.append((line, f"{told_apart(host)} {verb} for {awaited.what}"))
+        sites.append((stack, f"{told_apart(host)} {verb} for {awaited.what}"))
         if isinstance(awaited, AwaitedByTasks):
             sites += awaited.tasks()
         if host.handling is not None and host not in polling:
@@ -57,8 +57,8 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
     streams = [stream for awaited in waits for stream in awaited.streams]
     if sites:
         blame_ignored_error(process, streams, sites[0])
-    for line, sentence, awaited in wait_chain(streams):
-        sites.append((line, sentence))
+    for stack, sentence, awaited in wait_chain(streams):
+        sites.append((stack, sentence))
         waits.append(awaited)
 
     # The cause is likeliest at the far end of the chain, and least likely in an idle server.
@@ -97,7 +97,7 @@ def record_unfinished(process: Process) -> None:
             call, is_head = task.call, task is stream.queue[0]
             reason = task.awaited().what if is_head and stream.blocked else None
             start = now if task.state == "queued" else task.started
-            where = call.thread, call.device, call.stream, task.id, call.file, call.line
+            where = call.thread, call.device, call.stream, task.id, call.stack
             process.recorder.emit(
                 UnfinishedRecord(
                     task.name, now, *where, task.kind, task.state, call.seq, start, reason
@@ -105,14 +105,14 @@ def record_unfinished(process: Process) -> None:
             )
 
 
-def _wait_of(host: HostThread, polls: bool) -> tuple[Line, Awaited]:
+def _wait_of(host: HostThread, polls: bool) -> tuple[Stack, Awaited]:
     stale = polls and host.awaited_at_change != host.scheduler.changes
     if host.awaited is None or stale:
-        return host.line, Awaited("something that never happens")
-    line, awaited = host.awaited
+        return host.stack, Awaited("something that never happens")
+    stack, awaited = host.awaited
     if awaited.is_idle and awaited.fix and _could_be_dropped(host):
         awaited = attrs.evolve(awaited, fix=f"{awaited.fix}; or spawn it as a daemon")
-    return line, awaited
+    return stack, awaited
 
 
 def _could_be_dropped(host: HostThread) -> bool:

@@ -35,9 +35,9 @@ def submit(
     start = scheduler.now
     if vet is not None or not gets_straight_in(host, name, stream):
         return submit_in_full(host, name, stream, task, detail, start, vet)
-    (device, number), (file, line) = stream.ids, host.line
+    device, number = stream.ids
     record = CallRecord(
-        name, scheduler.now, host.id, device, number, None, file, line, start, _OK, detail
+        name, scheduler.now, host.id, device, number, None, host.stack, start, _OK, detail
     )
     enrol(host, stream, task, record)
     scheduler.changes += 1
@@ -126,7 +126,7 @@ def next_task_id(host: HostThread, stream: Stream) -> int:
     process = host.process
     process.tasks_left = left = process.tasks_left - 1
     if left < 0:
-        process.stop_at_limit("tasks", process.limits.max_tasks, host.line)
+        process.stop_at_limit("tasks", process.limits.max_tasks, host.stack)
     stream.tasks_queued = task_id = stream.tasks_queued + 1
     return task_id
 

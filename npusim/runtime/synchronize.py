@@ -16,7 +16,7 @@ from npusim.runtime.task import Task
 from npusim.runtime.wait_chain import blame_ignored_error
 from npusim.support.units import show_time
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
+from npusim.trace.stacks import place
 
 
 def synchronize_stream(host: HostThread, stream: Stream, timeout: int | None) -> Blocking[None]:
@@ -113,9 +113,9 @@ def timed_out(call: Call, code: Code, tasks: Sequence[Task], timeout: int | None
     streams = [task.stream for task in tasks if task.stream.queue]
     if streams:
         head = streams[0].queue[0]
-        line = place((head.call.file, head.call.line))
-        why += f": {streams[0].label} is at {head.label}, queued at {line}"
-    blame_ignored_error(call.host.process, streams, (call.line, f"{call.record.name} times out"))
+        stack = place(head.call.stack)
+        why += f": {streams[0].label} is at {head.label}, queued at {stack}"
+    blame_ignored_error(call.host.process, streams, (call.stack, f"{call.record.name} times out"))
     return call.error(code, why)
 
 

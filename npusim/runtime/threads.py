@@ -10,8 +10,8 @@ from npusim.runtime.call import Call
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.mailbox import deliver
 from npusim.support.units import SECOND
-from npusim.trace.findings import Line
 from npusim.trace.records import HostRecord
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.runtime.process import Process
@@ -51,15 +51,15 @@ def spawn(
     host: HostThread, function: Callable[..., Any], args: tuple[Any, ...], name: str, daemon: bool
 ) -> HostThread:
     with Call(host, "spawn", form=HostRecord) as call:
-        child = HostThread(host.process, name, daemon, call.line)
+        child = HostThread(host.process, name, daemon, call.stack)
         call.detail(child=child.id, name=name)
         start(child, invoke(function, args), call)
         return child
 
 
-def start_server(process: Process, name: str, line: Line) -> HostThread:
+def start_server(process: Process, name: str, stack: Stack) -> HostThread:
     """A thread of the runtime, which runs whatever is posted to it, one thing at a time."""
-    host = HostThread(process, name, True, line)
+    host = HostThread(process, name, True, stack)
     host.is_runtimes = True
     ready, idle = host.mailbox.ready, Awaited("work", is_idle=True)
 

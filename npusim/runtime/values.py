@@ -13,7 +13,7 @@ from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.task import Task
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
+from npusim.trace.stacks import place
 
 _MASK = (1 << 64) - 1
 
@@ -66,7 +66,7 @@ class WaitValue(Task):
         label = self.word.allocation.label
         what = f'a word of {label} to satisfy "{self.condition}" {self.value}; it holds {self.seen}'
         if (write := self._queued_write()) is not None:
-            at = f"{write.stream.label} at {place((write.call.file, write.call.line))}"
+            at = f"{write.stream.label} at {place(write.call.stack)}"
             return Awaited(f"{what}, and the write is queued on {at}", (write.stream,))
         if self.condition == "eq" and CONDITIONS["geq"](self.seen, self.value):
             fix = f'the word is past {self.value}: if it counts up, wait with "geq", as "eq" '

@@ -16,8 +16,8 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.mapping import GRANULE, Mapping, Physical, Reservation, in_granules
 from npusim.runtime.region import Region, whole
 from npusim.trace.codes import Code
-from npusim.trace.findings import place
 from npusim.trace.records import Access
+from npusim.trace.stacks import place
 
 _BYTES = np.dtype(np.uint8)
 
@@ -34,7 +34,7 @@ def reserve(
         if (address := _unused_addresses(space, in_granules(size))) is None:
             why = f"device {device.id} has no {size:,} addresses in a row left to reserve"
             raise call.error(Code.RT_MEMORY_ALLOCATION, why)
-        made = Reservation(space, host.process.number("buffer"), name, call.line, address, size)
+        made = Reservation(space, host.process.number("buffer"), name, call.stack, address, size)
         space.reservations[address], space.reserved_down_to = made, address
         host.process.alive[made] = device
         call.detail(buffer=made.id, address=address)
@@ -62,7 +62,7 @@ def release(host: HostThread, region: Region | None) -> None:
             why = f"{home.label} still has what was mapped at {place(mapping.made)}; unmap it first"
             raise call.error(Code.RT_PARAM_INVALID, why)
         call.record.accesses = (whole(home).access("free"),)
-        home.release(Death(call.line))
+        home.release(Death(call.stack))
         del home.space.reservations[home.address], host.process.alive[home]
 
 
@@ -79,7 +79,7 @@ def malloc_physical(
         if in_granules(size) > (free := max(0, device.capacity - space.used)):
             why = f"{size:,} bytes were asked for, and device {device.id} has {free:,} free"
             raise call.error(Code.RT_MEMORY_ALLOCATION, why)
-        physical = Physical(space, host.process.number("buffer"), name, call.line, size)
+        physical = Physical(space, host.process.number("buffer"), name, call.stack, size)
         space.used += physical.size
         space.physical[physical], host.process.alive[physical] = None, device
         call.detail(buffer=physical.id)
@@ -91,7 +91,7 @@ def free_physical(host: HostThread, handle: object) -> None:
     with _call(host, "aclrtFreePhysical", handle) as call:
         physical = living(call, handle, Physical)
         call.detail(buffer=physical.id)
-        physical.death = Death(call.line)
+        physical.death = Death(call.stack)
         del host.process.alive[physical]
         _give_back_if_unused(call, physical)
 
@@ -103,7 +103,7 @@ def map_memory(host: HostThread, region: Region | None, handle: object, offset: 
         span = range(region.address, region.address + in_granules(region.nbytes))
         call.detail(physical=physical.id, offset=offset, mapped=len(span))
         _check_fit(call, home, span, physical, offset)
-        home.mappings[span.start] = mapping = Mapping(home, call.line, span, physical, offset)
+        home.mappings[span.start] = mapping = Mapping(home, call.stack, span, physical, offset)
         home.space.insert(mapping)
         physical.mappings += 1
         call.record.accesses = _both_sides(mapping, "map")
@@ -140,8 +140,8 @@ def unmap_memory(host: HostThread, region: Region | None) -> None:
             raise call.error(Code.RT_PARAM_INVALID, why)
         call.record.accesses = _both_sides(mapping, "unmap")
         home.unmapped.pop((mapping.address, mapping.end), None)
-        home.unmapped[mapping.address, mapping.end] = call.line
-        home.space.remove(mapping, Death(call.line))
+        home.unmapped[mapping.address, mapping.end] = call.stack
+        home.space.remove(mapping, Death(call.stack))
         mapping.physical.mappings -= 1
         _give_back_if_unused(call, mapping.physical)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from npusim.runtime.host import Awaited
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 if TYPE_CHECKING:
     from npusim.runtime.process import Process
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _LINKS_SHOWN = 8
 
 
-def wait_chain(streams: Iterable[Stream]) -> list[tuple[Line, str, Awaited]]:
+def wait_chain(streams: Iterable[Stream]) -> list[tuple[Stack, str, Awaited]]:
     """For each blocked stream that these lead to: its line, a sentence, and its wait."""
     pending, chain = list(dict.fromkeys(streams)), []
     seen = set(pending)
@@ -28,14 +28,16 @@ def wait_chain(streams: Iterable[Stream]) -> list[tuple[Line, str, Awaited]]:
         else:
             what = f"ever: it was stopped at {place(stream.stopped_at)}"
             awaited = Awaited(what, fix="abort a stopped stream to use it again")
-        line = head.call.file, head.call.line
-        chain.append((line, f"{stream.label} waits for {awaited.what}", awaited))
+        stack = head.call.stack
+        chain.append((stack, f"{stream.label} waits for {awaited.what}", awaited))
         pending += [further for further in awaited.streams if further not in seen]
         seen.update(awaited.streams)
     return chain
 
 
-def blame_ignored_error(process: Process, streams: Iterable[Stream], end: tuple[Line, str]) -> None:
+def blame_ignored_error(
+    process: Process, streams: Iterable[Stream], end: tuple[Stack, str]
+) -> None:
     """A wait for work that nobody queued, after a call failed: likely the failure skipped it."""
     failed = process.last_refused
     if failed is None:
@@ -48,7 +50,7 @@ def blame_ignored_error(process: Process, streams: Iterable[Stream], end: tuple[
             f"{failed.name} failed with {failed.code} and the program went on; "
             "work that a stream waits for was then never queued",
             "when that call fails, stop, or still release whoever waits for the work after it",
-            ((failed.file, failed.line), f"{failed.name} fails first"),
-            *((line, sentence) for line, sentence, _ in reversed(chain[-_LINKS_SHOWN:])),
+            (failed.stack, f"{failed.name} fails first"),
+            *((stack, sentence) for stack, sentence, _ in reversed(chain[-_LINKS_SHOWN:])),
             end,
         )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from npusim.session.options import Options
 from npusim.session.replay import NO_CHECKSUM, encode
 from npusim.support.forking import Died
-from npusim.support.ownership import is_library, is_ours
 from npusim.trace.findings import Finding, Site
+from npusim.trace.stacks import own_frames
 
 
 def death_finding(options: Options | None, death: Died | None = None) -> Finding:
@@ -16,11 +16,8 @@ def death_finding(options: Options | None, death: Died | None = None) -> Finding
     token = "" if options is None else encode(options, NO_CHECKSUM)
     if death is None:
         return Finding("crash", "error", message, (), fix, token)
-    own = [
-        Site(file, line, "was running")
-        for file, line in death.stack
-        if not (is_ours(file) or is_library(file) or file.startswith("<"))
-    ]
+    own = own_frames(line for line in death.stack if not line[0].startswith("<"))
     if own:
         fix = "native code crashed under this line: check the pointers and sizes that it is given"
-    return Finding("crash", "error", f"{message} ({death.how})", tuple(own[:1]), fix, token)
+    sites = (Site(own, "was running"),) if own else ()
+    return Finding("crash", "error", f"{message} ({death.how})", sites, fix, token)

@@ -17,12 +17,13 @@ from npusim.session.giving_up import chain, is_deliberate, raised_on_purpose, un
 from npusim.session.outcome import Outcome
 from npusim.session.run import Run
 from npusim.trace.codes import Code
-from npusim.trace.findings import Finding, Line, Site, place
+from npusim.trace.findings import Finding, Site
+from npusim.trace.stacks import Stack, place
 
 VerdictName: TypeAlias = Literal[
     "hang", "crash", "wrong", "silent", "leak", "reported", "recovered"
 ]
-Alive: TypeAlias = dict[tuple[str, Line], int]
+Alive: TypeAlias = dict[tuple[str, Stack], int]
 
 WORST_FIRST: tuple[VerdictName, ...] = (
     "hang",
@@ -70,7 +71,7 @@ class Verdict:
 def where_struck(verdict: Verdict) -> str:
     """As in `trap on device 2 at train.py:46`. Device 0 goes without saying."""
     device = f" on device {verdict.device}" if verdict.device else ""
-    return f"{verdict.fault.kind}{device} at {place((verdict.site.file, verdict.site.line))}"
+    return f"{verdict.fault.kind}{device} at {place(verdict.site.stack)}"
 
 
 def alive(run: Run) -> Alive:
@@ -87,7 +88,7 @@ def left_behind(run: Run, outcome: Outcome, clean: Alive) -> list[Finding]:
         finding
         for finding in outcome.findings
         if finding.kind in ("leak", "unjoined_thread")
-        and any((site.file, site.line) in lines for site in finding.sites)
+        and any(site.stack in lines for site in finding.sites)
     ]
 
 
@@ -155,18 +156,18 @@ def failed_handler(outcome: Outcome) -> str:
     ):
         return ""
     sites = [site for each in outcome.findings if each.kind == "exception" for site in each.sites]
-    where = f", at {place((sites[0].file, sites[0].line))}" if sites else ""
+    where = f", at {place(sites[0].stack)}" if sites else ""
     return f"; its handler failed too{where}: {error.call} gave {error.code}"
 
 
-def _leaks_at(now: Alive, clean: Alive) -> list[Line]:
+def _leaks_at(now: Alive, clean: Alive) -> list[Stack]:
     """What was made again elsewhere, as on a second device, is not more."""
     more: collections.Counter[str] = collections.Counter()
     for counts, sign in ((now, 1), (clean, -1)):
         for (noun, _), count in counts.items():
             more[noun] += sign * count
     grown = (key for key, count in now.items() if more[key[0]] > 0 and count > clean.get(key, 0))
-    return [line for _, line in grown]
+    return [stack for _, stack in grown]
 
 
 def _stems_from_the_fault(run: Run, error: BaseException | None) -> bool:

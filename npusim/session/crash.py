@@ -11,6 +11,7 @@ from npusim.runtime.errors import AclError
 from npusim.support.bad_input import nearest
 from npusim.support.ownership import is_library, is_ours
 from npusim.trace.findings import Finding, Site
+from npusim.trace.stacks import Stack, raised_at
 
 _INSTEAD = {
     "sleep": "write `await rt.sleep(seconds)`",
@@ -27,19 +28,15 @@ _OTHERWISE = "use `rt.sleep`, `rt.spawn`, `rt.lock`, `rt.queue` and `rt.signal`"
 def foreign_finding(foreign: Foreign) -> Finding:
     fix = next((fix for word, fix in _INSTEAD.items() if word in foreign.what.lower()), _OTHERWISE)
     message = f"{foreign.what} can't be used inside a run: its time and order are not the run's"
-    sites = (Site(foreign.file, foreign.line, "waits here"),) if foreign.file else ()
+    sites = (Site(Stack.at(foreign.file, foreign.line), "waits here"),) if foreign.file else ()
     return Finding("foreign_await", "error", message, sites, fix)
 
 
 def interrupt_finding(error: BaseException) -> Finding | None:
     """Ctrl-C that lands in the program's own code may have ended a loop that we can't see."""
-    frames = traceback.extract_tb(error.__traceback__)
-    if not isinstance(error, KeyboardInterrupt) or not frames:
+    if not isinstance(error, KeyboardInterrupt) or not (stack := raised_at(error)):
         return None
-    own = [f for f in frames if not is_ours(f.filename) and not is_library(f.filename)]
-    if not own:
-        return None
-    site = Site(own[-1].filename, own[-1].lineno or 0, "was running")
+    site = Site(stack, "was running")
     fix = (
         "if it was waiting here: threads, the device and modelled time move only in npusim's "
         "calls, so write `await rt.sleep(seconds)` in place of `time.sleep` or a bare loop"
@@ -54,7 +51,8 @@ def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
     report = traceback.TracebackException.from_exception(error)
     _drop_our_frames(report)
     own = [frame for frame in report.stack if not is_library(frame.filename)] or report.stack
-    sites = [Site(frame.filename, frame.lineno or 0, "raises it") for frame in own[-1:]]
+    stack = Stack.of((frame.filename, frame.lineno or 0) for frame in reversed(own))
+    sites = [Site(stack, "raises it")] if stack else []
 
     in_asyncio = [f for f in report.stack if f"{os.sep}asyncio{os.sep}" in f.filename]
     if (
@@ -64,9 +62,7 @@ def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
         and sites
         and "loop" in str(error)
     ):
-        return foreign_finding(
-            Foreign(f"asyncio.{in_asyncio[0].name}", sites[0].file, sites[0].line)
-        )
+        return foreign_finding(Foreign(f"asyncio.{in_asyncio[0].name}", stack.file, stack.line))
 
     fix = "correct the code that raises it"
     if isinstance(error, AssertionError):
@@ -85,7 +81,7 @@ def crash_finding(crash: Crashed, is_scenario: bool = True) -> Finding | None:
         fix = f"catch `AclError` here, or remove the cause: see `npusim explain {error.code:d}`"
         if error._failure is not None:
             origin = error._failure.origin
-            sites.append(Site(origin.file, origin.line, "queues the task that failed"))
+            sites.append(Site(origin.stack, "queues the task that failed"))
     message = gist(error)
     if crash.thread is not None and crash.thread.id != 1:
         message += f" (on thread `{crash.thread.name}`)"

@@ -13,7 +13,8 @@ from npusim.runtime.errors import AclError
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.support.ownership import is_ours
-from npusim.trace.findings import Finding, Line, Site
+from npusim.trace.findings import Finding, Site
+from npusim.trace.stacks import Stack
 
 # One that begins at an `await` was put in a future, with `set_exception`. Each Python
 # places that at another instruction.
@@ -37,7 +38,7 @@ class HandedOut(Protocol):
     @property
     def name(self) -> str: ...
     @property
-    def line(self) -> Line: ...
+    def stack(self) -> Stack: ...
     @property
     def is_a_fault(self) -> bool: ...
     @property
@@ -92,7 +93,7 @@ def explained(crash: Finding, error: BaseException, returned: Iterable[HandedOut
     if not stopped_at or not is_deliberate(error):
         return crash
     cause = stopped_at[0]
-    site = Site(*cause.line, f"{cause.name} fails with {cause.error.code}")
+    site = Site(cause.stack, f"{cause.name} fails with {cause.error.code}")
     fix = f"it gives up after that call has failed: see `npusim explain {cause.error.code:d}`"
     return attrs.evolve(crash, sites=(*crash.sites, site) if site.file else crash.sites, fix=fix)
 

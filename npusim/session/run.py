@@ -34,6 +34,7 @@ from npusim.support.units import SECOND
 from npusim.trace.findings import Finding
 from npusim.trace.recorder import Recorder, Subscriber
 from npusim.trace.records import EndRecord
+from npusim.trace.stacks import NOWHERE
 
 Judge: TypeAlias = Callable[[Outcome], Finding | None]
 
@@ -160,7 +161,7 @@ class Run:
         )
         ok = not has_errors(findings) and not isinstance(ending, Interrupted)
         how = type(ending).__name__.lower()
-        end = EndRecord(how, now, None, None, None, None, "", 0, ok, token)
+        end = EndRecord(how, now, None, None, None, None, NOWHERE, ok, token)
         try:
             if self.judge and not isinstance(ending, Interrupted):
                 self._pass_judgement(self.judge, outcome, end)
@@ -204,11 +205,11 @@ class Run:
         if self.dialect != "async":
             crash = explained(crash, error, self.returned)
             has_a_code, sites = True, crash.sites[len(sites) :]
-        lines = {(site.file, site.line) for site in sites}
+        lines = {site.stack for site in sites}
         findings = self.findings(failed=True) if has_a_code else []
         # A race only may have spoiled data; any other finding at the line is the surer cause.
         for finding in sorted(findings, key=lambda finding: finding.kind == "race"):
-            if finding.severity == "error" and lines & {(s.file, s.line) for s in finding.sites}:
+            if finding.severity == "error" and lines & {s.stack for s in finding.sites}:
                 return attrs.evolve(crash, fix=f"see the `{finding.kind}` finding, which is why")
         return crash
 
@@ -235,7 +236,7 @@ class Run:
             return
         agreed, differs = self.recorder.checksum.divergence(expected)
         sites = [
-            ((record.file, record.line), f"record {record.seq} ({record.name}): the runs {verb}")
+            (record.stack, f"record {record.seq} ({record.name}): the runs {verb}")
             for record, verb in ((agreed, "still agree"), (differs, "differ by now"))
             if record is not None
         ]

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 import attrs
 
 from npusim.support.bad_input import BadInput, fold, one_of, quoted
-from npusim.trace.findings import Finding, Site
+from npusim.trace.findings import Finding
+from npusim.trace.stacks import Line
 
 # A run that has crashed or is stuck can't be made to pass.
 SUPPRESSIBLE = (
@@ -61,16 +62,20 @@ class Suppression:
 
     def covers(self, finding: Finding) -> bool:
         anywhere = self.file is None and self.line is None
-        return finding.kind == self.kind and (anywhere or any(map(self._is_at, finding.sites)))
+        return finding.kind == self.kind and (anywhere or any(map(self._is_at, _frames(finding))))
 
-    def _is_at(self, site: Site) -> bool:
-        path = os.path.abspath(site.file)
+    def _is_at(self, frame: Line) -> bool:
+        path = os.path.abspath(frame.file)
         in_file = (
             self.file is None
             or path.endswith(os.sep + os.path.normpath(self.file))
             or path == os.path.abspath(self.file)
         )
-        return in_file and self.line in (None, site.line)
+        return in_file and self.line in (None, frame.line)
+
+
+def _frames(finding: Finding) -> list[Line]:
+    return [frame for site in finding.sites for frame in site.stack]
 
 
 def parse_suppressions(given: str | Iterable[str]) -> tuple[Suppression, ...]:
@@ -91,6 +96,6 @@ def parse_suppressions(given: str | Iterable[str]) -> tuple[Suppression, ...]:
 def is_suppressed(finding: Finding, suppressions: Iterable[Suppression]) -> bool:
     if any(suppression.covers(finding) for suppression in suppressions):
         return True
-    comments = (_COMMENT.search(linecache.getline(site.file, site.line)) for site in finding.sites)
+    comments = (_COMMENT.search(linecache.getline(*frame)) for frame in _frames(finding))
     ignored = [fold(kind) for comment in comments if comment for kind in comment[1].split(",")]
     return finding.kind in ignored and finding.kind in SUPPRESSIBLE

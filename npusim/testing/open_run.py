@@ -17,11 +17,11 @@ from npusim.session.outcome import has_errors
 from npusim.testing.case import Case
 from npusim.testing.judging import fail, options_of_one_run, set_warnings_aside
 from npusim.testing.swapping import our_acl
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 
 class OpenRun:
-    def __init__(self, case: Case, line: Line) -> None:
+    def __init__(self, case: Case, stack: Stack) -> None:
         self._case = case
         options = options_of_one_run(case)
         logger, keywords = options.pop("logger", None), cast(RunKeywords, options)
@@ -31,13 +31,13 @@ class OpenRun:
         self._is_open, self._was_cut_short = True, False
         self.has_wider_fixtures = False
         """Some of a scope wider than the test have been set up in it."""
-        with contextlib.ExitStack() as stack:
-            self.acl = stack.enter_context(our_acl())
-            self._turns = Turns(self._run, line, grace_of(keywords))
-            stack.enter_context(objects_of_one_run(tear_down_users_of_acl))
-            stack.enter_context(emulating(self._run, self._turns, stand_ins))
-            stack.push(self._wind_up)
-            self._stack = stack.pop_all()
+        with contextlib.ExitStack() as undo:
+            self.acl = undo.enter_context(our_acl())
+            self._turns = Turns(self._run, stack, grace_of(keywords))
+            undo.enter_context(objects_of_one_run(tear_down_users_of_acl))
+            undo.enter_context(emulating(self._run, self._turns, stand_ins))
+            undo.push(self._wind_up)
+            self._stack = undo.pop_all()
 
     def calling(self, is_last: bool) -> Generator[None, Any, None]:
         """Wraps the test itself. `is_last`: no tear-down is going to need the run."""

@@ -42,9 +42,12 @@ def acl(request: pytest.FixtureRequest) -> Iterator[Any]:
         yield None
         return
     from npusim.testing.open_run import OpenRun
+    from npusim.trace.stacks import Stack
 
     case = _case(item)
-    run = item.stash[_OPEN_RUN] = OpenRun(case, (str(item.path), (item.location[1] or 0) + 1))
+    run = item.stash[_OPEN_RUN] = OpenRun(
+        case, Stack.at(str(item.path), (item.location[1] or 0) + 1)
+    )
     yield run.acl
     try:
         run.close()

@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from npusim.api.runtime import Runtime
-from npusim.api.scenario import first_line
+from npusim.api.scenario import definition_of
 from npusim.targets import UsesAcl
 from npusim.testing.case import MARK, Case, StandIn, running
 from npusim.testing.judging import judge
@@ -87,7 +87,7 @@ def _acl_runner(function: Any, search: Search) -> Any:
 
         with our_acl() as acl:
             test = functools.partial(function, *args, **kwargs | ({ACL: acl} if takes_it else {}))
-            main = UsesAcl(test, first_line(inspect.unwrap(function)))
+            main = UsesAcl(test, definition_of(inspect.unwrap(function)))
             judge(main, search, running[-1] if running else Case())
 
     setattr(run_test, MARK, True)

@@ -3,35 +3,49 @@
 from __future__ import annotations
 
 import linecache
-import os
-from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
 
+from npusim.trace.stacks import Line, Stack, place, shared_frames
+
 Severity: TypeAlias = Literal["error", "warning"]
 
-Line: TypeAlias = tuple[str, int]
-"""A file and a line number in the user's program."""
-
 _SOURCE_WIDTH = 60
+_FRAMES_IN_A_NOTE = 3
 
 
 @attrs.frozen
 class Site:
-    """A line of the program, and its part in a finding."""
+    """A place in the program, and its part in a finding."""
 
-    file: str
-    line: int
+    stack: Stack
+    """Your frames, from the call outward. Each has a `file` and a `line`."""
     what: str
     seq: int | None = attrs.field(default=None, eq=False, repr=False)
     """The record that it is about, where there is just one."""
 
+    @property
+    def file(self) -> str:
+        """That of the call itself, which may be inside a wrapper."""
+        return self.stack.file
 
-class CapturedLine(int):
-    """A line number in a replay: that of the capture, which also knows the launch's site.
+    @property
+    def line(self) -> int:
+        return self.stack.line
 
-    It travels wherever a line does, so whoever makes a finding needs to know nothing of graphs.
+
+def site_as_data(site: Site) -> dict[str, Any]:
+    """As reports and logs hold it."""
+    where = {"file": site.file, "line": site.line, "stack": site.stack.as_data()}
+    return where | {"what": site.what, "seq": site.seq}
+
+
+class CapturedStack(Stack):
+    """The stack of a task in a graph's replay: that of its capture, with the launch's site.
+
+    It travels wherever a stack does, so whoever makes a finding needs to know nothing of graphs.
     """
 
     launched: Site
@@ -41,9 +55,9 @@ def _with_launches(sites: Iterable[Site]) -> tuple[Site, ...]:
     """Put each launch behind the last of the sites that it replays."""
     backwards: list[Site] = []
     for site in reversed(tuple(sites)):
-        if isinstance(site.line, CapturedLine):
-            backwards += [site.line.launched] * (site.line.launched not in backwards)
-            site = attrs.evolve(site, line=int(site.line))
+        if isinstance(site.stack, CapturedStack):
+            backwards += [site.stack.launched] * (site.stack.launched not in backwards)
+            site = attrs.evolve(site, stack=Stack(site.stack))
         backwards.append(site)
     return tuple(reversed(backwards))
 
@@ -75,30 +89,85 @@ class Finding:
         return "\n".join(printable(line) for line in lines)
 
 
+def finding_as_data(finding: Finding) -> dict[str, Any]:
+    """As reports and logs hold it."""
+    return attrs.asdict(finding, recurse=False) | {
+        "sites": [site_as_data(site) for site in finding.sites],
+        "story": [site_as_data(site) for site in finding.story],
+    }
+
+
 class SiteRow(NamedTuple):
     place: str
     source: str
     what: str
 
 
-def site_rows(finding: Finding, sites: tuple[Site, ...] | None = None) -> list[SiteRow]:
-    """The finding's sites, or others, with their source text, padded into columns."""
+def site_rows(
+    finding: Finding, sites: tuple[Site, ...] | None = None, beside: Sequence[Finding] = ()
+) -> list[SiteRow]:
+    """The finding's sites, or others, with their source text, padded into columns.
+
+    `beside` are the other findings that the reader sees.
+    """
+    stacks = [site.stack for site in (*finding.sites, *(sites or ()))]
+    depths = shown_depths(finding, beside) if sites is None else _depths(sites, stacks)
     sites = finding.sites if sites is None else sites
-    places = [place((site.file, site.line)) if site.file else "" for site in sites]
-    sources = [linecache.getline(site.file, site.line).strip() for site in sites]
+    lines = [_frame(site.stack, depth) for site, depth in zip(sites, depths, strict=True)]
+    places = [place(line) for line in lines]
+    sources = [linecache.getline(*line).strip() for line in lines]
     sources = [s if len(s) <= _SOURCE_WIDTH else s[: _SOURCE_WIDTH - 3] + "..." for s in sources]
     place_width = max(map(len, places), default=0)
     source_width = max(map(len, sources), default=0)
     return [
-        SiteRow(where.ljust(place_width), source.ljust(source_width), site.what)
-        for where, source, site in zip(places, sources, sites, strict=True)
+        SiteRow(
+            where.ljust(place_width),
+            source.ljust(source_width),
+            site.what + other_frames(site.stack, depth, _shared_callers(stacks)),
+        )
+        for where, source, site, depth in zip(places, sources, sites, depths, strict=True)
     ]
 
 
-def place(line: Line) -> str:
-    """A line as it is named in prose. Sites and records keep the whole path."""
-    # Without debug information, C has a function's name in place of a file, and no number.
-    return os.path.basename(line[0]) + f":{line[1]}" * bool(line[1])
+def shown_depths(finding: Finding, beside: Sequence[Finding] = ()) -> list[int]:
+    """For each site, the index of the frame to show: the one that tells it from the others."""
+    stacks = [site.stack for site in finding.sites]
+    calls = [stack.innermost for stack in stacks]
+    alike = [
+        site.stack
+        for other in beside
+        if other.kind == finding.kind and [site.stack.innermost for site in other.sites] == calls
+        for site in other.sites
+    ]
+    # Telling the finding from others must not make two of its own sites look the same.
+    choices = _depths(finding.sites, stacks + alike), _depths(finding.sites, stacks)
+    return max(choices, key=lambda depths: len(set(map(_frame, stacks, depths))))
+
+
+def _depths(sites: Sequence[Site], others: Sequence[Stack]) -> list[int]:
+    return [site.stack.distinctive_depth(others) for site in sites]
+
+
+def _frame(stack: Stack, depth: int) -> Line:
+    return stack[depth] if stack else stack.innermost
+
+
+def _shared_callers(stacks: Sequence[Stack]) -> int:
+    """How many of the outer frames are the same for all, and so tell the reader nothing."""
+    first, *others = list(dict.fromkeys(filter(None, stacks))) or [Stack()]
+    return min((shared_frames(reversed(first), reversed(other)) for other in others), default=0)
+
+
+def other_frames(stack: Stack, depth: int, shared_callers: int = 0) -> str:
+    """A note of the wrappers inside the frame that is shown, and of the callers outside it."""
+    wrappers, callers = stack[:depth][::-1], stack[depth + 1 : len(stack) - shared_callers]
+    parts = [
+        f"{words} {', '.join(map(place, lines[:_FRAMES_IN_A_NOTE]))}"
+        + ", ..." * (len(lines) > _FRAMES_IN_A_NOTE)
+        for words, lines in (("via", wrappers), ("called from", callers))
+        if lines
+    ]
+    return f" ({'; '.join(parts)})" if parts else ""
 
 
 def printable(text: str) -> str:

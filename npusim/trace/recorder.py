@@ -12,6 +12,7 @@ from npusim.trace.findings import Finding
 from npusim.trace.log import Journal
 from npusim.trace.records import FindingRecord, Record
 from npusim.trace.repeat import Repeat
+from npusim.trace.stacks import NOWHERE
 
 Subscriber: TypeAlias = Callable[[Record], None]
 
@@ -95,12 +96,12 @@ class Recorder:
         return Journal([*(self._kept or ()), record])
 
     def report(self, finding: Finding, cause: object = None, escalates: bool = False) -> None:
-        """Keep a finding, unless one of its kind has the same `cause`: by default, its lines.
+        """Keep a finding, unless one of its kind has the same `cause`: by default, its stacks.
 
         One that `escalates` is a warning if the program copes, and an error if it then fails.
         """
         if cause is None:
-            cause = tuple((site.file, site.line) for site in finding.sites) or finding.message
+            cause = tuple(site.stack for site in finding.sites) or finding.message
         kept = self._findings.get((finding.kind, cause))
         if kept is None or (kept[0].severity, finding.severity) == ("warning", "error"):
             self._findings[finding.kind, cause] = finding, escalates
@@ -130,5 +131,5 @@ class Recorder:
         ]
 
     def emit_finding(self, finding: Finding, now: int) -> None:
-        file, line = (finding.sites[0].file, finding.sites[0].line) if finding.sites else ("", 0)
-        self.emit(FindingRecord(finding.kind, now, None, None, None, None, file, line, finding))
+        stack = finding.sites[0].stack if finding.sites else NOWHERE
+        self.emit(FindingRecord(finding.kind, now, None, None, None, None, stack, finding))

@@ -11,7 +11,8 @@ import attrs
 
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
-from npusim.trace.findings import Finding, Line
+from npusim.trace.findings import Finding
+from npusim.trace.stacks import Stack
 
 TaskState: TypeAlias = Literal[
     "queued", "waiting", "running", "done", "failed", "skipped", "aborted", "captured"
@@ -38,7 +39,7 @@ class Block:
     label: str
     address: int
     size: int
-    made: Line
+    made: Stack
     pinned: bool
     is_open: bool = False
     """The program has a real pointer to it, and so can write it unseen."""
@@ -83,8 +84,15 @@ class Origin:
     device: int | None
     stream: int | None
     task: int | None
-    file: str
-    line: int
+    stack: Stack
+
+    @property
+    def file(self) -> str:
+        return self.stack.file
+
+    @property
+    def line(self) -> int:
+        return self.stack.line
 
 
 @attrs.define(weakref_slot=False, getstate_setstate=False)
@@ -98,14 +106,22 @@ class Record:
     device: int | None
     stream: int | None
     task: int | None
-    file: str
-    line: int
+    stack: Stack
+    """Your frames, from the call outward. Each has a `file` and a `line`."""
     seq: int = attrs.field(default=0, init=False)
     """Its place in the log, from 1. In a log, records refer to each other by it."""
     _clock: Any = attrs.field(init=False, eq=False, repr=False)
     """What it is ordered after. The checks set it, and it is no part of the log."""
     _notes: dict[str, Any] = attrs.field(init=False, eq=False, repr=False)
     """What few records have, and so is unset on the rest. The log shows each as a field."""
+
+    @property
+    def file(self) -> str:
+        return self.stack.file
+
+    @property
+    def line(self) -> int:
+        return self.stack.line
 
     @property
     def time(self) -> float:
@@ -149,7 +165,7 @@ class CallRecord(Record):
 
     def outline(self) -> CallRecord:
         """It, to be kept for long: without the records and memory that it would keep alive."""
-        where = self.thread, self.device, self.stream, self.task, self.file, self.line
+        where = self.thread, self.device, self.stream, self.task, self.stack
         kept = type(self)(self.name, self.time_ns, *where, self.start_ns, self.code)
         kept.seq, kept._clock = self.seq, self._clock
         return kept
@@ -173,7 +189,7 @@ class HostRecord(CallRecord):
 class ReplayedCall(CallRecord):
     """What queued a task of a replay. It is never emitted.
 
-    It has the captured call's name, line and detail, and the launch's number, thread and clock.
+    It has the captured call's name, stack and detail, and the launch's number, thread and clock.
     """
 
     launch: CallRecord = attrs.field(init=False, repr=False)
@@ -191,7 +207,7 @@ class ReplayedCall(CallRecord):
 
 @attrs.define(weakref_slot=False, getstate_setstate=False)
 class TaskRecord(Record):
-    """A task, made when it leaves its stream. Its thread and line are those that queued it."""
+    """A task, made when it leaves its stream. Its thread and stack are those that queued it."""
 
     event: ClassVar[str] = "task"
 

@@ -10,8 +10,8 @@ from typing import Any
 import attrs
 
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
 from npusim.trace.records import Access, CallRecord, Record, TaskRecord
+from npusim.trace.stacks import Stack
 
 LAUNCH = "aclrtLaunchKernel"
 _SUCCESS = Code.SUCCESS
@@ -41,10 +41,10 @@ class Repeat:
         "caller",
         "ended",
         "id",
-        "line",
         "made",
         "routine",
         "seq",
+        "stack",
         "started",
         "thread",
     )
@@ -52,7 +52,7 @@ class Repeat:
     routine: Routine
     id: int
     thread: int
-    line: Line
+    stack: Stack
     # When its call began and returned, and that call's number and clock.
     call_start: int
     call_end: int
@@ -71,7 +71,7 @@ class Repeat:
         if isinstance(made := self.made, TaskRecord):
             return made.queued_by
         if made is None:
-            routine, (file, line) = self.routine, self.line
+            routine = self.routine
             made = self.made = CallRecord(
                 LAUNCH,
                 self.call_end,
@@ -79,8 +79,7 @@ class Repeat:
                 routine.device,
                 routine.stream,
                 self.id,
-                file,
-                line,
+                self.stack,
                 self.call_start,
                 _SUCCESS,
                 routine.detail,
@@ -100,8 +99,7 @@ class Repeat:
                 call.device,
                 call.stream,
                 self.id,
-                call.file,
-                call.line,
+                call.stack,
                 "kernel",
                 "done",
                 call,

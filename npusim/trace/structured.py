@@ -13,11 +13,13 @@ import attrs
 from npusim.trace.codes import is_failure
 from npusim.trace.recorder import Subscriber
 from npusim.trace.records import FaultRecord, FindingRecord, QueryRecord, Record, ReplayedCall
+from npusim.trace.stacks import Stack
 
 LOG_FORMAT = "npusim-log"
 LOG_VERSION = 1
 
 _ALWAYS = ("seq", "time", "name", "thread", "device", "stream", "task", "file", "line")
+_HANDLED_APART = (*_ALWAYS, "stack", "time_ns", "_clock", "_notes")
 _ATOMS = frozenset({int, str})
 _always_of = operator.attrgetter(*_ALWAYS)
 _LOGGED_AS = {"links": "after", "queued_by": "call"}
@@ -26,12 +28,13 @@ _LOGGED_AS = {"links": "after", "queued_by": "call"}
 @functools.cache
 def _optional_fields(cls: Any) -> list[str]:
     names = (_LOGGED_AS.get(field.name, field.name) for field in attrs.fields(cls))
-    return [name for name in names if name not in (*_ALWAYS, "time_ns", "_clock", "_notes")]
+    return [name for name in names if name not in _HANDLED_APART]
 
 
 def event_fields(record: Record) -> dict[str, Any]:
     """The record as plain data. Times are seconds; empty optional fields are left out."""
     fields = dict(zip(_ALWAYS, _always_of(record), strict=True))
+    fields["stack"] = record.stack.as_data()
     for name in _optional_fields(cast(Any, type(record))):
         value = getattr(record, name)
         if name == "start_ns":
@@ -41,7 +44,6 @@ def event_fields(record: Record) -> dict[str, Any]:
     if type(call := getattr(record, "queued_by", None)) is ReplayedCall:
         replayed = {"graph": call.graph, "lane": call.lane, "name": call.name}
         fields["replayed"] = replayed | {"detail": _plain(call.detail or {})}
-        fields["line"] = int(record.line)
     if hasattr(record, "_notes"):
         fields |= _plain(record._notes)
         if learned := fields.pop("also_after", None):
@@ -52,6 +54,8 @@ def event_fields(record: Record) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if type(value) in _ATOMS:
         return value
+    if isinstance(value, Stack):
+        return value.as_data()
     if isinstance(value, tuple | list):
         return [item if type(item) in _ATOMS else _plain(item) for item in value]
     if isinstance(value, dict):
@@ -69,7 +73,10 @@ def _plain(value: Any) -> Any:
 
 @functools.cache
 def _logged_fields(cls: Any) -> list[str]:
-    return [field.name for field in attrs.fields(cls) if field.repr or field.name == "seq"]
+    names = [field.name for field in attrs.fields(cls) if field.repr or field.name == "seq"]
+    if "stack" in names:
+        names[names.index("stack") : names.index("stack")] = "file", "line"
+    return names
 
 
 def level(record: Record) -> str:

@@ -11,7 +11,6 @@ from rich.text import Text
 from npusim.support.bad_input import shortened
 from npusim.support.units import show_time
 from npusim.trace.codes import Code, is_failure, is_poll_answer
-from npusim.trace.findings import place
 from npusim.trace.records import (
     CallbackRecord,
     CallRecord,
@@ -23,6 +22,7 @@ from npusim.trace.records import (
     ReplayedCall,
     TaskRecord,
 )
+from npusim.trace.stacks import place
 from npusim.views.terminal import Part, styled
 
 _SAID_ELSEWHERE = ("result", "error")
@@ -114,7 +114,7 @@ def _task_name(record: TaskRecord) -> str:
 
 def _origin(origin: Origin, record: Record) -> str:
     same_file = origin.file == record.file
-    line = f"line {origin.line}" if same_file else place((origin.file, origin.line))
+    line = f"line {origin.line}" if same_file else place(origin.stack)
     if origin.task is None:
         return f"the call {origin.name}, {line}"
     device = "" if origin.device == record.device else f" on device {origin.device}"

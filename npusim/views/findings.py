@@ -23,7 +23,7 @@ def show_findings(
     """Errors first. `replay_command` turns a token into a command line."""
     ordered = sorted(findings, key=lambda finding: finding.severity != "error")
     for finding in ordered[:MAX_SHOWN]:
-        terminal.show(Text(), *finding_lines(finding, replay_command))
+        terminal.show(Text(), *finding_lines(finding, replay_command, ordered))
     if (hidden := len(ordered) - MAX_SHOWN) > 0:
         note = f"... and {counted(hidden, 'more finding')}; --report FILE.json keeps them all"
         terminal.show(Text(), styled((note, "dim")))
@@ -36,10 +36,12 @@ def show_output(terminal: Terminal, output: str) -> None:
         terminal.show(styled((lines[0], "bold")), *map(styled, lines[1:]), Text())
 
 
-def finding_lines(finding: Finding, replay_command: Callable[[str], str]) -> list[Text]:
+def finding_lines(
+    finding: Finding, replay_command: Callable[[str], str], beside: Sequence[Finding] = ()
+) -> list[Text]:
     title = f"{finding.severity}[{finding.kind}]", _SEVERITY_STYLES[finding.severity]
     lines = [styled(title, (f": {shortened(finding.message, _MAX_CHARACTERS)}", "bold"))]
-    lines += [_site_line("  ", row) for row in site_rows(finding)]
+    lines += [_site_line("  ", row) for row in site_rows(finding, beside=beside)]
     if finding.traceback:
         lines += [
             styled("  ", shortened(row, _MAX_CHARACTERS))

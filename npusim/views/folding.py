@@ -36,7 +36,7 @@ class Folder:
         if not isinstance(record, CallRecord) or record.task is not None:
             self._seen.clear()
             return False
-        where = record.thread, record.device, record.stream, record.file, record.line
+        where = record.thread, record.device, record.stream, record.stack
         key = record.name, (where, record.code, repr(record.detail))
         if self._seen[key] >= _SHOWN_IN_FULL:
             self._folded[key] += 1

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Protocol, TextIO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from npusim.session.outcome import NOT_EMULATED, has_errors
-from npusim.trace.findings import Finding, Site, place, printable
+from npusim.trace.findings import Finding, Site, printable
+from npusim.trace.stacks import place
 
 if TYPE_CHECKING:
     from npusim.search.verdict import Verdict
@@ -102,7 +103,7 @@ class _Suite:
 
 
 def _at(site: Site) -> str:
-    return f" at {place((site.file, site.line))}"
+    return f" at {place(site.stack)}"
 
 
 def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:

@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from npusim.support.units import SECOND
-from npusim.trace.findings import place, printable
+from npusim.trace.findings import printable
 from npusim.trace.records import (
     CallRecord,
     EndRecord,
@@ -20,6 +20,7 @@ from npusim.trace.records import (
     Record,
     TaskRecord,
 )
+from npusim.trace.stacks import place
 from npusim.views.describe import describe, is_trouble
 from npusim.views.folding import Folder
 from npusim.views.summary import is_an_edge
@@ -100,7 +101,7 @@ class LiveLog:
             self._note(f"{MAX_ROWS} rows shown: from here on, only faults and failures")
         if self._trouble_rows < MAX_TROUBLE_ROWS and is_trouble(record):
             # One failure in a loop must not crowd out the others.
-            key = record.event, record.name, record.file, record.line, getattr(record, "code", None)
+            key = record.event, record.name, record.stack, getattr(record, "code", None)
             self._troubles[key] += 1
             if self._troubles[key] <= _SAME_TROUBLE:
                 self._trouble_rows += 1
@@ -125,7 +126,7 @@ class LiveLog:
         self._rows += 1
         what = describe(record)
         if record.file and record.file != self._file:
-            what[0] += styled((f" at {place((record.file, record.line))}", "dim"))
+            what[0] += styled((f" at {place(record.stack)}", "dim"))
         self._logger.show(
             what,
             time=_clock(record.time_ns),

@@ -6,9 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
-import attrs
-
-from npusim.trace.findings import Finding
+from npusim.trace.findings import Finding, finding_as_data
 
 REPORT_FORMAT = "npusim-report"
 REPORT_VERSION = 1
@@ -29,7 +27,7 @@ def write_report(
         "ok": ok,
         "runs": runs,
         **more,
-        "findings": [attrs.asdict(finding) for finding in findings],
+        "findings": [finding_as_data(finding) for finding in findings],
         "verdicts": list(verdicts),
     }
     file.write(json.dumps(report, indent=2) + "\n")

@@ -110,4 +110,4 @@ def _verdict(run: Verdict) -> dict[str, Any]:
 
 
 def _site(site: Site) -> dict[str, Any]:
-    return {"file": site.file, "line": site.line}
+    return {"file": site.file, "line": site.line, "stack": site.stack.as_data()}

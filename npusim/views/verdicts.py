@@ -9,7 +9,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from npusim.search.verdict import WORST_FIRST, Verdict, VerdictName
-from npusim.trace.findings import Site, place, printable
+from npusim.trace.findings import Site, printable
+from npusim.trace.stacks import place
 from npusim.views.terminal import Terminal, counted, styled
 
 VERDICT_STYLES: dict[VerdictName, str] = {
@@ -64,7 +65,7 @@ def show_verdicts(
 
 
 def where(site: Site) -> str:
-    return printable(place((site.file, site.line)))
+    return printable(place(site.stack))
 
 
 def source(site: Site) -> str:

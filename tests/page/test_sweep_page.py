@@ -5,6 +5,7 @@ import pytest
 import npusim
 from npusim.search.verdict import Verdict
 from npusim.trace.findings import Site
+from npusim.trace.stacks import Stack
 from npusim.views.page import render_sweep_page
 
 MARKUP = "</script><b>{{script}}<!--"
@@ -17,7 +18,7 @@ def page(show, tmp_path):
     source.write_text("\n".join(lines))
 
     def run(verdict, kind, line, why):
-        site = Site(str(source), line, "")
+        site = Site(Stack.at(str(source), line), "")
         return Verdict(verdict, npusim.Fault(kind, nth=1), site, f"token-{verdict}", why)
 
     runs = [

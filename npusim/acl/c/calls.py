@@ -37,15 +37,15 @@ _SUCCESS = reply(0)
 
 
 class Plan:
-    """How one function's packet is read: the caller's address, then a word for each parameter."""
+    """How one function's packet is read: a word for each parameter."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
         parameters = function.parameters
         codes = [values.code_of(each.base) if _is_its_word(each) else "Q" for each in parameters]
         padded = (f"{code}{8 - struct.calcsize(code)}x" for code in codes)
-        self.words = struct.Struct("=8xQ" + "".join(padded))
-        self.index = {each.name: index for index, each in enumerate(parameters, 1)}
+        self.words = struct.Struct("=8x" + "".join(padded))
+        self.index = {each.name: index for index, each in enumerate(parameters)}
         self.given = [self.index[each.name] for each in function.given]
         self.fetched = [
             (n, each) for n, each in enumerate(function.given) if not _is_its_word(each)
@@ -76,13 +76,14 @@ def _plan(name: bytes) -> Plan:
     return Plan(function)
 
 
-def read_call(data: bytes) -> tuple[Plan, tuple[Any, ...]]:
-    """Every forwarded call comes this way, so it skips `wire.decode`."""
+def read_call(data: bytes) -> tuple[Plan, tuple[Any, ...], bytes]:
+    """The function, its arguments and the stack. For speed, it skips `wire.decode`."""
     end = 8 + 8 * _COUNT.unpack_from(data)[0] if len(data) >= 8 else 0
-    plan = _plan(data[end:])
+    name, _, addresses = data[end:].partition(b"\0")
+    plan = _plan(name)
     if plan.words.size != end:
         raise Damaged(f"{plan.function.name} has the wrong number of arguments")
-    return plan, plan.words.unpack_from(data)
+    return plan, plan.words.unpack_from(data), addresses
 
 
 class _Refused(Exception):
@@ -108,7 +109,7 @@ class Calls:
         function = plan.function
         self.counts[function.name] = self.counts.get(function.name, 0) + 1
         try:
-            given = words[1:] if plan.is_plain else self._arguments(host, plan, words)
+            given = words if plan.is_plain else self._arguments(host, plan, words)
             results = self.library.call(host, function, given)
         except NotEmulated:
             return reply(Code.RT_FEATURE_NOT_SUPPORT * (function.returns in STATUS_TYPES))
@@ -164,7 +165,7 @@ class Calls:
         self, host: HostThread, plan: Plan, parameter: Parameter, error: BadPointer
     ) -> _Refused:
         name, why = plan.function.name, f"`{parameter.name}` is a bad pointer: {error}"
-        site = host.line, f"calls {name}"
+        site = host.stack, f"calls {name}"
         host.process.report("bad_pointer", "error", f"{name}: {why}", error.fix, site)
         return _Refused(Code.RT_PARAM_INVALID, why)
 

@@ -56,7 +56,7 @@ class Cases:
 
     def reset(self, host: HostThread) -> None:
         """Threads, their locks and the clock go on; the run's log does too."""
-        run, old, death = self._run, self._served.library, Death(host.line, by_reset=True)
+        run, old, death = self._run, self._served.library, Death(host.stack, by_reset=True)
         process, scheduler = run.process, run.scheduler
         self._unjudged += self._take()
         while (machine := scheduler.next_machine()) is not None:

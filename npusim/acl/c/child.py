@@ -18,6 +18,7 @@ from npusim.acl.c.wire import Broken, Damaged, Link
 from npusim.engine.endings import Crashed, Finished, Halted, Interrupted
 from npusim.session.run import Run
 from npusim.support.bad_input import BadInput, reason
+from npusim.trace.stacks import NOWHERE
 
 _LOOK_SECONDS = 0.1
 _DYING_SECONDS = 1.0
@@ -68,7 +69,7 @@ class Child:
             turn_away(self._door)
             raise BadInput(f"{self._name}: {error}") from None
         except Damaged as error:
-            run.recorder.report(crashes.damage(str(error), ("", 0)))
+            run.recorder.report(crashes.damage(str(error), NOWHERE))
             run.scheduler.end(Halted())
             return None
         except Broken:

@@ -16,7 +16,8 @@ from npusim.acl.library import Library
 from npusim.runtime.host import HostThread
 from npusim.runtime.leaks import report_leaks
 from npusim.runtime.threads import told_apart
-from npusim.trace.findings import Finding, Line, Site, place
+from npusim.trace.findings import Finding, Site
+from npusim.trace.stacks import Stack, place
 
 _NULL_PAGE = 1 << 16
 _FRAMES_SHOWN = 12
@@ -33,12 +34,12 @@ def signal_name(number: int) -> str:
     return known.get(number, f"signal {number}")
 
 
-def _crash(message: str, fix: str, *sites: tuple[Line, str]) -> Finding:
-    placed = tuple(Site(*line, what) for line, what in sites if line[0])
+def _crash(message: str, fix: str, *sites: tuple[Stack, str]) -> Finding:
+    placed = tuple(Site(stack, what) for stack, what in sites if stack)
     return Finding("crash", "error", message, placed, fix)
 
 
-def silent_death(status: int | None, last: Line) -> Finding:
+def silent_death(status: int | None, last: Stack) -> Finding:
     """The process ended without a word. `status` is as `subprocess` gives it, if we can know."""
     site = last, "is its last call"
     if status is None:
@@ -53,7 +54,7 @@ def silent_death(status: int | None, last: Line) -> Finding:
     return _crash(message, "see the program's own output", site)
 
 
-def damage(why: str, last: Line) -> Finding:
+def damage(why: str, last: Stack) -> Finding:
     fix = "look for a write to a file descriptor that the program doesn't own, or a wild store"
     message = f"the program's channel to npusim is damaged: {why}"
     return _crash(message, fix, (last, "is its last call"))
@@ -70,7 +71,7 @@ class Autopsy:
     def finding(self, host: HostThread, packet: Packet) -> Finding:
         number, address, is_terminating, *stack = packet.expect(Op.CRASH, 3, or_more=True).words
         frames = list(self.lines.users_frames(stack))
-        here = frames[0][1] if frames else ("", 0)
+        here = self.lines.users_stack(stack)
         # The exception may be one that is being handled, by code that aborts or fails an assert.
         is_uncaught = (
             is_terminating
@@ -100,7 +101,7 @@ class Autopsy:
             )
         sites = finding.sites
         if (failure := self.library.returned.latest) is not None and failure.thread == host.id:
-            sites += (Site(*failure.line, f"earlier, {failure.name} fails: {failure.error.code}"),)
+            sites += (Site(failure.stack, f"earlier, {failure.name} fails: {failure.error.code}"),)
         elsewhere = f" (on {told_apart(host)})" * (host.id != 1)
         trace = "".join(
             f"in {name} at {place(line)}\n" if line[1] else f"in {line[0]}\n"
@@ -113,7 +114,7 @@ class Autopsy:
             traceback=trace if frames[1:] else "",
         )
 
-    def _may_free_ours(self, stack: Sequence[int], here: Line) -> bool:
+    def _may_free_ours(self, stack: Sequence[int], here: Stack) -> bool:
         """Only the source can tell, since the C library's own functions have no names for us."""
         process = self.library.process
         spaces = process.host_memory, *(device.memory for device in process.devices)
@@ -126,7 +127,7 @@ class Autopsy:
     def _destroys_a_thread(self, stack: Sequence[int]) -> bool:
         return any(name.endswith(_THREAD_DESTROYERS) for name in self.lines.functions(stack))
 
-    def _bad_access(self, name: str, address: int, here: Line) -> Finding:
+    def _bad_access(self, name: str, address: int, here: Stack) -> Finding:
         pointers, site = self.library.pointers, (here, "dereferences it")
         fix = "only the device can reach device memory: copy it to the host with `aclrtMemcpy`"
         if (found := pointers.find(address)) is not None and found[0].space.device is not None:
@@ -149,7 +150,7 @@ class Autopsy:
         message = f"segmentation fault ({name}): a wild pointer, or a stack that has overflowed"
         return _crash(message, _DEBUG_IT, (here, "faults"))
 
-    def _termination(self, host: HostThread, stack: Sequence[int], here: Line) -> Finding:
+    def _termination(self, host: HostThread, stack: Sequence[int], here: Stack) -> Finding:
         is_sure = self._destroys_a_thread(stack)
         everyone = list(self.threads.joinable.values())
         unjoined = [each.host for each in everyone if each.parent is host]

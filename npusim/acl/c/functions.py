@@ -16,15 +16,15 @@ from npusim.acl.c.wire import Op
 from npusim.runtime.allocator import ALIGNMENT
 from npusim.runtime.kernel import Trap
 from npusim.runtime.region import Array
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 _GUARD = 256 * mmap.PAGESIZE
 
 
 class KernelFault(Trap):
-    def __init__(self, what: str, line: Line | None) -> None:
+    def __init__(self, what: str, stack: Stack) -> None:
         super().__init__(what)
-        self.line = line
+        self.stack = stack
 
 
 @attrs.frozen
@@ -78,4 +78,4 @@ class ProgramFunction:
         for start, size in mapped:
             errands.ask(Op.UNMAP, start, size)
         if signal:
-            raise KernelFault(signal_name(signal), self._reach.lines.innermost(stack))
+            raise KernelFault(signal_name(signal), self._reach.lines.users_stack(stack))

@@ -29,8 +29,8 @@ from npusim.runtime.process import Process
 from npusim.runtime.region import Region
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
-from npusim.trace.findings import Line
 from npusim.trace.records import CallbackRecord, CallRecord, HostRecord, Record
+from npusim.trace.stacks import Stack
 
 _PAGE = mmap.PAGESIZE
 # Each guard costs two errands, and a look at every call while it stands.
@@ -70,7 +70,7 @@ class GuardedPointers(Pointers):
         """Each stream's last task that the host may hold up, and so safely come before."""
         self._waits: dict[Stream, Task] = {}
         """Each stream's last wait for other streams, which may lead to one of their gates."""
-        self._guarded_at = Counter[Line]()
+        self._guarded_at = Counter[Stack]()
 
     def add(self, allocation: Allocation) -> int:
         pointer = super().add(allocation)
@@ -121,9 +121,9 @@ class GuardedPointers(Pointers):
         is_held = copy.stream in self._gates or (self._gates and copy.stream in self._waits)
         if is_held or len(self._written) >= _AT_ONCE:
             return
-        low, line = copy.dst.low, (copy.call.file, copy.call.line)
+        low, stack = copy.dst.low, copy.call.stack
         buffer, shift = self._shifts[copy.dst.allocation.id]
-        if guard := self._close(buffer, shift, low, low + copy.src.nbytes, line):
+        if guard := self._close(buffer, shift, low, low + copy.src.nbytes, stack):
             self._written[copy] = guard
 
     def _see(self, record: Record) -> None:
@@ -134,20 +134,20 @@ class GuardedPointers(Pointers):
         if record.name.startswith("aclrtFreeHost") and isinstance(record, CallRecord):
             known = self._shifts.get((record.detail or {}).get("buffer", 0))
             if known is not None and known[0].death is not None:
-                self._guard_freed(*self._shifts.pop(known[0].id), (record.file, record.line))
+                self._guard_freed(*self._shifts.pop(known[0].id), record.stack)
 
-    def _guard_freed(self, buffer: Allocation, shift: int, line: Line) -> None:
-        if guard := self._close(buffer, shift, buffer.address, buffer.address + buffer.size, line):
+    def _guard_freed(self, buffer: Allocation, shift: int, stack: Stack) -> None:
+        if guard := self._close(buffer, shift, buffer.address, buffer.address + buffer.size, stack):
             self._freed.append(guard)
         for old in self._freed[:-_AT_ONCE]:
             self._lift(old.pages.start, old.pages.stop)
 
     def _close(
-        self, buffer: Allocation, shift: int, low: int, high: int, line: Line
+        self, buffer: Allocation, shift: int, low: int, high: int, stack: Stack
     ) -> _Guard | None:
         """Only the pages on which nothing else is the program's to use."""
         end = buffer.address + buffer.size
-        if self._guarded_at[line] >= _FOR_A_LINE or not buffer.address <= low < high <= end:
+        if self._guarded_at[stack] >= _FOR_A_LINE or not buffer.address <= low < high <= end:
             return None
         first, stop = low - low % _PAGE, whole_pages(high)
         if low > max(first, buffer.address) or self._is_shared(first, buffer, shift):
@@ -157,7 +157,7 @@ class GuardedPointers(Pointers):
         pages = range(first + shift, stop + shift)
         if not pages or self._guards_over(pages.start, pages.stop):
             return None
-        self._guarded_at[line] += 1
+        self._guarded_at[stack] += 1
         is_closed = self._errands.ask(Op.CLOSE, pages.start, len(pages)).words[0]
         return _Guard(pages, buffer, shift) if is_closed else None
 

@@ -1,4 +1,4 @@
-"""Which line of the user's an address in the running program stands for."""
+"""Which lines of the user's the addresses in a running program's stack stand for."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ import attrs
 
 from npusim.acl.c.errands import Errands
 from npusim.acl.c.symbols import UNKNOWN, Frame, Symbols, short_name
-from npusim.acl.c.wire import Op
+from npusim.acl.c.wire import Op, words_in
 from npusim.acl.pointers import Spans
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Line, Stack
 
 _SYSTEM_MODULE = re.compile(
     r"(ld|libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libc\+\+(abi)?|lib[atl]san"
     r"|linux-vdso)[-.]"
 )
 _SYSTEM_FILE = re.compile(r"^/usr/include/|/include/c\+\+/|/lib/gcc/|/libstdc\+\+-v3/")
-_SYSTEM_FUNCTION = re.compile(r"std::|__gnu_cxx::|__gthread|__glibcxx|__cxa_|_start$")
+_SYSTEM_FUNCTION = re.compile(r"std::|__gnu_cxx::|__gthread|__glibcxx|__cxa_|_start$|testing::")
+_STACKS_KEPT = 10_000
 
 
 @attrs.frozen
@@ -38,26 +39,28 @@ class Lines:
         self._errands = errands
         self._modules: Spans[_Module] = Spans()
         self._symbols: dict[str, Symbols] = {}
-        self.known: dict[int, Line | None] = {}
+        self._stacks: dict[bytes, Stack] = {}
 
-    def at(self, address: int) -> Line | None:
-        """None inside a library, or one of its headers."""
-        if address not in self.known:
-            self.known[address] = next((line for _, line in self.users_frames([address])), None)
-        return self.known[address]
+    def stack_at(self, addresses: bytes) -> Stack:
+        """The user's frames among the addresses, which are packed as the program sent them."""
+        if (stack := self._stacks.get(addresses)) is None:
+            if len(self._stacks) >= _STACKS_KEPT:
+                self._stacks.clear()
+            stack = self._stacks[addresses] = self.users_stack(words_in(addresses))
+        return stack
 
-    def innermost(self, stack: Sequence[int]) -> Line | None:
-        return next(filter(None, map(self.at, stack)), None)
+    def users_stack(self, addresses: Sequence[int]) -> Stack:
+        return Stack.of(line for _, line in self.users_frames(addresses))
 
     def users_frames(self, stack: Sequence[int]) -> Iterator[tuple[str, Line]]:
         """Without debug information a line is a function and an offset, numbered 0."""
         for module, offset, frame in self._frames(stack):
             name = short_name(frame.function)
             if frame.file and not _SYSTEM_FILE.search(frame.file):
-                yield name, (frame.file, frame.line)
+                yield name, Line(frame.file, frame.line)
             elif not frame.file and not _SYSTEM_FUNCTION.match(name):
                 where = f"{module.name}+{offset:#x}"
-                yield name, (f"{name} ({where})" if name else where, 0)
+                yield name, Line(f"{name} ({where})" if name else where, 0)
 
     def functions(self, stack: Sequence[int]) -> list[str]:
         """Those of the library's headers too."""
@@ -68,7 +71,7 @@ class Lines:
         for address in stack:
             if (module := self._module(address - 1)) and module.name.startswith(library):
                 return True
-            if self.at(address) is not None:
+            if self.users_stack([address]):
                 return False
         return False
 

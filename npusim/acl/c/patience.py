@@ -42,7 +42,7 @@ class Patience:
                 "error",
                 f"the run was stopped after {limit:,} reads of the clock while nothing changed",
                 "if the program is meant to run this long, raise --max-records (`max_records=`)",
-                (host.line, f"is the last known line of {host.label}"),
+                (host.stack, f"is the last known line of {host.label}"),
             )
             host.scheduler.halt(Halted())
 

@@ -9,22 +9,22 @@ from npusim.engine.thread import Blocking, Wait, Waiters
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.host_sync import Condition, Lock, Primitive
 from npusim.runtime.threads import told_apart
-from npusim.trace.findings import place
 from npusim.trace.records import CallRecord
+from npusim.trace.stacks import place
 
 
 def _label(host: HostThread, noun: str) -> str:
-    return f"the {noun} used at {place(host.line)}"
+    return f"the {noun} used at {place(host.stack)}"
 
 
 class Mutex(Lock):
     def __init__(self, host: HostThread) -> None:
         super().__init__(host)
-        self._used_at = host.line
+        self._used_at = host.stack
         """Where it was last taken: its address may have been another mutex's before."""
 
     def _taken(self, record: CallRecord) -> None:
-        self._used_at = record.file, record.line
+        self._used_at = record.stack
         super()._taken(record)
 
     def _awaited(self, host: HostThread) -> Awaited:

@@ -172,7 +172,7 @@ class Server:
             host = enter().owner
             try:
                 if data[:4] == _CALL:
-                    link.send(self._call(host, link, data))
+                    link.send(self._call(host, data))
                 elif (packet := decode(data)).op == closing:
                     return packet
                 else:
@@ -182,13 +182,9 @@ class Server:
             finally:
                 leave()
 
-    def _call(self, host: HostThread, link: Link, data: bytes) -> bytes:
-        plan, words = read_call(data)
-        if (line := self._lines.known.get(words[0]) or self._lines.at(words[0])) is None:
-            link.send(encode(Op.STACK))  # as from the deleter of a std::unique_ptr
-            stack = decode(link.receive()).expect(Op.ANSWER, 0, or_more=True).words
-            line = self._lines.innermost(stack) or host.line
-        host.line = line
+    def _call(self, host: HostThread, data: bytes) -> bytes:
+        plan, words, addresses = read_call(data)
+        host.stack = self._lines.stack_at(addresses) or host.stack
         return self._calls.answer(host, plan, words)
 
     def _operate(self, host: HostThread, link: Link, packet: Packet) -> Any:
@@ -216,7 +212,7 @@ class Server:
         return result
 
     def _locate(self, host: HostThread, packet: Packet) -> None:
-        host.line = self._lines.innermost(words_in(packet.tail)) or host.line
+        host.stack = self._lines.stack_at(packet.tail) or host.stack
 
     # Endings
 
@@ -237,14 +233,14 @@ class Server:
         scheduler.halt(Crashed(SystemExit(self.status), host.thread) if self.status else Finished())
 
     def _break_off(self, error: Broken) -> NoReturn:
-        line = self._current.line
+        stack = self._current.stack
         if isinstance(error, Damaged):
-            self._crash(crashes.damage(str(error), line))
+            self._crash(crashes.damage(str(error), stack))
         if (status := self._status_of_dead()) == -signal.SIGINT:
             self._run.scheduler.halt(Interrupted())
         if status is None and self._is_debugged:  # as when its user quits, or starts it again
             self._run.scheduler.halt(Interrupted())
-        self._crash(crashes.silent_death(status, line))
+        self._crash(crashes.silent_death(status, stack))
 
     def _crash(self, finding: Finding) -> NoReturn:
         if self._run.scheduler.ending in (None, Finished()):

@@ -15,7 +15,7 @@ from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime import threads
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
-from npusim.trace.findings import place
+from npusim.trace.stacks import NOWHERE, place
 
 _FOR_EVER = 1 << 62
 _POLLS_IN_A_ROW = 100
@@ -43,14 +43,14 @@ class Threads:
         """Those that nobody is to join."""
 
     def start_first(self, ident: int, link: Link) -> HostThread:
-        host = self._hosts[ident] = HostThread(self._process, "main", False, ("", 0))
+        host = self._hosts[ident] = HostThread(self._process, "main", False, NOWHERE)
         threads.start(host, threads.invoke(self._serve, (link,)))
         return host
 
     def spawn(
         self, parent: HostThread, link: Link, ident: int, function: int, is_detached: int
     ) -> None:
-        name = self._lines.name_of(function) or f"std::thread at {place(parent.line)}"
+        name = self._lines.name_of(function) or f"std::thread at {place(parent.stack)}"
         child = self._hosts[ident] = threads.spawn(parent, self._serve, (link,), name, False)
         self.joinable[ident] = Joinable(child, parent)
         if is_detached:
@@ -69,7 +69,7 @@ class Threads:
             if (link := arrival.get()) is not None:
                 self._serve(link)
 
-        host = self._hosts[ident] = HostThread(self._process, "unseen", False, ("", 0))
+        host = self._hosts[ident] = HostThread(self._process, "unseen", False, NOWHERE)
         self._unowned.append(host)
         threads.start(host, threads.invoke(serve, ()))
 

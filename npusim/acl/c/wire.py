@@ -48,7 +48,6 @@ class Op(enum.IntEnum):
     # To a thread that has asked something
     RETURN = 64
     INVOKE = enum.auto()
-    STACK = enum.auto()
     # To the service thread
     READ = 96
     WRITE = enum.auto()

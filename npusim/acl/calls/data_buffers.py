@@ -26,7 +26,7 @@ def alive(c: Caller, handle: H) -> H:
 
 @emulates("aclCreateDataBuffer", local=True)
 def create_buffer(c: Caller, pointer: int, size: int) -> DataBuffer:
-    buffer = DataBuffer(c.host.process.number("data buffer"), None, c.host.line)
+    buffer = DataBuffer(c.host.process.number("data buffer"), None, c.host.stack)
     update_buffer(c, buffer, pointer, size)
     return buffer
 
@@ -34,13 +34,13 @@ def create_buffer(c: Caller, pointer: int, size: int) -> DataBuffer:
 @emulates("aclUpdateDataBuffer", local=True)
 def update_buffer(c: Caller, buffer: DataBuffer, pointer: int, size: int) -> None:
     alive(c, buffer)
-    buffer.pointer, buffer.size, buffer.set_at = pointer, size, c.host.line
+    buffer.pointer, buffer.size, buffer.set_at = pointer, size, c.host.stack
     buffer.target = c.library.pointers.find(pointer)
 
 
 @emulates("aclDestroyDataBuffer", "aclmdlDestroyDataset", "aclmdlDestroyDesc", local=True)
 def destroy(c: Caller, handle: Handle) -> None:
-    alive(c, handle).death = Death(c.host.line)
+    alive(c, handle).death = Death(c.host.stack)
 
 
 @emulates("aclGetDataBufferAddr", local=True)
@@ -56,7 +56,7 @@ def buffer_size(c: Caller, buffer: DataBuffer) -> int:
 
 @emulates("aclmdlCreateDataset", local=True)
 def create_dataset(c: Caller) -> Dataset:
-    return Dataset(c.host.process.number("dataset"), c.host.line)
+    return Dataset(c.host.process.number("dataset"), c.host.stack)
 
 
 @emulates("aclmdlAddDatasetBuffer", local=True)

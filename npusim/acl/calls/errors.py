@@ -14,7 +14,7 @@ from npusim.runtime import error_queries, exception_callbacks, recovery
 from npusim.runtime.exception_callbacks import ExceptionInfo
 from npusim.runtime.handle import Death, Handle
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
     from npusim.acl.library import Library
@@ -28,7 +28,7 @@ class Info(Handle):
 
     noun = "exception info"
 
-    def __init__(self, it: ExceptionInfo, made: Line) -> None:
+    def __init__(self, it: ExceptionInfo, made: Stack) -> None:
         super().__init__(it.task_id, None, made)
         self.it = it
 
@@ -42,7 +42,7 @@ class _OnException:
 
     func: _Callback
     library: Library
-    registered: Line = attrs.field(eq=False)
+    registered: Stack = attrs.field(eq=False)
 
     def __call__(self, it: ExceptionInfo) -> None:
         info = Info(it, self.registered)
@@ -51,7 +51,7 @@ class _OnException:
 
 
 def _on_exception(c: Caller, function: _Callback | None) -> _OnException | None:
-    return None if function is None else _OnException(function, c.library, c.host.line)
+    return None if function is None else _OnException(function, c.library, c.host.stack)
 
 
 @emulates("aclrtExceptionInfoCallbackRegister")
@@ -79,7 +79,7 @@ def is_current(c: Caller, info: Info) -> bool:
             "error",
             f"{c.name}: an exception's info is used after its callback has returned",
             "copy what you need from it inside the callback",
-            (c.host.line, f"calls {c.name}"),
+            (c.host.stack, f"calls {c.name}"),
         )
     return info.death is None
 

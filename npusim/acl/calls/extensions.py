@@ -63,7 +63,7 @@ def inject(c: Caller, text: str | None) -> None:
         fix = "correct it; docs/fault-plans.md has the keys"
         c.blame("bad_arguments", Code.INVALID_PARAM, str(error), fix)
     for fault in faults:
-        c.library.run.injector.arm(fault, c.host.line)
+        c.library.run.injector.arm(fault, c.host.stack)
 
 
 @emulates("npusimCallCount", local=True)

@@ -33,14 +33,14 @@ def load_binary(c: Caller, path: str | None, options: object) -> Binary:
         c.null("binPath")
     with Call(c.host, c.name) as call:
         current_context(call)
-        return Binary(c.host.process.number("binary"), path, call.line)
+        return Binary(c.host.process.number("binary"), path, call.stack)
 
 
 @emulates("aclrtBinaryUnLoad")
 def unload_binary(c: Caller, binary: Binary) -> None:
     with Call(c.host, c.name) as call:
         for handle in (living(call, binary, Binary), *binary.functions.values()):
-            handle.death = Death(call.line)
+            handle.death = Death(call.stack)
 
 
 @emulates("aclrtBinaryGetFunction", note="It finds the stand-in of that name.")
@@ -109,7 +109,7 @@ def register_kernel(
 ) -> None:
     """A function of the program's own stands in, for the rest of this run."""
     try:
-        stand_in = foreign_stand_in(name, c_args, run, seconds, c.host.line)
+        stand_in = foreign_stand_in(name, c_args, run, seconds, c.host.stack)
     except BadInput as error:
         fix = 'list the C parameters, as in "const float x[n], float y[n], uint32_t n"'
         c.blame("bad_arguments", Code.INVALID_PARAM, str(error), fix)
@@ -147,7 +147,7 @@ def failed_function(c: Caller, info: Info) -> Function:
     name = _failed_kernel(c, info)
     if isinstance(info.it.args, Unpacked):
         return info.it.args.packed.function
-    return Function(c.host.process.number("function"), name, c.host.line, None)
+    return Function(c.host.process.number("function"), name, c.host.stack, None)
 
 
 @emulates("aclrtGetArgsFromExceptionInfo", note="An operator or a model gives null, and 0 bytes.")

@@ -23,7 +23,7 @@ from npusim.runtime.region import Array
 from npusim.support.forking import scratch_file
 from npusim.support.ownership import is_library, is_ours
 from npusim.support.pages import MAP_NORESERVE
-from npusim.trace.findings import Line, place
+from npusim.trace.stacks import Stack, place
 
 _SMALLEST_ARENA = 1 << 24
 _ORPHAN_BYTES_KEPT = 1 << 26
@@ -74,7 +74,7 @@ class _Lent:
 
     owner: object
     noun: str
-    line: Line | None
+    stack: Stack | None
 
     @property
     def is_orphan(self) -> bool:
@@ -90,9 +90,9 @@ class ScriptMemory:
         self._lent: Spans[_Lent] = Spans()
         self._bytes_since_pruning = 0
 
-    def lend(self, array: Array, line: Line) -> int:
+    def lend(self, array: Array, stack: Stack) -> int:
         """The array's address. Its memory is kept for a while, even if the program lets it go."""
-        if (span := _span_of(array, line)) is not None:
+        if (span := _span_of(array, stack)) is not None:
             self._bytes_since_pruning += span.high - span.low + _PER_OBJECT_BYTES
             if self._bytes_since_pruning > _ORPHAN_BYTES_KEPT:
                 self._bytes_since_pruning = 0
@@ -134,26 +134,26 @@ class ScriptMemory:
         if span is None:
             return None
         lent = span.owner
-        what = lent.noun + (f" whose pointer is taken at {place(lent.line)}" if lent.line else "")
+        what = lent.noun + (f" whose pointer is taken at {place(lent.stack)}" if lent.stack else "")
         if address + size > span.high:
             raise BadPointer(
                 f"{size:,} bytes reach {address + size - span.high:,} past the end of {what}",
                 f"it has {span.high - span.low:,} bytes: take the size from the object itself",
             )
         current = self._process.scheduler.current
-        if lent.line is not None and current is not None and lent.is_orphan:
+        if lent.stack is not None and current is not None and lent.is_orphan:
             self._process.report(
                 "use_after_free",
                 "warning",
                 f"the program no longer refers to {what}, so Python may reuse its memory",
                 "keep the object in a variable until the last use of its pointer",
-                (lent.line, "takes its pointer"),
-                (current.owner.line, "uses that pointer"),
+                (lent.stack, "takes its pointer"),
+                (current.owner.stack, "uses that pointer"),
             )
         return span
 
 
-def _span_of(array: Array, line: Line | None) -> Span[_Lent] | None:
+def _span_of(array: Array, stack: Stack | None) -> Span[_Lent] | None:
     """All of the memory that the array is a view of. None if its extent is not known."""
     while isinstance(array.base, np.ndarray):
         array = array.base
@@ -165,7 +165,7 @@ def _span_of(array: Array, line: Line | None) -> Span[_Lent] | None:
     else:
         return None
     low = address_of(array)
-    return Span(low, low + array.nbytes, _Lent(owner, noun, line)) if array.nbytes else None
+    return Span(low, low + array.nbytes, _Lent(owner, noun, stack)) if array.nbytes else None
 
 
 def _in_sight(frame: FrameType | None) -> Iterator[Span[_Lent]]:

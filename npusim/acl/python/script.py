@@ -24,7 +24,7 @@ from npusim.session.crash import crash_finding
 from npusim.session.run import Run
 from npusim.support.packages import home_of
 from npusim.support.source import compile_source, read_source
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 
 @contextlib.contextmanager
@@ -51,9 +51,9 @@ class _Python:
     def warm_up(self, loaded: Warmth) -> None:
         loaded.take_on()
 
-    def _prepare(self, run: Run, line: Line) -> tuple[Turns, Imports]:
+    def _prepare(self, run: Run, stack: Stack) -> tuple[Turns, Imports]:
         load_the_binding()
-        turns = Turns(run, line, self._grace)
+        turns = Turns(run, stack, self._grace)
         imports = Imports()
         self._libraries = imports.libraries
         return turns, imports
@@ -80,7 +80,7 @@ class Script(_Python):
     async def play(self, run: Run) -> None:
         main = types.ModuleType("__main__")
         vars(main).update(__file__=self._location, __builtins__=builtins, __cached__=None)
-        turns, imports = self._prepare(run, (self.path, 1))
+        turns, imports = self._prepare(run, Stack.at(self.path, 1))
         is_torn_down, error = False, None
 
         def tear_down() -> None:
@@ -139,11 +139,11 @@ class Function(_Python):
     """The modules that it uses stay as they are, except in the forks of a search."""
 
     def __init__(
-        self, function: Callable[[], object], line: Line, stand_ins: StandIns, grace: float | None
+        self, function: Callable[[], object], stack: Stack, stand_ins: StandIns, grace: float | None
     ) -> None:
         super().__init__(stand_ins, grace)
         self._function = function
-        self._line = line
+        self._line = stack
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker needs `acl` before it can load a function whose module has imported that."""

@@ -11,12 +11,12 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from npusim.acl.python.turns.frames import KINDS, Kind, users_line
+from npusim.acl.python.turns.frames import KINDS, Kind, users_stack
 from npusim.acl.sources import SourceWatch
 from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime.allocator import Allocation
 from npusim.runtime.region import Array
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 _LINES = 10_000
 # What else costs as much as tracing a line.
@@ -30,7 +30,7 @@ class Stores:
         self._driver = driver
         self._views: weakref.WeakValueDictionary[Allocation, Array] = weakref.WeakValueDictionary()
         self._lines_left = _LINES
-        self._line: Line | None = None
+        self._line: Stack | None = None
         """The latest to have begun."""
         sources.on_watch = self._resume
 
@@ -56,7 +56,7 @@ class Stores:
         has_a_view = any(allocation in self._views for allocation in watched)
         if has_a_view or (frames and "ctypes" in frames[0].f_globals):
             self._lines_left -= _LINES_FOR_A_START
-            self._line = users_line(frames[0]) if frames else None
+            self._line = users_stack(frames[0]) if frames else None
             for frame in frames:
                 frame.f_trace = self._on_line
             sys.settrace(self._on_call)
@@ -75,7 +75,7 @@ class Stores:
     def _on_line(self, frame: FrameType, event: str, argument: object) -> None:
         if sys.gettrace() == self._on_call:
             self._look()
-            self._line = users_line(frame.f_back if event == "return" else frame)
+            self._line = users_stack(frame.f_back if event == "return" else frame)
             self._lines_left -= 1
             if self._lines_left <= 0:
                 self._stop()

@@ -22,8 +22,8 @@ from npusim.runtime.errors import AclError
 from npusim.runtime.ordinary import BadPointer, Registered
 from npusim.runtime.region import Array, Region
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
 from npusim.trace.records import AccessMode, HostRecord
+from npusim.trace.stacks import Stack
 
 IN_ACL_UTIL = (
     "bytes_to_ptr",
@@ -64,7 +64,7 @@ def numpy_to_ptr(array: Array, /) -> int:
     if array.dtype.hasobject:
         raise TypeError("acl.util.numpy_to_ptr() takes an array of numbers, not of objects")
     with _calling("numpy_to_ptr") as c:
-        return Current.get().memory.lend(array, c.host.line)
+        return Current.get().memory.lend(array, c.host.stack)
 
 
 def numpy_contiguous_to_ptr(array: Array, /) -> tuple[int, Array]:
@@ -126,9 +126,9 @@ def _is_sound(region: Region) -> bool:
     return allocation.death is None and region.nbytes <= allocation.room_from(region.address)
 
 
-def _crash(c: Caller, why: str, fix: str, *sites: tuple[Line, str]) -> NoReturn:
+def _crash(c: Caller, why: str, fix: str, *sites: tuple[Stack, str]) -> NoReturn:
     """The real process would die here, or go on with junk."""
-    process, site = c.host.process, (c.host.line, f"calls {c.name}")
+    process, site = c.host.process, (c.host.stack, f"calls {c.name}")
     process.report("bad_pointer", "error", f"{c.name}: {why}", fix, site, *sites)
     process.scheduler.halt(Halted())
 

@@ -9,13 +9,13 @@ from npusim.runtime.handle import Handle
 from npusim.runtime.kernel import Kernel
 from npusim.support.bad_input import BadInput, nearest
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
+from npusim.trace.stacks import NOWHERE, Stack
 
 
 class Binary(Handle):
     noun = "binary"
 
-    def __init__(self, id: int, name: str, made: Line) -> None:
+    def __init__(self, id: int, name: str, made: Stack) -> None:
         super().__init__(id, name, made)
         self.functions: dict[str, Function] = {}
 
@@ -24,7 +24,7 @@ class Function(Handle):
     noun = "function"
     name: str
 
-    def __init__(self, id: int, name: str, made: Line, stand_in: KernelStandIn | None) -> None:
+    def __init__(self, id: int, name: str, made: Stack, stand_in: KernelStandIn | None) -> None:
         super().__init__(id, name, made)
         self.stand_in = stand_in
         """None for an operator's or a model's, which only an exception's info gives out."""
@@ -36,7 +36,7 @@ class Functions:
     def __init__(self) -> None:
         self.registered: dict[str, KernelStandIn] = {}
         """By the program itself."""
-        self.by_name = Binary(0, "", ("", 0))
+        self.by_name = Binary(0, "", NOWHERE)
         """Holds the functions that are launched by name, with no binary."""
         self._sources_read = 0
         self._kernels: dict[str, Kernel] = {}
@@ -45,7 +45,7 @@ class Functions:
         function = binary.functions.get(name)
         if function is None:
             stand_in = self._find(call, stand_ins, name)
-            function = Function(call.host.process.number("function"), name, call.line, stand_in)
+            function = Function(call.host.process.number("function"), name, call.stack, stand_in)
             binary.functions[name] = function
         return function
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npusim.runtime.allocator import Allocation
 from npusim.runtime.handle import Handle
-from npusim.trace.findings import Line
+from npusim.trace.stacks import NOWHERE, Stack
 
 
 class DataBuffer(Handle):
@@ -14,13 +14,13 @@ class DataBuffer(Handle):
     size = 0
     target: tuple[Allocation, int] | None = None
     """What the pointer meant when it was given, whatever has been allocated there since."""
-    set_at: Line = ("", 0)
+    set_at: Stack = NOWHERE
 
 
 class Dataset(Handle):
     noun = "dataset"
 
-    def __init__(self, id: int, made: Line) -> None:
+    def __init__(self, id: int, made: Stack) -> None:
         super().__init__(id, None, made)
         self.buffers: list[DataBuffer] = []
         self.batch: int | None = None

@@ -71,7 +71,7 @@ class Models:
         if loaded.death is not None and loaded.death.by_reset:
             raise used_after_death(call, loaded, Code.INVALID_MODEL_ID)
         if loaded.death is not None:
-            why, site = f"{loaded.label} has been unloaded", (loaded.death.line, "unloads it")
+            why, site = f"{loaded.label} has been unloaded", (loaded.death.stack, "unloads it")
             call.report("invalid_handle", "diagnosis", why, "unload it after its last use", site)
             raise call.error(Code.INVALID_MODEL_ID, why)
         return loaded
@@ -80,7 +80,7 @@ class Models:
         """At once, as a free is (M2)."""
         with Call(host, "aclmdlUnload", detail={"model": model_id}) as call:
             loaded = self.find(call, model_id)
-            loaded.death = Death(call.line)
+            loaded.death = Death(call.stack)
             del host.process.alive[loaded], loaded.device.signals[loaded]
             call.record.accesses = (loaded.own.access("free"),)
             memory.discard(host, loaded.own)
@@ -146,7 +146,7 @@ class Models:
             self._release_unused(call)
             take_stream_slot(call, device := context.device)
             device.last_stream_id += 1
-            stream = Stream(context, device.last_stream_id, "aclmdlExecute", call.line)
+            stream = Stream(context, device.last_stream_id, "aclmdlExecute", call.stack)
             with _Part(call.host, "aclrtCreateStream", stream, cost=0) as making:
                 making.detail(name=stream.name, context=context.id)
             self._own_streams[context, call.host] = stream
@@ -158,7 +158,7 @@ class Models:
             if host.exit is not None or stream.death is not None:
                 del self._own_streams[context, host]
                 if stream.death is None:
-                    stream.release(Death(call.line))
+                    stream.release(Death(call.stack))
 
 
 _LENT = ("work", "weight")

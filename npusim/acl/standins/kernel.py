@@ -13,8 +13,8 @@ from npusim.acl.standins.c_args import NUM_BLOCKS, CArgs, parse_c_args
 from npusim.runtime.kernel import Kernel
 from npusim.runtime.region import Array
 from npusim.support.bad_input import BadInput, quoted, unknown
-from npusim.trace.findings import Line
 from npusim.trace.records import AccessMode
+from npusim.trace.stacks import NOWHERE, Stack
 
 PACKED = "the packed bytes"
 """In place of a C parameter's name: all the arguments, as they came."""
@@ -39,7 +39,7 @@ class KernelStandIn:
     c_args: CArgs | None
     """None for a kernel that looks at no argument, and so takes any."""
     taken: tuple[Taken, ...]
-    line: Line
+    stack: Stack
 
 
 def is_usable(kernel: Kernel) -> bool:
@@ -48,19 +48,19 @@ def is_usable(kernel: Kernel) -> bool:
 
 def stand_in_of(kernel: Kernel) -> KernelStandIn:
     code = getattr(kernel.function, "__code__", None)
-    line = ("", 0) if code is None else (code.co_filename, code.co_firstlineno)
+    stack = NOWHERE if code is None else Stack.at(code.co_filename, code.co_firstlineno)
     if not is_usable(kernel):
         raise BadInput(
             f"kernel `{kernel.name}` doesn't say how its C arguments are laid out; give them as in "
             '`@npusim.kernel(c_args="float x[n], float y[n], uint32_t n")`'
         )
     if kernel.c_args is None:
-        return KernelStandIn(kernel, None, (), line)
+        return KernelStandIn(kernel, None, (), stack)
     try:
         if not isinstance(kernel.c_args, str):
             raise BadInput(f'it must be text like "float *x", not {quoted(kernel.c_args)}')
         c_args = parse_c_args(kernel.c_args)
-        return KernelStandIn(kernel, c_args, _match(kernel, c_args), line)
+        return KernelStandIn(kernel, c_args, _match(kernel, c_args), stack)
     except BadInput as error:
         raise BadInput(f"c_args of kernel `{kernel.name}`: {error}") from None
 
@@ -91,7 +91,7 @@ def _match(kernel: Kernel, c_args: CArgs) -> tuple[Taken, ...]:
 
 
 def foreign_stand_in(
-    name: str, text: str, run: Foreign, seconds: float, line: Line
+    name: str, text: str, run: Foreign, seconds: float, stack: Stack
 ) -> KernelStandIn:
     """One written in another language, which gets every argument and unpacks them itself."""
     try:
@@ -110,7 +110,7 @@ def foreign_stand_in(
         run(packed, buffers)
 
     kernel = Kernel(function, name, "vector", seconds, None, text)
-    return KernelStandIn(kernel, c_args, (Taken(PACKED, None), *taken), line)
+    return KernelStandIn(kernel, c_args, (Taken(PACKED, None), *taken), stack)
 
 
 _READ = (None, "read")

@@ -11,7 +11,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 MAX_ARGUMENT_BYTES = 16 << 20
 
@@ -27,13 +27,13 @@ def launch_packed(
             raise call.error(Code.RT_PARAM_INVALID, "the number of blocks is 0")
         admit(call, stream)
         if stand_in.c_args is not None:
-            _check_size(call, packed, stand_in.c_args, stand_in.line)
+            _check_size(call, packed, stand_in.c_args, stand_in.stack)
         _check_placeholders(call, packed, stand_in.c_args)
         host.process.kernels_run[function.name] = None
         enqueue(call, stream, PackedLaunch(stand_in, packed, locate, host.process.op_timeout))
 
 
-def _check_size(call: Call, packed: Packed, c_args: CArgs, declared: Line) -> None:
+def _check_size(call: Call, packed: Packed, c_args: CArgs, declared: Stack) -> None:
     """Too few bytes are refused. Too many do no harm, but suggest another layout."""
     size = packed.size
     if c_args.size <= size and (size <= c_args.padded_size or packed.placeholders):

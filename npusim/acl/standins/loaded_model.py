@@ -18,8 +18,8 @@ from npusim.runtime.kernel import Core, Kernel
 from npusim.runtime.launch import Launch
 from npusim.runtime.region import Array, Region
 from npusim.trace.codes import Code
-from npusim.trace.findings import Line
 from npusim.trace.records import AccessMode
+from npusim.trace.stacks import Stack
 
 BATCH_INPUT = Tensor("ascend_mbatch_shape_data", np.dtype(np.int64), (1,))
 """The compiler gives a model with a dynamic batch size this last input, to carry the size."""
@@ -32,7 +32,7 @@ class LoadedModel(Handle):
     name: str
 
     def __init__(self, call: Call, name: str, model: Model, device: Device, own: Region) -> None:
-        super().__init__(call.host.process.number("model"), name, call.line)
+        super().__init__(call.host.process.number("model"), name, call.stack)
         self.model = model
         self.device = device
         self.inputs = model.inputs + (BATCH_INPUT,) * bool(model.batch_sizes)
@@ -104,7 +104,7 @@ def _tensors(loaded: LoadedModel) -> tuple[tuple[Tensor, ...], ...]:
     return loaded.model.inputs, loaded.model.outputs
 
 
-def refusal(call: Call, why: str, fix: str, *sites: tuple[Line, str]) -> Exception:
+def refusal(call: Call, why: str, fix: str, *sites: tuple[Stack, str]) -> Exception:
     call.report("bad_arguments", "diagnosis", why, fix, *sites)
     return call.error(Code.INVALID_PARAM, why)
 

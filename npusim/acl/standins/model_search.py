@@ -61,7 +61,7 @@ class ModelSearch:
 
     def _candidates(self, call: Call, stand_ins: StandIns) -> Iterator[str]:
         yield from stand_ins.model_names
-        for folder, pattern in itertools.product((".", os.path.dirname(call.line[0])), _PLACES):
+        for folder, pattern in itertools.product((".", os.path.dirname(call.stack.file)), _PLACES):
             with contextlib.suppress(OSError):
                 paths = sorted(map(str, Path(folder).glob(pattern)))
                 yield from (p for p in paths if stand_ins.named_model(p) or beside(p))

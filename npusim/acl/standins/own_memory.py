@@ -14,6 +14,6 @@ def take_memory(call: Call, device: Device, name: str, size: int) -> Region:
         why = f"`{name}` needs {size:,} bytes, which device {device.id} does not have free"
         raise call.error(Code.RT_MEMORY_ALLOCATION, why)
     number = call.host.process.number("buffer")
-    region = whole(device.memory.allocate(number, name, call.line, size))
+    region = whole(device.memory.allocate(number, name, call.stack, size))
     call.record.accesses = (region.access("write"),)
     return region

@@ -108,8 +108,8 @@ class PackedLaunch(Launch):
             "error",
             f"{self.label}: {problem.why}",
             problem.fix,
-            ((self.call.file, self.call.line), "launches it"),
-            (self._stand_in.line, "declares its arguments"),
+            (self.call.stack, "launches it"),
+            (self._stand_in.stack, "declares its arguments"),
         )
         return self.exception(problem.why)
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import attrs
 
 from npusim.support.bad_input import BadInput, nearest, quoted
-from npusim.trace.findings import place
 from npusim.trace.records import CallRecord, HostRecord, Record, TaskRecord
+from npusim.trace.stacks import place
 
 DEFAULT_WARMUP = 1
 _LINES_SHOWN = 3
@@ -53,7 +53,7 @@ class Marker:
             if call.line == self.line:
                 return call
         wanted = self.line
-        lines = dict.fromkeys((call.file, call.line) for call in in_file or calls if call.line)
+        lines = dict.fromkeys(call.stack.innermost for call in in_file or calls if call.line)
         near = sorted(lines, key=lambda line: abs(line[1] - wanted))[:_LINES_SHOWN]
         hint = (
             f"the nearest calls are at {', '.join(map(place, near))}"

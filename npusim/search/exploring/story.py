@@ -13,6 +13,7 @@ from npusim.session.run import Run
 from npusim.support.units import show_time
 from npusim.trace.findings import Site
 from npusim.trace.records import FaultRecord, HostRecord, Record, TaskRecord
+from npusim.trace.stacks import NOWHERE
 
 _TOLD = 8
 
@@ -33,7 +34,9 @@ class Story:
         told = tuple(self._named(index, site) for index, site in enumerate(self._sites[:_TOLD]))
         if len(self._sites) <= _TOLD:
             return told
-        rest = Site("", 0, f"and {len(self._sites) - _TOLD} more departures from the usual timing")
+        rest = Site(
+            NOWHERE, f"and {len(self._sites) - _TOLD} more departures from the usual timing"
+        )
         return (*told, rest)
 
     def _named(self, index: int, site: Site) -> Site:
@@ -41,13 +44,13 @@ class Story:
             return site
         name = host.label + f" (id {host.id})" * (self._names[host.thread.name] > 1)
         before = self._sites[index - 1] if self._threads.get(index - 1) is host else None
-        is_again = before is not None and (before.file, before.line) == (site.file, site.line)
+        is_again = before is not None and before.stack == site.stack
         return attrs.evolve(site, what=f"{'at a later call, ' * is_again}{name} {site.what}")
 
     def _see(self, record: Record) -> None:
         if isinstance(record, FaultRecord):
             self._last_failure = record
-            site = Site(record.file, record.line, f"{record.kind} strikes {record.target}")
+            site = Site(record.stack, f"{record.kind} strikes {record.target}")
             if site not in self._sites:  # or a fault in a loop would crowd out the departures
                 self._sites.append(site)
         elif isinstance(record, TaskRecord) and record.state == "failed":
@@ -62,11 +65,11 @@ class Story:
         if kind == "notice" and self._last_failure is not None:
             when = "at once" if not value else f"after {show_time(value)}"
             when = "only when it asks" if value == WHEN_ASKED else when
-            line = self._last_failure.file, self._last_failure.line
-            self._sites.append(Site(*line, f"the host learns of this failure {when}"))
+            stack = self._last_failure.stack
+            self._sites.append(Site(stack, f"the host learns of this failure {when}"))
         elif kind == "chance":
             if not value:  # one that fires has a record
-                self._sites.append(Site("", 0, f"{actor} passes up a chance to strike"))
+                self._sites.append(Site(NOWHERE, f"{actor} passes up a chance to strike"))
         elif host := next((h for h in process.hosts.values() if h.thread.key == actor), None):
             self._threads[len(self._sites)] = host
             self._sites.append(_late_thread(host, value))
@@ -78,7 +81,7 @@ def _late_thread(host: HostThread, lateness: int) -> Site:
     step = "is held up here for"
     if host.scheduler.current is not host.thread:
         step = "starts late by" if host.thread.wait is None else "comes back from this late by"
-    return Site(*host.line, f"{step} {show_time(lateness)}")
+    return Site(host.stack, f"{step} {show_time(lateness)}")
 
 
 def _late_stream(stream: Stream, kind: str, nominal: int, value: int) -> Site:
@@ -87,4 +90,4 @@ def _late_stream(stream: Stream, kind: str, nominal: int, value: int) -> Site:
         what = f"takes {show_time(value)}, not {show_time(nominal)}"
     else:
         what = f"{'finishes' if stream.running else 'starts'} late by {show_time(value)}"
-    return Site(task.call.file, task.call.line, f"{task.label} on {stream.label} {what}")
+    return Site(task.call.stack, f"{task.label} on {stream.label} {what}")

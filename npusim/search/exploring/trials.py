@@ -18,8 +18,9 @@ from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Run, Target
 from npusim.support.forking import Died
-from npusim.trace.findings import Finding, Line
+from npusim.trace.findings import Finding
 from npusim.trace.recorder import Subscriber
+from npusim.trace.stacks import Stack
 
 Departures: TypeAlias = dict[ChoiceKey, int]
 
@@ -58,7 +59,7 @@ class Trial:
     seed: int | None = None
     departures: Departures = attrs.field(factory=dict)
     """Kept only if the run found something, and had no seed."""
-    doubts: dict[int, tuple[int, frozenset[Line]]] = attrs.field(factory=dict)
+    doubts: dict[int, tuple[int, frozenset[Stack]]] = attrs.field(factory=dict)
     records: int = 0
     time: int = 0
     coverage: Coverage | None = None
@@ -72,17 +73,17 @@ class Trial:
         return any(finding.severity == "error" for finding in self.findings)
 
 
-def clashing_lines(finding: Finding) -> list[Line]:
+def clashing_lines(finding: Finding) -> list[Stack]:
     """Those of a race's two accesses, without a pool's or a graph's. Empty for other findings."""
     if finding.kind not in ("race", "use_after_free"):
         return []
     sites = [site for site in finding.sites if site.seq is not None] or finding.sites
-    return [(site.file, site.line) for site in sites]
+    return [site.stack for site in sites]
 
 
 def cause_of(finding: Finding) -> Hashable:
     """Findings of different runs with the same cause are one finding."""
-    lines = [(site.file, site.line) for site in finding.sites]
+    lines = [site.stack for site in finding.sites]
     if accesses := clashing_lines(finding):
         return finding.kind, *sorted(accesses)
     if finding.kind in ("unfired_fault", NOT_EMULATED) or not lines:

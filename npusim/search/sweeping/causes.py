@@ -6,7 +6,8 @@ import attrs
 
 from npusim.search.sweeping.trials import Trial
 from npusim.search.verdict import WORST_FIRST, Verdict, where_struck
-from npusim.trace.findings import Finding, Severity, place
+from npusim.trace.findings import Finding, Severity
+from npusim.trace.stacks import place
 
 
 @attrs.define
@@ -30,12 +31,12 @@ class _Cause:
         run, finding = self.run, self.finding
         after, struck = where_struck(run), [run.site]
         if run.second_fault and (second := run.second_site):
-            after += f" and {run.second_fault.kind} at {place((second.file, second.line))}"
+            after += f" and {run.second_fault.kind} at {place(second.stack)}"
             struck.append(second)
         verdict = f"{run.verdict} " if self.explains_the_verdict else ""
         more = f" (and in {self.runs - 1:,} more run{'s' * (self.runs > 2)})" * (self.runs > 1)
-        shown = [(site.file, site.line) for site in finding.sites]
-        sites = [site for site in struck if (site.file, site.line) not in shown]
+        shown = [site.stack for site in finding.sites]
+        sites = [site for site in struck if site.stack not in shown]
         return attrs.evolve(
             finding,
             severity=self.severity,
@@ -59,7 +60,7 @@ class Causes:
         met = {}
         for finding in filter(None, [trial.reason, *trial.findings, *trial.left_behind]):
             explains = finding is trial.reason
-            last = [(site.file, site.line) for site in finding.sites[-1:]]
+            last = [site.stack for site in finding.sites[-1:]]
             key = explains and run.verdict, finding.kind, *last
             severity: Severity = "error" if explains else finding.severity
             cause = _Cause(finding, run, explains, severity, trial.output)

@@ -16,8 +16,9 @@ from npusim.faults.catalogue import KINDS
 from npusim.session.run import Run
 from npusim.support.ownership import is_library
 from npusim.trace.codes import is_failure
-from npusim.trace.findings import Finding, Line, Site
+from npusim.trace.findings import Finding, Site
 from npusim.trace.records import CallRecord, FaultRecord, Record
+from npusim.trace.stacks import Line, Stack
 
 UNREACHED = "unreached_handler"
 CALLS_WATCHED = 5
@@ -39,7 +40,7 @@ def unreached_finding(handler: Handler, replay: str) -> Finding:
         UNREACHED,
         "warning",
         "no fault reached this `except` block",
-        (Site(handler.file, handler.line, "no fault led here"),),
+        (Site(Stack.at(handler.file, handler.line), "no fault led here"),),
         "try depth 2 or other kinds; or perhaps nothing in the `try` can raise this",
         replay,
     )

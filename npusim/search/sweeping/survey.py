@@ -11,7 +11,7 @@ from npusim.faults.catalogue import KINDS
 from npusim.faults.fault import Fault
 from npusim.faults.injector import Armed
 from npusim.faults.point import FaultPoint
-from npusim.trace.findings import Line
+from npusim.trace.stacks import NOWHERE, Stack
 
 SAMPLES_A_LINE = 5
 
@@ -20,7 +20,7 @@ SAMPLES_A_LINE = 5
 class Candidate:
     probe: Fault
     nth: int
-    line: Line
+    stack: Stack
     device: int | None
 
     @property
@@ -48,22 +48,24 @@ class Survey:
             worthwhile = probe.kind.swept_where
             if self.listing and probe.matched > before and (not worthwhile or worthwhile(point)):
                 assert point._record is not None
-                line = point._record.file, point._record.line
-                self.candidates.append(Candidate(probe.fault, probe.matched, line, point.device_id))
+                stack = point._record.stack
+                self.candidates.append(
+                    Candidate(probe.fault, probe.matched, stack, point.device_id)
+                )
 
     def _probes_for(self, point: FaultPoint) -> Iterable[Armed]:
         is_kernel = point.sort == "kernel"
         selector = {"kernel": glob.escape(point.name)} if is_kernel else {"call": point.name}
         for kind in self._kinds:
             if kind.strikes(point.sort, point.name):
-                yield Armed(Fault(kind.name, **selector, **kind.swept_with), kind, "", ("", 0))
+                yield Armed(Fault(kind.name, **selector, **kind.swept_with), kind, "", NOWHERE)
 
 
 def sample(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Of each fault at each line: the first, the last, a few evenly between, and every device."""
-    groups: dict[tuple[Fault, Line], list[int]] = {}
+    groups: dict[tuple[Fault, Stack], list[int]] = {}
     for index, candidate in enumerate(candidates):
-        groups.setdefault((candidate.probe, candidate.line), []).append(index)
+        groups.setdefault((candidate.probe, candidate.stack), []).append(index)
     kept: set[int] = set()
     for group in groups.values():
         last = len(group) - 1

@@ -28,9 +28,10 @@ from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Run, Target
 from npusim.support.forking import Died
 from npusim.trace.codes import is_failure
-from npusim.trace.findings import Finding, Line, Site
+from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Subscriber
 from npusim.trace.records import CallbackRecord, CallRecord, Record
+from npusim.trace.stacks import Line
 
 _SPARE_TASKS = 5_000
 _RETRIES = 20
@@ -97,7 +98,7 @@ class CleanRun:
         survey, lines = Survey(subject.kinds), dict[Line, None]()
 
         def note_line(record: Record) -> None:
-            lines[record.file, record.line] = None
+            lines.update(dict.fromkeys(record.stack))
 
         run = Run(self.options, [note_line], keep_log=subject.check is not None)
         run.injector.survey(survey)
@@ -180,7 +181,7 @@ class FaultedRun:
 
     def died(self, subject: Subject, death: Died | None = None) -> Trial:
         reason = death_finding(self._with_faults, death)
-        sites = [Site(*c.line, f"{c.fault.kind} strikes here") for c in self.candidates]
+        sites = [Site(c.stack, f"{c.fault.kind} strikes here") for c in self.candidates]
         verdict = self._verdict("crash", sites, reason.replay, reason.message)
         return Trial(reason.replay, verdict, reason=reason, killed_its_process=True)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npusim.search.verdict import WORST_FIRST, Verdict
-from npusim.trace.findings import place
+from npusim.trace.stacks import place
 from npusim.views.page.assemble import assemble
 
 
@@ -31,7 +31,7 @@ def _lines(file: str) -> list[str]:
 def _run(run: Verdict, file: int, replay_command: Callable[[str], str]) -> dict[str, Any]:
     fault = " ".join(f"{key}={value}" for key, value in list(run.fault.as_table().items())[1:])
     if run.second_fault is not None and run.second_site is not None:
-        where = place((run.second_site.file, run.second_site.line))
+        where = place(run.second_site.stack)
         fault += f"; then {run.second_fault.kind} at {where}"
     return {
         "verdict": run.verdict,

@@ -8,7 +8,7 @@ from npusim.graph.profiler.result import RunProfile
 from npusim.graph.report import Cost, Note, show_size
 from npusim.support.bad_input import shortened
 from npusim.support.units import SECOND, show_time
-from npusim.trace.findings import place
+from npusim.trace.stacks import Line, place
 from npusim.views.terminal import counted
 from npusim.views.timeline.sources import read_sources
 
@@ -18,7 +18,7 @@ _LONGEST_SOURCE = 60
 
 
 def show_line(file: str, line: int) -> str:
-    return place((file, line)) if file else "-"
+    return place(Line(file, line)) if file else "-"
 
 
 def show_share(part: float, whole: float) -> str:

@@ -7,7 +7,8 @@ from collections import Counter
 
 from rich.cells import cell_len, set_cell_size
 
-from npusim.trace.findings import place, printable
+from npusim.trace.findings import printable
+from npusim.trace.stacks import Line, place
 from npusim.views.terminal import counted
 from npusim.views.timeline import shapes
 from npusim.views.timeline.layout import lay_out, look_of, rows_of
@@ -245,7 +246,7 @@ class _Still:
             for line in textwrap.wrap(headline, 120, max_lines=3, placeholder=".."):
                 self._remark(line, 16, True, INK)
             spots = [(spot, timeline.sources[spot.source]) for spot in finding.spots[:_MOST_SPOTS]]
-            places = [printable(place((source.file, source.line))) for _, source in spots]
+            places = [printable(place(Line(source.file, source.line))) for _, source in spots]
             texts = [fitted(source.text, 400, _SIZE) for _, source in spots]
             for (spot, _), where, code in zip(spots, places, texts, strict=True):
                 where = set_cell_size(where, max(map(cell_len, places)))

@@ -131,19 +131,13 @@ static uint64_t invoke(const uint64_t *words) {
 bool await_return(uint64_t *result) {
     struct packet packet;
     for (size_t size; (size = receive_packet(self.socket, &packet));) {
-        uint64_t answer[MAX_FRAMES];
-        size_t count = 1;
         if (packet.op == OP_RETURN && packet.count == 1) {
             *result = packet.words[0];
             return poke((char *)&packet.words[1], (char *)&packet + size);
-        } else if (packet.op == OP_INVOKE && packet.count == INVOKE_WORDS) {
-            answer[0] = invoke(packet.words);
-        } else if (packet.op == OP_STACK) {
-            count = walk_stack(answer);
-        } else {
-            break;
         }
-        if (!send_message(self.socket, MESSAGE(OP_ANSWER, .count = count, .words = answer))) break;
+        if (packet.op != OP_INVOKE || packet.count != INVOKE_WORDS) break;
+        uint64_t answer = invoke(packet.words);
+        if (!send_message(self.socket, MESSAGE(OP_ANSWER, WORDS(answer)))) break;
     }
     return false;
 }
@@ -172,20 +166,25 @@ bool ask(const struct message *message, uint64_t *result) {
     return converse(&whole, result ? result : &unwanted);
 }
 
-uint64_t npusim_forward(const char *name, const void *caller, uint64_t if_dead, size_t count,
-                        const uint64_t *words) {
+uint64_t npusim_forward(const char *name, uint64_t if_dead, size_t count, const uint64_t *words) {
     if (state == UNSTARTED) start();
     if (count > MAX_ARGUMENTS || !takes_turns()) {
         if (state == FORKED) complain("npusim: a forked child can't use its parent's runtime\n");
         if (state == CONNECTED) complain("npusim: a kernel or a signal handler can't make calls\n");
         return if_dead;
     }
-    uint64_t all[1 + MAX_ARGUMENTS] = {WORD(caller)}, result;
-    if (count) memcpy(all + 1, words, count * sizeof *words);
+    /* After the arguments come the name, a zero byte and the stack. */
+    uint64_t frames[MAX_FRAMES], result;
+    char tail[MAX_NAME + 1 + sizeof frames];
+    self.inside = true;
+    size_t name_size = strnlen(name, MAX_NAME), stack_size = walk_stack(frames) * sizeof *frames;
+    memcpy(tail, name, name_size);
+    tail[name_size] = 0;
+    memcpy(tail + name_size + 1, frames, stack_size);
     struct message call = {.op = OP_CALL,
-                           .count = 1 + count,
-                           .words = all,
-                           .size = strnlen(name, MAX_NAME),
-                           .bytes = name};
+                           .count = count,
+                           .words = words,
+                           .size = name_size + 1 + stack_size,
+                           .bytes = tail};
     return converse(&call, &result) ? result : if_dead;
 }

@@ -19,13 +19,13 @@ enum op {
     OP_LOCK, OP_UNLOCK, OP_AWAIT, OP_NOTIFY, OP_WAIT, OP_WAKE, OP_TAKEN,
     OP_BARRIER_INIT, OP_BARRIER, OP_TOUCH,
     /* From the emulator, to a thread that has asked something. */
-    OP_RETURN = 64, OP_INVOKE, OP_STACK,
+    OP_RETURN = 64, OP_INVOKE,
     /* From the emulator, to the service thread. */
     OP_READ = 96, OP_WRITE, OP_MODULE, OP_MAP, OP_UNMAP, OP_THREAD, OP_KERNEL, OP_QUIT,
     OP_CLOSE, OP_OPEN,
 };
 
-enum { PACKET_WORDS = 512, MAX_ARGUMENTS = 32, MAX_FRAMES = 48, MAX_HELD = 64 };
+enum { PACKET_WORDS = 512, MAX_ARGUMENTS = 32, MAX_FRAMES = 256, MAX_HELD = 64 };
 
 /* `count` words, then bytes. */
 struct packet {

@@ -10,15 +10,14 @@
 #define NPUSIM_NO_EMULATOR 507010
 
 __attribute__((visibility("default"))) uint64_t npusim_forward(
-    const char *name, const void *caller, uint64_t if_dead, size_t count, const uint64_t *words);
+    const char *name, uint64_t if_dead, size_t count, const uint64_t *words);
 
 #define NPUSIM_FORWARD(if_dead, ...)                                           \
-    npusim_forward(__func__, __builtin_return_address(0), (if_dead),           \
+    npusim_forward(__func__, (if_dead),                                        \
                    sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t), \
                    (const uint64_t[]){__VA_ARGS__})
 
-#define NPUSIM_FORWARD_NOTHING(if_dead) \
-    npusim_forward(__func__, __builtin_return_address(0), (if_dead), 0, NULL)
+#define NPUSIM_FORWARD_NOTHING(if_dead) npusim_forward(__func__, (if_dead), 0, NULL)
 
 static inline uint64_t npusim_float_word(float value) {
     uint32_t bits;

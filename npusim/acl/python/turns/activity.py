@@ -8,12 +8,12 @@ from collections import deque
 from sys import _current_frames
 from types import FrameType
 
-from npusim.acl.python.turns.frames import KINDS, Kind, users_line
+from npusim.acl.python.turns.frames import KINDS, Kind, users_stack
 from npusim.acl.python.turns.loops import innermost_loop, outwards
 from npusim.engine.grace import Activity
 from npusim.engine.thread import Thread
 from npusim.engine.thread_driver import ThreadDriver
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 _LOOKS_KEPT = 4
 _DEBUGGERS = ("bdb.py", "pydevd.py")
@@ -25,8 +25,8 @@ class Onlooker:
         self._collects_garbage = collects_garbage
         self._cpu_seconds: dict[Thread, deque[float]] = {}
 
-    def line_of(self, thread: Thread) -> Line | None:
-        return users_line(self._frame(thread))
+    def stack_of(self, thread: Thread) -> Stack:
+        return users_stack(self._frame(thread))
 
     def activity(self, thread: Thread) -> Activity:
         frames = list(outwards(self._frame(thread)))
@@ -41,7 +41,7 @@ class Onlooker:
             gc.enable()  # the collections that calls bring about are not coming
         loop = innermost_loop(frames)
         # A loop that holds the thread's last call is busy between two calls.
-        if loop is None or loop.is_bounded or loop.holds(thread.owner.line):
+        if loop is None or loop.is_bounded or loop.holds(thread.owner.stack.innermost):
             return "works"
         return "spins" if loop.is_spin else "unknown"
 

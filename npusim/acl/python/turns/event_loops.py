@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from npusim.acl.python.turns.frames import Place, users_line
+from npusim.acl.python.turns.frames import Place, users_stack
 from npusim.acl.python.turns.identity import give_serial, hashed_by_serial, serial_hash
 from npusim.acl.python.turns.loops import innermost_loop
 from npusim.acl.python.turns.patches import Patch, SameAs
@@ -22,8 +22,8 @@ from npusim.runtime import host_sync, threads
 from npusim.runtime.host import HostThread
 from npusim.runtime.stuck import AwaitedByTasks
 from npusim.support.units import SECOND
-from npusim.trace.findings import Line
 from npusim.trace.records import Record
+from npusim.trace.stacks import Stack
 
 _Loop: Any = asyncio.selector_events.BaseSelectorEventLoop
 _real_select, _real_write_to_self = selectors.DefaultSelector.select, _Loop._write_to_self
@@ -153,11 +153,11 @@ def _frames(task: Any) -> Iterator[FrameType]:
     return reversed(frames)
 
 
-def _awaits(loop: Any) -> list[tuple[Line, str]]:
+def _awaits(loop: Any) -> list[tuple[Stack, str]]:
     sites = []
     for task in sorted(asyncio.all_tasks(loop), key=hash):
-        if line := next(filter(None, map(users_line, _frames(task))), None):
-            sites.append((line, f"task `{task.get_name()}` awaits here"))
+        if stack := next(filter(None, map(users_stack, _frames(task))), None):
+            sites.append((stack, f"task `{task.get_name()}` awaits here"))
     return sites
 
 

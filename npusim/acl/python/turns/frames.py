@@ -13,7 +13,7 @@ from npusim.acl.python.turns.terms import RUNS_OTHERS_CODE, TERMS
 from npusim.engine import thread_driver
 from npusim.runtime.host_sync import Wording
 from npusim.support.ownership import is_ours
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Role, Stack, StackReader
 
 
 class Kind(enum.Enum):
@@ -80,14 +80,23 @@ def _kind_of(file: str) -> Kind:
 _USER, _LIBRARY, _CONCURRENT, _TURNS = Kind.USER, Kind.LIBRARY, Kind.CONCURRENCY, Kind.TURNS
 
 
-def users_line(frame: FrameType | None) -> Line | None:
-    """The innermost line that is neither ours nor the standard library's."""
+def _role_of(file: str) -> Role:
+    kind = KINDS[file]
+    if kind is _USER or kind is _LIBRARY:
+        return Role.KEEP
+    return Role.END if kind in (Kind.OURS, Kind.DRIVER, Kind.REAL) else Role.SKIP
+
+
+_read_stack = StackReader(_role_of).read
+
+
+def users_stack(frame: FrameType | None) -> Stack:
+    """The frames that are neither ours nor the standard library's, up to whoever runs them."""
     while frame is not None:
-        file = frame.f_code.co_filename
-        if (kind := KINDS[file]) is _USER or kind is _LIBRARY:
-            return file, frame.f_lineno
+        if (kind := KINDS[frame.f_code.co_filename]) is _USER or kind is _LIBRARY:
+            break
         frame = frame.f_back
-    return None
+    return _read_stack(frame)
 
 
 @attrs.define
@@ -104,9 +113,8 @@ class Place:
     """Whose code calls, or has the standard library's concurrency do so."""
 
     @property
-    def line(self) -> Line | None:
-        frame = self.frame
-        return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+    def stack(self) -> Stack:
+        return _read_stack(self.frame)
 
 
 def locate(frame: FrameType | None) -> Place | None:

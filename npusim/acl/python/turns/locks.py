@@ -20,8 +20,8 @@ from npusim.engine.endings import Finished, RunOver
 from npusim.runtime import host_sync
 from npusim.runtime.call import Call
 from npusim.runtime.host import HostThread
-from npusim.trace.findings import Line
 from npusim.trace.records import CallRecord, HostRecord
+from npusim.trace.stacks import Stack
 
 REAL_LOCK: Any = _thread.LockType
 REAL_RLOCK: Any = _thread.RLock
@@ -32,7 +32,7 @@ _KERNELS_PATIENCE = 5.0
 class _Model(host_sync.Lock):
     """A lock as one run sees it."""
 
-    def __init__(self, stage: Stage, host: HostThread, real: Any, made: Line | None) -> None:
+    def __init__(self, stage: Stage, host: HostThread, real: Any, made: Stack | None) -> None:
         super().__init__(host, made)
         self.stage = stage
         self.real = real
@@ -49,7 +49,7 @@ class _Model(host_sync.Lock):
 class Wrapper:
     __slots__ = ("__weakref__", "_is_quiet", "_made", "_model", "_real")
 
-    def _wrap(self, real: Any, is_quiet: bool, made: Line | None = None) -> None:
+    def _wrap(self, real: Any, is_quiet: bool, made: Stack | None = None) -> None:
         self._real = real
         self._is_quiet = is_quiet
         self._made = made
@@ -60,7 +60,7 @@ class Wrapper:
         if found is None or found[1].client is Kind.STANDARD:
             self._wrap(real, is_quiet=True)
         else:
-            self._wrap(real, False, found[1].line)
+            self._wrap(real, False, found[1].stack)
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         real = self._real

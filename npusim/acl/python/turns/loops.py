@@ -15,7 +15,7 @@ import attrs
 
 from npusim.acl.python.syntax import Syntax, syntax_of
 from npusim.acl.python.turns.frames import KINDS, Kind
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Line
 
 _ENDLESS_ITERATORS = ("count", "cycle", "repeat", "iter")
 _VARIABLES = (ast.Name, ast.Attribute, ast.Subscript)

@@ -18,7 +18,7 @@ import numpy.random  # noqa: F401  (so that its generators' locks are always rea
 from npusim.acl.python.turns import clocks, conditions, event_loops, identity, locks, pools, threads
 from npusim.acl.python.turns.activity import Onlooker
 from npusim.acl.python.turns.earlier import Earlier
-from npusim.acl.python.turns.frames import KINDS, Kind, Place, users_line
+from npusim.acl.python.turns.frames import KINDS, Kind, Place, users_stack
 from npusim.acl.python.turns.outsiders import wait_for_outsiders
 from npusim.acl.python.turns.patches import replace
 from npusim.acl.python.turns.stage import Stage
@@ -28,7 +28,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.mailbox import function_name
 from npusim.runtime.real_time import make_driver
 from npusim.session.run import Run
-from npusim.trace.findings import Line
+from npusim.trace.stacks import Stack
 
 _PATCHES = [
     patch
@@ -44,9 +44,9 @@ _USER = Kind.USER
 class Turns:
     """`with Turns(run, line):` runs its block as the program, and leaves the run ended."""
 
-    def __init__(self, run: Run, line: Line, grace: float | None = None) -> None:
+    def __init__(self, run: Run, stack: Stack, grace: float | None = None) -> None:
         self.driver = make_driver(run.process, grace)
-        self.main = HostThread(run.process, "main", False, line)
+        self.main = HostThread(run.process, "main", False, stack)
         self._stage = Stage(run.process, self.driver)
         self._stage.hosts[self.main.id] = self.main
         self._stage.parts[Turns] = self
@@ -72,7 +72,10 @@ class Turns:
             gc.disable()
             gc.collect(1)  # or an earlier run's finalizers would strike in this one
         onlooker = Onlooker(self.driver, stage.collects_garbage)
-        self.driver.watch.activity, self.driver.watch.line_of = onlooker.activity, onlooker.line_of
+        self.driver.watch.activity, self.driver.watch.stack_of = (
+            onlooker.activity,
+            onlooker.stack_of,
+        )
 
         stage.threads[self.main.id] = own = threading.current_thread()
         for name in ("_ident", "_native_id"):
@@ -131,11 +134,9 @@ class Turns:
         if stage.calls_to_collection < 0:
             stage.collect_garbage()
         host: HostThread = self.driver.enter().owner
-        frame = sys._getframe(2)
-        if KINDS[file := frame.f_code.co_filename] is _USER:
-            host.line = file, frame.f_lineno
-        else:
-            host.line = users_line(frame) or (host.line if host is self.main else host.made)
+        host.stack = users_stack(sys._getframe(2)) or (
+            host.stack if host is self.main else host.made
+        )
         return host
 
     def host_of(self, ident: int) -> HostThread | None:

@@ -62,7 +62,7 @@ class Stage:
                 self.collect_garbage()
         thread = self.driver.enter()
         host: HostThread = thread.owner
-        host.line = place.line or (host.line if host.id == 1 else host.made)
+        host.stack = place.stack or (host.stack if host.id == 1 else host.made)
         if thread.polls >= _POLLS_BETWEEN_LOOKS and thread.polls % _POLLS_BETWEEN_LOOKS < 4:
             # Taking a lock a million times in a `for` loop is work, and no poll.
             loop = innermost_loop(outwards(place.frame))

@@ -120,7 +120,7 @@ def join_all(stage: Stage, place: Place) -> None:
 
 
 def _join_at_exit(main: HostThread, other: HostThread) -> Any:
-    main.line, main.is_exiting = other.made, True
+    main.stack, main.is_exiting = other.made, True
     return threads.join(main, other, None, "so that the program can exit")
 
 

@@ -1,0 +1,155 @@
+"""Where in the user's program something happens: a whole call stack.
+
+Real programs call the runtime through wrappers, so the line of a call says little: one line of a
+wrapper makes every allocation. Records, findings and handles therefore hold the stack. Two sites
+are the same only if their stacks are equal.
+"""
+
+from __future__ import annotations
+
+import enum
+import os
+import traceback
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from npusim.support.ownership import is_library, is_ours
+
+_MAX_CACHED_FRAMES = 20_000
+
+
+class Line(NamedTuple):
+    """One frame. Without debug information, C has a function's name as `file`, and line 0."""
+
+    file: str
+    line: int
+
+
+_NO_LINE = Line("", 0)
+
+
+class Stack(tuple[Line, ...]):
+    """The user's frames, from the call outward. It is empty if none is known."""
+
+    @classmethod
+    def of(cls, lines: Iterable[tuple[str, int]]) -> Stack:
+        """A line that recursion repeats is kept once, so a recursion counts as a loop does."""
+        return cls(dict.fromkeys(Line(*line) for line in lines if line[0]))
+
+    @classmethod
+    def at(cls, file: str, line: int) -> Stack:
+        """For a place that has no callers, such as the definition of a function."""
+        return cls.of([(file, line)])
+
+    @property
+    def innermost(self) -> Line:
+        return self[0] if self else _NO_LINE
+
+    @property
+    def file(self) -> str:
+        return self.innermost.file
+
+    @property
+    def line(self) -> int:
+        return self.innermost.line
+
+    def distinctive_depth(self, others: Iterable[Stack]) -> int:
+        """The index of the frame at which it has parted from all the others, going outward."""
+        shared = (shared_frames(self, other) for other in others if other != self)
+        return max(0, min(max(shared, default=0), len(self) - 1))
+
+    def distinctive_line(self, others: Iterable[Stack]) -> Line:
+        return self[self.distinctive_depth(others)] if self else _NO_LINE
+
+    def as_data(self) -> list[dict[str, Any]]:
+        """As reports and logs hold it."""
+        return [{"file": file, "line": line} for file, line in self]
+
+
+NOWHERE = Stack()
+
+
+def shared_frames(one: Iterable[Line], other: Iterable[Line]) -> int:
+    """How many frames are equal, from the first on."""
+    count = 0
+    for ours, theirs in zip(one, other, strict=False):
+        if ours != theirs:
+            break
+        count += 1
+    return count
+
+
+def place(where: Stack | Line) -> str:
+    """A line as it is named in prose. Sites and records keep the whole path."""
+    return os.path.basename(where.file) + f":{where.line}" * bool(where.line)
+
+
+def own_frames(lines: Iterable[tuple[str, int]]) -> Stack:
+    """Those of the Python frames that are neither ours nor a library's."""
+    return Stack.of(
+        (file, line)
+        for file, line in lines
+        if not (is_ours(file) or is_library(file) or file.startswith("<frozen "))
+    )
+
+
+def raised_at(error: BaseException) -> Stack:
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return own_frames((frame.f_code.co_filename, line or 0) for frame, line in frames)
+
+
+class Role(enum.Enum):
+    """What a Python frame is to a stack."""
+
+    KEEP = enum.auto()
+    SKIP = enum.auto()
+    END = enum.auto()
+    """It started the program's thread, so the frames beyond it are not part of the run."""
+
+
+class _Node:
+    """The frames that have been read so far, and the callers that have been seen after them."""
+
+    __slots__ = ("callers", "code", "is_last", "stack")
+
+    def __init__(self, stack: Stack, code: object = None, is_last: bool = False) -> None:
+        self.stack = stack
+        self.code = code
+        """Kept alive, so that no other code object gets the address in this node's key."""
+        self.is_last = is_last
+        self.callers: dict[tuple[int, int], _Node] = {}
+
+
+class StackReader:
+    """Turns live Python frames into a `Stack`, at every call of the runtime.
+
+    Stacks are interned in a tree, so one that was seen before costs a dictionary look-up for each
+    frame. The keys are instruction offsets, because Python is slow to work out a line number.
+    """
+
+    def __init__(self, role_of: Callable[[str], Role]) -> None:
+        self._role_of = role_of
+        self._root = _Node(NOWHERE)
+        self._size = 0
+
+    def read(self, frame: FrameType | None) -> Stack:
+        node = self._root
+        while frame is not None:
+            key = id(frame.f_code), frame.f_lasti
+            node = node.callers.get(key) or self._add(node, key, frame)
+            if node.is_last:
+                break
+            frame = frame.f_back
+        return node.stack
+
+    def _add(self, inner: _Node, key: tuple[int, int], frame: FrameType) -> _Node:
+        self._size += 1
+        if self._size > _MAX_CACHED_FRAMES:  # a search compiles its program again for each run
+            self._root, self._size = _Node(NOWHERE), 0
+        code, stack = frame.f_code, inner.stack
+        role = self._role_of(code.co_filename)
+        if role is Role.KEEP and (line := Line(code.co_filename, frame.f_lineno or 0)) not in stack:
+            stack = Stack((*stack, line))
+        node = inner.callers[key] = _Node(stack, code, role is Role.END)
+        return node
