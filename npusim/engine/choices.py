@@ -15,10 +15,15 @@ ChoiceKey: TypeAlias = tuple[str, str, int]
 Schedule: TypeAlias = int | Mapping[ChoiceKey, int] | None
 """A seed, or the departures from nominal, or None for the nominal run."""
 
-CHOICE_KINDS = ("turn", "duration", "notice", "chance")
+CHOICE_KINDS = ("turn", "duration", "notice", "chance", "hold")
 WHEN_ASKED = -1
 
 _US = 1_000
+
+
+def holder(thread: str, call: str) -> str:
+    """The actor of a "hold". Each function is counted apart, so that polls don't move a hold."""
+    return f"{thread} in {call}"
 
 
 class Decider(Protocol):
@@ -33,9 +38,12 @@ class Chooser:
         self._given = schedule if isinstance(schedule, Mapping) else {}
         # Hot paths skip the chooser when it has nothing to say.
         self.varies = self.seed is not None or bool(self._given) or decider is not None
+        self.has_holds = any(kind == "hold" for _, kind, _ in self._given)
         self.departures: dict[ChoiceKey, int] | None = None
         """Set this to a dict to have the run's departures from nominal noted in it."""
         self.on_departure: Callable[[ChoiceKey, int, int], None] | None = None
+        self.on_choice: Callable[[ChoiceKey], None] | None = None
+        """Told of every choice, if `departures` is set."""
         # Only `random()` is used: its sequence is the same in every version of Python.
         self._random = random.Random(self.seed or 0).random
         self._ordinals: dict[str, dict[str, int]] = {kind: {} for kind in CHOICE_KINDS}
@@ -74,6 +82,10 @@ class Chooser:
         drawn = nominal if self.seed is None else self._random() < probability
         return bool(self._choose(actor, "chance", int(nominal), int(drawn), other))
 
+    def hold(self, actor: str) -> int:
+        """Nanoseconds for which a thread waits at the start of a call. No seed draws one."""
+        return self._choose(actor, "hold", 0, 0)
+
     def next_choice(self, actor: str, kind: str) -> ChoiceKey:
         ordinals = self._ordinals[kind]
         ordinal = ordinals[actor] = ordinals.get(actor, -1) + 1
@@ -93,6 +105,8 @@ class Chooser:
     ) -> int:
         """`other` is the one value besides the nominal that a decider may take, and its odds."""
         choice, value = self.next_choice(actor, kind), drawn
+        if self.on_choice is not None:
+            self.on_choice(choice)
         if other is not None and self._decider is not None:
             value = self._decider.decide(choice, nominal, *other)
         elif self._given:
