@@ -153,6 +153,11 @@ class Wrapper:
         """The caller holds it, and may take it again."""
         return False
 
+    def _locked(self) -> bool:
+        if not self._is_quiet and (found := in_program()):
+            found[0].call(found[1], _look, "lock.locked")
+        return bool(self._real.locked())
+
     def _at_fork_reinit(self) -> None:
         self._real._at_fork_reinit()
         self._model = None
@@ -168,10 +173,7 @@ class Lock(Wrapper, metaclass=SameAs):
     def __init__(self) -> None:
         self._make(_thread.allocate_lock())
 
-    def locked(self) -> bool:
-        if not self._is_quiet and (found := in_program()):
-            found[0].call(found[1], _look, "lock.locked")
-        return bool(self._real.locked())
+    locked = Wrapper._locked
 
 
 class RLock(Wrapper):
@@ -179,6 +181,9 @@ class RLock(Wrapper):
 
     def __init__(self) -> None:
         self._make(REAL_RLOCK())
+
+    if sys.version_info >= (3, 14):
+        locked = Wrapper._locked
 
     def _is_mine(self) -> bool:
         return bool(self._real._is_owned())

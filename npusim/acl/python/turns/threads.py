@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextvars
 import sys
 import threading
 import weakref
@@ -21,6 +22,7 @@ from npusim.runtime.host import Awaited, HostThread
 _threading: Any = threading
 _real_start, _real_join = threading.Thread.start, threading.Thread.join
 _real_is_alive = threading.Thread.is_alive
+_HANDLE = "_os_thread_handle" if sys.version_info >= (3, 14) else "_handle"
 
 
 class Life:
@@ -51,6 +53,8 @@ def _life_of(thread: threading.Thread) -> Life | None:
 
 
 def launch(stage: Stage, place: Place, thread: Any) -> HostThread:
+    if sys.version_info >= (3, 14) and thread._context is None and sys.flags.thread_inherit_context:
+        thread._context = contextvars.copy_context()
     parent = stage.enter(place)
     try:
         host = threads.spawn(parent, _live, (stage,), thread.name, thread.daemon)
@@ -65,7 +69,7 @@ def give_object(stage: Stage, host: HostThread, thread: Any) -> None:
     thread._ident = thread._native_id = host.id
     thread._started._flag = True
     if hasattr(_thread, "_make_thread_handle"):  # from Python 3.13
-        thread._handle = _thread._make_thread_handle(host.id)
+        setattr(thread, _HANDLE, _thread._make_thread_handle(host.id))
     host.is_of_a_pool = getattr(thread, "_target", None) is pool_worker
     stage.hosts[host.id] = host
     stage.threads[host.id] = _threading._active[host.id] = thread
@@ -78,7 +82,10 @@ def _live(stage: Stage) -> None:
     sys.settrace(threading.gettrace() or sys.gettrace())
     sys.setprofile(threading.getprofile())
     try:
-        thread.run()
+        if sys.version_info >= (3, 14) and thread._context is not None:
+            thread._context.run(thread.run)
+        else:
+            thread.run()
     except (RunOver, KeyboardInterrupt):
         raise
     except BaseException as error:
@@ -99,7 +106,7 @@ def _mark_ended(stage: Stage, life: Life) -> None:
         return
     _threading._active.pop(life.host.id, None)
     if hasattr(_thread, "_make_thread_handle"):
-        thread._handle._set_done()
+        getattr(thread, _HANDLE)._set_done()
     else:
         thread._is_stopped = True
     ring(life.running)
