@@ -47,8 +47,18 @@ class Baton:
         thread = scheduler.current
         if thread is None or scheduler.ending is not None:
             raise RunOver
-        scheduler.block(thread, wait)
-        self._await_turn(self._seats[thread], self._next_thread())
+        while True:
+            scheduler.block(thread, wait)
+            if thread.on_interrupt is not None:
+                scheduler.interrupt(thread)
+            self._await_turn(self._seats[thread], self._next_thread())
+            handler, thread.on_interrupt = thread.on_interrupt, None
+            if handler is None or not handler(wait):
+                return
+
+    def is_away(self, thread: Thread) -> bool:
+        """It has lost its turn, and is still in the program's own code."""
+        return thread in self.watch.away
 
     def _come_back(self, seat: Seat) -> None:
         if self._scheduler.ending is None and seat.thread not in self.watch.away:

@@ -92,7 +92,7 @@ class Scheduler:
         machine.step()
         return True
 
-    def spend(self, cost: int) -> None:
+    def spend(self, cost: int, asks_device: bool = False) -> None:
         """The current thread takes `cost` nanoseconds over a call, which may be a mere poll."""
         thread = self.current
         if thread is None or self.ending is not None:
@@ -164,9 +164,15 @@ class Scheduler:
             due += polling.stretch(thread, self.now, self.poll_budget)
         self._make_due(thread, max(due, self.now))
 
+    def interrupt(self, thread: Thread) -> None:
+        """Give a waiting thread the turn for its `on_interrupt`. That doesn't end its wait."""
+        wait = thread.wait
+        if wait and not thread.woken and (wait.deadline is None or wait.deadline > self.now):
+            self._make_due(thread, self.now)
+
     def keeps_turn(self, thread: Thread) -> bool:
         """Offer the turn the quick way. False if the answer takes `block` and `next_thread`."""
-        if thread.polls > self._patience or self.ending is not None:
+        if thread.polls > self._patience or self.ending is not None or thread.on_interrupt:
             return False
         ready, machines = self._ready.heap, self._machine_heap
         if self.chooser.varies:

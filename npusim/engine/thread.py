@@ -71,12 +71,18 @@ class Thread:
     ticket: int = OFF
     wait: Wait | None = None
     woken: bool = False
+    on_interrupt: Callable[[Wait], bool] | None = None
+    """Runs once on this thread, in its present or next wait. True: the wait goes on."""
     # Kept by `Scheduler.spend`: calls made since the last change in the run that this thread saw.
     seen_changes: int = -1
     idle_since: int = 0
     polls: int = 0
     polls_at_last_wait: int = 0
     rested: bool = False
+
+    @property
+    def idle_calls(self) -> int:
+        return self.polls
 
     def wake(self) -> None:
         self._on_wake(self)

@@ -69,6 +69,7 @@ class HostThread:
         self.awaited_at_change = -1
         self.handling: tuple[Stack, str] | None = None
         """The exception that it was handling, or leaving by, when it began that wait."""
+        self.blocked_signals: frozenset[int] = frozenset()
         self.value: Any = None
         self.exit: Record | None = None
         """The record of its end, once it has ended."""

@@ -116,8 +116,10 @@ class Condition:
             host.awaits((wording and wording.awaited) or self._awaited)
             alone = Waiters()
             self._asleep[host] = alone, call.record
-            woken: bool = yield Wait(host.deadline(timeout), alone)
-            self._asleep.pop(host, None)
+            try:
+                woken: bool = yield Wait(host.deadline(timeout), alone)
+            finally:  # a signal or a cancellation may raise here
+                self._asleep.pop(host, None)
             if not woken:
                 call.detail(timed_out=True)
         if lock is not None:

@@ -52,6 +52,7 @@ def spawn(
 ) -> HostThread:
     with Call(host, "spawn", form=HostRecord) as call:
         child = HostThread(host.process, name, daemon, call.stack)
+        child.blocked_signals = host.blocked_signals
         call.detail(child=child.id, name=name)
         start(child, invoke(function, args), call)
         return child
