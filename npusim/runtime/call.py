@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from npusim.runtime.device_gate import check_device
 from npusim.runtime.errors import AclError, Failure, remember, sets_last_error
+from npusim.runtime.holding import hold_back
 from npusim.trace.codes import Code
 from npusim.trace.findings import Severity
 from npusim.trace.records import CallRecord, HostRecord
@@ -50,6 +51,8 @@ class Call:
         stack = host.stack
         start = scheduler.now
         scheduler.spend(process.call_time if cost is None else cost)
+        if scheduler.chooser.has_holds:
+            hold_back(scheduler, host.thread, name)
         if process.recorder.count >= process.max_records:
             process.stop_at_limit("records", process.limits.max_records, host.stack)
         self.host = host
