@@ -1,9 +1,15 @@
 """Poison marks the bytes that a task should have written and didn't, and all that is made of them.
 
 The host reading such bytes is a `tainted_read`.
+
+A launch or copy that is refused poisons its outputs too. It has changed nothing, so unlike a
+failed task it can simply be tried again, even if it updates a buffer in place.
 """
 
 from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -14,6 +20,7 @@ from npusim.trace.extents import byte_range
 from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Report
 from npusim.trace.records import Access, CallRecord, Record, TaskRecord
+from npusim.trace.work import work_of
 
 _HOPS = 6
 _WRITES = ("write", "update")
@@ -35,8 +42,15 @@ class Poison:
         self._taints: list[_Taint] = []
         self._marks: dict[_Taint, int] = {}
         self._aborts: dict[Site, Trouble] = {}
+        self._refusals: dict[tuple[Site, str], int] = {}
+        """The mark that each refused call leaves."""
+        self._work_refused: dict[int, str] = {}
+        """By such a mark, the work that would make it good."""
+        self._unmarked: dict[int, deque[tuple[int, Access, int]]] = {}
+        """By buffer: the record number, bytes and mark of refusals that are yet to take effect."""
 
     def task_went_wrong(self, record: TaskRecord) -> None:
+        self._mark_refusals(record.accesses, before=record.call)
         label = task_label(record)
         if record.state == "failed":
             taint = _Taint(self._failures.task_failed(record))
@@ -61,6 +75,9 @@ class Poison:
             self.shadow.set(access, self._mark(taint))
 
     def task_done(self, record: TaskRecord) -> None:
+        if self._refusals:
+            self._mark_refusals(record.accesses, before=record.call)
+            self._work_is_done_again(record)
         if record.kind == "memcpy":
             self._copy(record, *record.accesses)
             return
@@ -73,12 +90,11 @@ class Poison:
 
     def call(self, record: CallRecord) -> None:
         first = record.accesses[0]
-        if record.name == "unwritten":  # a call that was to write these failed, and gave a code
-            assert record.detail is not None
-            refused = Trouble(_site(record, record.detail["why"]), told="returned")
-            for access in record.accesses:
-                self.shadow.set(access, self._mark(_Taint(refused)))
-        elif first.mode == "lose":
+        if record.name == "unwritten":
+            self._call_refused(record)
+            return
+        self._mark_refusals(record.accesses, before=record.seq)
+        if first.mode == "lose":
             assert record.origin is not None
             cause = self._failures.of_origin(record.origin, record).site
             lost = _site(record, "the repair loses what the bad memory held")
@@ -92,6 +108,39 @@ class Poison:
             self.shadow.set(first, 0)
         elif first.mode == "read" and (mark := self._worst([first])):
             self._host_reads(record, first, self._taints[mark - 1])
+
+    def _call_refused(self, record: CallRecord) -> None:
+        """Tasks that were queued earlier still see good bytes, so the marks are set later."""
+        assert record.detail is not None
+        site, work = _site(record, record.detail["why"]), record.detail["work"]
+        if (mark := self._refusals.get((site, work))) is None:
+            mark = self._refusals[site, work] = self._mark(_Taint(Trouble(site, told="returned")))
+            self._work_refused[mark] = work
+        for access in record.accesses:
+            self._unmarked.setdefault(access.buffer, deque()).append((record.seq, access, mark))
+            self.shadow.buffers.setdefault(access.buffer, 0)  # so that we are shown its tasks
+
+    def _mark_refusals(self, accesses: Sequence[Access], before: int) -> None:
+        """Those of these buffers that came before the call with this record number."""
+        for buffer in [access.buffer for access in accesses] if self._unmarked else ():
+            waiting = self._unmarked.get(buffer)
+            while waiting and waiting[0][0] < before:
+                _, lost, mark = waiting.popleft()
+                self._replace(lost, 0, mark)  # an older mark stays: a retry doesn't cure that
+
+    def _work_is_done_again(self, record: TaskRecord) -> None:
+        work = work_of(record.queued_by)
+        for access in (each for each in record.accesses if each.mode in _WRITES):
+            for mark in self.shadow.distinct(access):
+                if self._work_refused.get(mark) == work:
+                    self._replace(access, mark, 0)
+
+    def _replace(self, access: Access, old: int, new: int) -> None:
+        marks = self.shadow.get(access)
+        if not isinstance(marks, int):
+            self.shadow.set(access, np.where(marks == old, new, marks))
+        elif marks == old:
+            self.shadow.set(access, new)
 
     def _copy(self, record: Record, source: Access, target: Access) -> None:
         """Byte for byte, so that a copy of a whole batch doesn't spread one bad row over it."""

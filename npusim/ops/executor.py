@@ -23,6 +23,7 @@ from npusim.runtime.task import Task
 from npusim.support.bad_input import unknown
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
+from npusim.trace.records import Access
 from npusim.trace.stacks import place
 
 
@@ -44,6 +45,10 @@ class Executor(Handle):
     @property
     def label(self) -> str:
         return f"the executor of `{self.declaration.name}`"
+
+    def writes(self) -> list[Access]:
+        outputs = self.plan.problem.outputs
+        return [region.access("write") for name, region in self.tensors.items() if name in outputs]
 
 
 def plan_operator(
@@ -79,7 +84,9 @@ def launch_operator(
 ) -> Task:
     """Phase two, which only queues the work."""
     plan, name = executor.plan, executor.declaration.name
-    with Call(host, executor.declaration.c_name, stream, detail=detail_of(plan)) as call:
+    with Call(
+        host, executor.declaration.c_name, stream, detail=detail_of(plan), touches=executor.writes
+    ) as call:
         _check_alive(call, executor)
         try:
             admit(call, stream)

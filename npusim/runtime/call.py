@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
 
 from npusim.runtime.device_gate import check_device
 from npusim.runtime.errors import AclError, Failure, remember, sets_last_error
 from npusim.runtime.holding import hold_back
 from npusim.trace.codes import Code
 from npusim.trace.findings import Severity
-from npusim.trace.records import CallRecord, HostRecord
+from npusim.trace.records import Access, CallRecord, HostRecord
 from npusim.trace.stacks import Stack
+from npusim.trace.work import work_of
 
 if TYPE_CHECKING:
     from npusim.runtime.host import HostThread
@@ -32,7 +36,7 @@ _UNSAFE_IN_CALLBACKS = (  # C9
 class Call:
     """One call in progress: `with Call(host, "aclrtMalloc") as call:`."""
 
-    __slots__ = ("changes", "delay", "host", "record", "stream")
+    __slots__ = ("changes", "delay", "host", "record", "stream", "touches")
 
     def __init__(
         self,
@@ -45,8 +49,13 @@ class Call:
         form: type[CallRecord] = CallRecord,
         cost: int | None = None,
         detail: dict[str, Any] | None = None,
+        touches: Callable[[], Iterable[Access]] | None = None,
     ) -> None:
-        """`changes` is False for a call that a thread could repeat for ever to no effect."""
+        """`changes` is False for a call that a thread could repeat for ever to no effect.
+
+        `touches` gives the accesses of the work that the call asks for. It is called only if the
+        call fails, which spoils whatever that work would have written.
+        """
         process, scheduler = host.process, host.scheduler
         stack = host.stack
         start = scheduler.now
@@ -58,6 +67,7 @@ class Call:
         self.host = host
         self.stream = stream
         self.changes = changes
+        self.touches = touches
         stream_id = None
         if stream is not None:
             device, stream_id = stream.device.id, stream.id
@@ -117,6 +127,22 @@ class Call:
         host.process.recorder.emit(record)
         if error is not None and isinstance(error, AclError):
             remember(host, record, error)
+            if self.touches is not None:
+                self._leave_unwritten(self.touches())
+
+    def _leave_unwritten(self, accesses: Iterable[Access]) -> None:
+        lost = tuple(
+            attrs.evolve(access, mode="lose")
+            for access in accesses
+            if access.mode in ("write", "update") and access.low < access.high
+        )
+        if not lost:
+            return
+        call, now = self.record, self.record.time_ns
+        record = HostRecord("unwritten", now, call.thread, None, None, None, call.stack, now)
+        record.code, record.accesses = _SUCCESS, lost
+        record.detail = {"why": f"{call.name} fails with {call.code}", "work": work_of(call)}
+        self.host.process.recorder.emit(record)
 
     @property
     def stack(self) -> Stack:

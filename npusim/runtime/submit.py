@@ -78,7 +78,7 @@ def submit_in_full(
 ) -> Task:
     """The call began at `start`. If time has passed since, `gets_straight_in` has paid for it."""
     cost = None if host.scheduler.now == start else 0
-    with Call(host, name, stream, cost=cost, detail=detail) as call:
+    with Call(host, name, stream, cost=cost, detail=detail, touches=lambda: task.accesses) as call:
         call.record.start_ns = start
         admit(call, stream)
         if vet is not None:

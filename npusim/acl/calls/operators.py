@@ -94,7 +94,6 @@ def launch(
             c.refuse(Code.ACLNN_ERR_PARAM_INVALID, "`workspace` must be device memory")
         workspace = c.region("workspace", pointer, size)
     tensors = executor.tensors
-    c.outputs = tuple(tensors[name] for name in executor.plan.problem.outputs)
     shown = (*(region.address for region in tensors.values()), pointer)
     phases.launch_operator(c.host, executor, workspace, stream or _default_stream(c), shown)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from npusim.acl.standins.datasets import Dataset
 from npusim.acl.standins.loaded_model import BATCH_INPUT, LoadedModel, ModelTask, refusal
 from npusim.acl.standins.model import Model
@@ -18,6 +20,7 @@ from npusim.runtime.stream_limit import take_stream_slot
 from npusim.runtime.submit import admit, enqueue
 from npusim.runtime.synchronize import synchronize
 from npusim.trace.codes import Code
+from npusim.trace.records import Access
 
 HOW_TO_BATCH = (
     "if the model was compiled with a dynamic batch size, say so in its stand-in: "
@@ -107,7 +110,8 @@ class Models:
     def execute_async(
         self, host: HostThread, model_id: int, inputs: object, outputs: object, stream: Stream
     ) -> None:
-        with Call(host, "aclmdlExecuteAsync", stream) as call:
+        touches = functools.partial(self._writes, model_id, inputs, outputs)
+        with Call(host, "aclmdlExecuteAsync", stream, touches=touches) as call:
             self._queue(call, self.find(call, model_id), inputs, outputs, stream)
 
     def execute(
@@ -115,7 +119,8 @@ class Models:
     ) -> Blocking[None]:
         """It waits for none of the program's streams."""
         yield host.turn()
-        with Call(host, "aclmdlExecute") as call:
+        touches = functools.partial(self._writes, model_id, inputs, outputs)
+        with Call(host, "aclmdlExecute", touches=touches) as call:
             loaded = self.find(call, model_id)
             stream = self._own_stream(call, current_context(call))
             last_task_id = host.last_task_id  # S8 counts only the program's own streams
@@ -124,6 +129,18 @@ class Models:
         # A task's call must be recorded before the task runs.
         with _Part(host, "aclmdlExecute", stream, cost=0, detail={"phase": "wait"}) as call:
             yield from synchronize(call, stream.context, [stream])
+
+    def _writes(self, model_id: int, inputs: object, outputs: object) -> list[Access]:
+        """What an execution would write, as far as its arguments make sense."""
+        loaded = self._by_id.get(model_id)
+        if loaded is None or not isinstance(inputs, Dataset) or not isinstance(outputs, Dataset):
+            return []
+        batch = inputs.batch or loaded.model.largest_batch
+        return [
+            Region(*buffer.target, tensor.dtype, tensor.shape(batch)).access("write")
+            for tensor, buffer in zip(loaded.outputs, outputs.buffers, strict=False)
+            if buffer.target is not None
+        ]
 
     def _queue(
         self, call: Call, loaded: LoadedModel, inputs: object, outputs: object, stream: Stream

@@ -11,6 +11,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.stream import Stream
 from npusim.runtime.submit import admit, enqueue
 from npusim.trace.codes import Code
+from npusim.trace.records import Access
 from npusim.trace.stacks import Stack
 
 MAX_ARGUMENT_BYTES = 16 << 20
@@ -20,7 +21,15 @@ def launch_packed(
     host: HostThread, name: str, stream: Stream, packed: Packed, locate: Locate
 ) -> None:
     function = packed.function
-    with Call(host, name, stream, detail={"kernel": function.name}) as call:
+
+    def touches() -> tuple[Access, ...]:
+        """Nothing, if the arguments are too few to tell."""
+        stand_in = function.stand_in
+        if stand_in is None or stand_in.c_args is None or packed.size < stand_in.c_args.size:
+            return ()
+        return PackedLaunch(stand_in, packed, locate, host.process.op_timeout).accesses
+
+    with Call(host, name, stream, detail={"kernel": function.name}, touches=touches) as call:
         if (stand_in := living(call, function, Function).stand_in) is None:
             raise call.error(Code.RT_PARAM_INVALID, f"{function.label} is of no binary")
         if not packed.num_blocks:
