@@ -28,6 +28,7 @@ class TrioDriver:
         self._nursery: trio.Nursery
         self._scope: trio.CancelScope
         self._turns = 0
+        self._is_holding = False
         self._outer = contextvars.copy_context()
         scheduler.driver = self
 
@@ -35,7 +36,41 @@ class TrioDriver:
         self._fibers[thread.id] = Fiber(thread, body)
 
     def stall(self, wait: Wait) -> None:
-        raise NotImplementedError("a coroutine can be suspended only at an `await`")
+        """Only for a hold (runtime/holding.py), which is rare.
+
+        A coroutine can be suspended only at an `await`, so the other threads run inside this
+        call. For the same reason only one thread is held at a time.
+        """
+        scheduler, held = self._scheduler, self._scheduler.current
+        if held is None:
+            raise RunOver
+        if self._is_holding:
+            return
+        self._is_holding = True
+        try:
+            scheduler.block(held, wait)
+            while (thread := scheduler.next_thread()) is not held:
+                if thread is None:
+                    raise RunOver
+                self._advance_inline(self._fibers[thread.id])
+        finally:
+            self._is_holding = False
+
+    def _advance_inline(self, fiber: Fiber) -> None:
+        scheduler, thread = self._scheduler, fiber.thread
+        try:
+            request = fiber.advance()
+        except (RunOver, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            scheduler.halt(Crashed(error, thread))
+        if request is DONE:
+            del self._fibers[thread.id]
+            scheduler.retire(thread)
+        elif type(request) is Wait:
+            scheduler.block(thread, request)
+        else:
+            scheduler.halt(_foreign(fiber, request, in_a_nursery=False))
 
     async def run(self) -> None:
         """Run until the run ends or a thread pauses it."""
