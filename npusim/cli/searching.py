@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from npusim.cli.interrupts import Interrupts
-from npusim.search.workers import Workers, open_workers
+from npusim.search.workers import Workers, open_workers, signalled, stop_if_signalled
 from npusim.views.progress import progress_bar
 from npusim.views.terminal import Terminal
 
@@ -29,16 +28,16 @@ def searching(
     quiet: bool,
 ) -> Iterator[Search]:
     """A `KeyboardInterrupt` that the search doesn't catch ends the block, and no more."""
-    stop = threading.Event()
     with (
+        contextlib.ExitStack() as stack,
         open_workers(jobs, cluster) as workers,
         progress_bar(terminal, verb, hidden=quiet) as advance,
-        interrupts.stopping(stop.set),
+        interrupts.stopping(signalled.set),
     ):
+        stack.callback(signalled.clear)
 
         def progress(done: int, total: int | None) -> None:
             advance(done, total)
-            if stop.is_set():
-                raise KeyboardInterrupt
+            stop_if_signalled()
 
         yield Search(workers, progress)

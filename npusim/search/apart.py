@@ -94,9 +94,10 @@ async def _live(
 
 
 def _leave_signals_to_the_parent() -> None:
+    """Not with SIG_IGN, which the program's children would inherit: it could not end them."""
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)
 
 
 def _write_to(output: int) -> list[IO[str]]:

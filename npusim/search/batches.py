@@ -12,7 +12,7 @@ import attrs
 
 from npusim.search.errand import Answer, Errand, WorkerDied
 from npusim.search.parcel import Packer, unpack
-from npusim.search.workers import Job, R, S
+from npusim.search.workers import Job, R, S, stop_if_signalled
 from npusim.support.bad_input import BadInput
 
 TRIES = 3
@@ -78,7 +78,9 @@ class _Map:
                     yield from answer.results
                     if answer.error is not None:
                         raise answer.error
-                for future in [future for future in self._running if future.done()]:
+                done = [future for future in self._running if future.done()]
+                stop_if_signalled()
+                for future in done:
                     self._receive(self._running.pop(future), future)
                 self._send()
         finally:

@@ -120,11 +120,13 @@ def _hold_back_ctrl_c() -> None:
 
 
 def _settle_in(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Neither ignored nor blocked: the programs that this worker starts would inherit that.
+    signal.signal(signal.SIGINT, lambda *_: None)
     with open(os.devnull, "wb") as nowhere:  # for native output and crash dumps
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
     if os.name == "posix":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 

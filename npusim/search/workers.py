@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import io
 import itertools
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeVar
@@ -23,6 +24,10 @@ MAX_JOBS = 1_024
 
 _LARGEST_BATCH = 32
 _LONGEST_BATCH_SECONDS = 0.1
+
+signalled = threading.Event()
+"""This process has had a signal to stop. `timeout` and terminals signal a whole process group,
+so it may have killed the programs that were running too: their results are dropped."""
 
 
 class Job(Protocol[Shared, Result]):
@@ -49,6 +54,11 @@ class _Discard(io.TextIOBase):
         return len(text)
 
 
+def stop_if_signalled() -> None:
+    if signalled.is_set():
+        raise KeyboardInterrupt
+
+
 def run_jobs(shared: S, jobs: Iterable[Job[S, R]], results: list[R]) -> None:
     """In one `trio.run`, with the program's output dropped. `results` survives a Ctrl-C."""
     stop = False
@@ -56,7 +66,9 @@ def run_jobs(shared: S, jobs: Iterable[Job[S, R]], results: list[R]) -> None:
     async def run_all() -> None:
         for job in jobs:
             if not stop:
-                results.append(await job.run(shared))
+                result = await job.run(shared)
+                stop_if_signalled()
+                results.append(result)
                 collect_the_last_run()
 
     def interrupt() -> None:
