@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import attrs
 
 from npusim.trace.codes import Code
+from npusim.trace.findings import Site
 from npusim.trace.records import CallRecord, Origin
+from npusim.trace.stacks import NOWHERE, Stack
 
 if TYPE_CHECKING:
     from npusim.runtime.host import HostThread
@@ -44,6 +46,10 @@ class AclError(Exception):
         self.reason = reason
         self._failure: Failure | None = None
         self._injected = False
+        self._stack: Stack = NOWHERE
+        """Where the call was made."""
+        self._cause: Site | None = None
+        """An earlier call of the program's that made this one fail."""
 
     def __str__(self) -> str:
         return f"{self.call} failed with {self.code}" + (f": {self.reason}" if self.reason else "")
@@ -80,6 +86,7 @@ def sets_last_error(code: Code) -> bool:
 
 
 def remember(host: HostThread, record: CallRecord, error: AclError) -> None:
+    error._stack = record.stack
     outer = not sets_last_error(error.code)
     if error._failure is None and error.code not in WAITS_CUT_SHORT:
         host.process.last_refused = record
