@@ -15,7 +15,8 @@ import attrs
 from npusim.learn.lesson import Lesson, lessons
 from npusim.support.atomic import Output
 from npusim.support.bad_input import BadInput, fold
-from npusim.support.reading import decode, read_bytes
+from npusim.support.reading import read_bytes
+from npusim.support.source import read_source
 
 DEFAULT_FOLDER = "npusim-lessons"
 
@@ -51,7 +52,7 @@ class Folder:
         return [(file, each) for file in files for name, each in missing if name in fold(file.stem)]
 
     def source(self, lesson: Lesson) -> str:
-        return decode(read_bytes(self.exercise(lesson)))
+        return read_source(self.exercise(lesson))
 
     def hand_out(self, lesson: Lesson) -> bool:
         """Copy the exercise here, unless it is here already. Says whether it did."""

@@ -12,7 +12,7 @@ from npusim.runtime.device import find_device
 from npusim.runtime.errors import MAX_MESSAGES
 from npusim.runtime.host import HostThread
 from npusim.support.bad_input import BadInput, whole_number
-from npusim.support.reading import MAX_FILE_BYTES, decode, read_bytes
+from npusim.support.reading import read_text
 from npusim.trace.codes import Code
 from npusim.trace.stacks import Stack, place
 
@@ -71,7 +71,7 @@ def _read_config(call: Call, path: str) -> dict[str, Any]:
     if not os.path.isfile(path):
         raise call.error(Code.INVALID_FILE, f"there is no file {path!r}")
     try:
-        config = json.loads(decode(read_bytes(path, MAX_FILE_BYTES)).strip() or "{}")
+        config = json.loads(read_text(path).strip() or "{}")
     except (BadInput, ValueError, RecursionError) as error:
         raise call.error(Code.PARSE_FILE, f"{path} can't be read as JSON: {error}") from None
     if not isinstance(config, dict):

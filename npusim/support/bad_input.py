@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import os
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -97,6 +98,13 @@ def real_number(what: str, value: object, least: float, most: float) -> float:
 
 def true_or_false(what: str, value: object) -> bool:
     return one_of(what, quoted(value).strip("'"), ["true", "false"]) == "true"
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise BadInput("the current folder has been deleted; `cd` to one that exists") from None
 
 
 def reason(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""Reads users' files as people really save them, within stated limits."""
+"""Reads users' data files, within stated limits."""
 
 import codecs
 import os
@@ -37,18 +37,24 @@ def read_bytes(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> byt
     return data
 
 
-def decode(data: bytes) -> str:
-    """Text with plain line ends, from UTF-8, or what Windows editors write."""
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A data file, with plain line ends. It is UTF-8, or what its byte-order mark says."""
+    data = read_bytes(path)
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path}: {undecodable(error)}; save the file as UTF-8") from None
+
+
+def undecodable(error: UnicodeDecodeError) -> str:
+    """Where a file that was decoded whole stops being text, in words."""
+    line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+    return f"line {line} is not valid {error.encoding.upper()} ({error.reason})"
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    text = decode(read_bytes(path))
+    text = read_text(path)
     try:
         return parse_toml(text)
     except BadInput as error:

@@ -2,24 +2,67 @@
 
 from __future__ import annotations
 
+import importlib.util
+import inspect
+import io
 import linecache
+import os
 import types
 
-from npusim.support.bad_input import BadInput
-from npusim.support.reading import decode, read_bytes
+from npusim.support.bad_input import BadInput, nearest
+from npusim.support.reading import read_bytes, undecodable
 
 MAX_SOURCE_BYTES = 16 << 20
 
 
-def read_source(path: str) -> str:
-    return decode(read_bytes(path, MAX_SOURCE_BYTES))
+def read_source(path: str | os.PathLike[str]) -> str:
+    """Decoded as Python does: UTF-8, or what a `# coding:` line says."""
+    data = read_bytes(path, MAX_SOURCE_BYTES)
+    if b"\0" in data:
+        raise BadInput(
+            f"{path}: not a Python file or an executable, as it holds null bytes; "
+            "if it was saved as UTF-16, save it as UTF-8"
+        )
+    try:
+        return importlib.util.decode_source(data)
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        why = undecodable(error) if isinstance(error, UnicodeDecodeError) else str(error)
+        raise BadInput(
+            f"{path}: Python can't decode it: {why}; save it as UTF-8, "
+            "or name its encoding on its first line, as in `# coding: gbk`"
+        ) from None
+
+
+def lines_to_show(file: str) -> list[str]:
+    """Of a program's file in any language, as it is now. Empty if it can't be read."""
+    try:
+        if file.endswith(".py"):
+            text = read_source(file)
+        else:  # a C compiler takes comments in any encoding, and nothing says which
+            text = read_bytes(file, MAX_SOURCE_BYTES).decode("utf-8-sig", "replace")
+    except BadInput:
+        return []
+    return io.StringIO(text, newline=None).readlines()
+
+
+def source_line(file: str, number: int) -> str:
+    """`linecache.getline`, which alone would give nothing of a C file that is not UTF-8."""
+    if not linecache.getlines(file) and (lines := lines_to_show(file)):
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return linecache.getline(file, number)
+
+
+def missing_main(module: types.ModuleType) -> str:
+    """What is wrong with a file that is neither a scenario nor a pyACL script."""
+    if "main" in vars(module):
+        return "`main` must be a coroutine function: write `async def main(rt)`; or `import acl`"
+    functions = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+    guess = nearest("main", functions)
+    hint = f"; should `{guess}` be called `main`?" if guess else ", and no `import acl`"
+    return f"no `async def main(rt)` in it{hint}"
 
 
 def compile_source(path: str, source: str) -> types.CodeType:
-    if "\0" in source:
-        raise BadInput(
-            f"{path}: not a Python file or an executable; a scenario has `async def main(rt)`"
-        )
     try:
         code = compile(source, path, "exec", dont_inherit=True)
     except SyntaxError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from npusim.support.bundled import bundled
-from npusim.support.reading import decode, read_bytes
+from npusim.support.reading import read_text
 from npusim.views.terminal import Terminal, styled
 
 TWINS = ("-fixed", "-naive")
@@ -38,7 +38,7 @@ def show_catalogue(terminal: Terminal) -> None:
 
 
 def source_of(path: Path) -> str:
-    return decode(read_bytes(path))
+    return read_text(path)
 
 
 def _with_twins_folded(files: dict[str, Path]) -> dict[str, Path]:

@@ -49,7 +49,6 @@ SPELLINGS = {
     "utf-16": PLAN.encode("utf-16"),
     "utf-16 big-endian": codecs.BOM_UTF16_BE + PLAN.encode("utf-16-be"),
     "utf-32": PLAN.encode("utf-32"),
-    "cp1252": PLAN.encode("cp1252"),
     "crlf": PLAN.replace("\n", "\r\n"),
     "cr": PLAN.replace("\n", "\r"),
     "no-break spaces": PLAN.replace(" ", "\N{NO-BREAK SPACE}"),

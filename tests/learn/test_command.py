@@ -123,7 +123,7 @@ def test_work_is_never_overwritten(npusim):
 @pytest.mark.parametrize("note", ["{", "[]", "[" * 100_000], ids=["cut", "list", "deep"])
 def test_inside_the_folder_with_a_damaged_note_and_a_windows_file(npusim, note):
     FIRST.parent.mkdir()
-    FIRST.write_text(solution("queued"), encoding="utf-16", newline="\r\n")
+    FIRST.write_text(solution("queued"), encoding="utf-8-sig", newline="\r\n")
     os.chdir(FIRST.parent)
     Path(".progress.json").write_text(note)
     assert "1 of 13 done" in npusim("learn", "--check").out

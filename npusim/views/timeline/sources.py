@@ -5,8 +5,8 @@ from __future__ import annotations
 import linecache
 import os
 
-from npusim.support.bad_input import BadInput
-from npusim.support.reading import decode, read_bytes
+from npusim.support.reading import MAX_FILE_BYTES
+from npusim.support.source import lines_to_show
 from npusim.views.timeline.model import Source
 
 _LONGEST_LINE = 200
@@ -26,12 +26,9 @@ def read_sources(places: list[tuple[str, int]]) -> list[Source]:
 
 
 def _lines(file: str) -> list[str]:
-    try:
-        # The system's pseudo-files pass for ordinary ones, but have no size.
-        if os.path.isfile(file) and os.path.getsize(file):
-            return decode(read_bytes(file)).split("\n")
-    except (BadInput, OSError):
-        return []
+    # The system's pseudo-files pass for ordinary ones, but have no size.
+    if os.path.isfile(file) and (size := os.path.getsize(file)):
+        return lines_to_show(file) if size <= MAX_FILE_BYTES else []
     # A notebook's cell exists only in this cache.
     cached = linecache.cache.get(file, ())
     return cached[2] if len(cached) == 4 else []
