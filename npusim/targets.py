@@ -1,19 +1,26 @@
-"""Tells what sort of program a file holds, without running it, and makes its `Target`."""
+"""Tells a scenario, a pyACL script and an executable apart, and makes the `Target` of each.
+
+A Python file is a scenario if it loads without `acl` and then has an `async def main`; any other
+is a script. Loading a script only to find that out would run its start twice, so the source is
+read first for a guess. A wrong guess never becomes a pass or a failure:
+
+- A file that is guessed to be a scenario, and doesn't load as one, is run as a script.
+- A scenario that is run as a script would pass with nothing run, so that run is refused
+  (`acl/python/not_a_script.py`).
+"""
 
 from __future__ import annotations
 
 import ast
 import dataclasses
 import os
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from npusim.support.bundled import locate
-from npusim.support.reading import decode, read_bytes
-from npusim.support.source import MAX_SOURCE_BYTES
+from npusim.support.source import read_source
 from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
@@ -25,9 +32,7 @@ Main: TypeAlias = Callable[..., Any] | str | os.PathLike[str]
 Sort: TypeAlias = Literal["scenario", "script", "executable"]
 
 _MACHINE_CODE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
-_MAX_MODULES_READ = 200
-# With these, a file may reach modules that it doesn't name.
-_LOADERS = ("importlib", "runpy", "unittest")
+_DECLARATIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class Loaded(Protocol):
@@ -59,15 +64,28 @@ def target_of(
         return Function(main.function, main.stack, *_setting(keywords))
     if isinstance(main, str | os.PathLike):
         path = str(locate("scenario", os.fspath(main), "scenarios", ".py"))
-        if (sort := sort_of(path)) != "scenario":
+        if (sort := guess_sort(path)) != "scenario":
             return _program(sort, path, args, keywords)
-    from npusim.api.scenario import ScenarioFile, scenario_of
+    from npusim.api.scenario import MayBeAScript, ScenarioFile, scenario_of
     from npusim.session.options import refuse_program_options
 
-    refuse_program_options(keywords)
+    target: Loaded
     if isinstance(main, str | os.PathLike):
-        return ScenarioFile(path, args, argv)
-    return scenario_of(main, args)
+        try:
+            target = ScenarioFile(path, args, argv)
+        except MayBeAScript:
+            if not os.path.isfile(path):  # a pipe can be read only once
+                raise
+            return _program("script", path, args, keywords)
+    else:
+        target = scenario_of(main, args)
+    refuse_program_options(keywords)
+    return target
+
+
+def is_script(target: Loaded) -> bool:
+    """Without importing the pyACL front end, whose targets alone can be warmed up."""
+    return hasattr(target, "warm_up")
 
 
 def _program(sort: Sort, path: str, args: tuple[Any, ...], keywords: RunKeywords) -> Loaded:
@@ -88,30 +106,27 @@ def _setting(keywords: RunKeywords) -> tuple[StandIns, float | None]:
     return StandIns(keywords.get("kernels"), keywords.get("models")), grace_of(keywords)
 
 
-def sort_of(path: str | os.PathLike[str]) -> Sort:
-    """A file that is none of them is called a scenario, whose loader says what it lacks."""
+def guess_sort(path: str | os.PathLike[str]) -> Sort:
+    """A file that can't be parsed is called a scenario, whose loader says what is wrong."""
     if not os.path.isfile(path):  # a pipe can be read only once
         return "scenario"
     if _is_executable(path):
         return "executable"
     if (tree := _parsed(path)) is None:
         return "scenario"
-    imported = set[str]()
-    for name in _imports(tree):  # the outermost come first
-        imported.add(name.partition(".")[0])
-        if "acl" in imported:
-            return "script"
-    coroutines = [node for node in tree.body if isinstance(node, ast.AsyncFunctionDef)]
-    if any([arg.arg for arg in each.args.args[:1]] == ["rt"] for each in coroutines):
-        return "scenario"
-    names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    if "main" in _defined(tree) and "main" not in names:  # it waits to be called
-        return "scenario"
-    if _neighbours_import_acl(Path(path), tree):
+    if "acl" in _imported(tree.body):
         return "script"
-    # An installed package may import `acl`, or a folder that the file puts on the path.
-    unknown = {name for name in imported if name in _LOADERS or name not in sys.stdlib_module_names}
-    return "script" if unknown - {"numpy"} and "npusim" not in imported else "scenario"
+    if all(isinstance(statement, _DECLARATIONS) for statement in tree.body):
+        return "scenario"
+    nodes = list(ast.walk(tree))
+    if not any(map(_may_define_async_main, nodes)):
+        return "script"
+    reads = (node.id for node in nodes if type(node) is ast.Name and type(node.ctx) is ast.Load)
+    if "main" not in reads:  # it waits to be called
+        return "scenario"
+    imported = _imported(nodes)
+    takes_rt = any(type(node) is ast.arg and node.arg == "rt" for node in nodes)
+    return "scenario" if "acl" not in imported and ("npusim" in imported or takes_rt) else "script"
 
 
 def _is_executable(path: str | os.PathLike[str]) -> bool:
@@ -127,42 +142,24 @@ def _is_executable(path: str | os.PathLike[str]) -> bool:
 def _parsed(path: str | os.PathLike[str]) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(decode(read_bytes(path, MAX_SOURCE_BYTES)))
+            return ast.parse(read_source(path))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 
-def _defined(tree: ast.Module) -> Iterator[str]:
-    for node in tree.body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield node.name
-        elif isinstance(node, ast.ImportFrom):
-            yield from (alias.asname or alias.name for alias in node.names)
-
-
-def _imports(tree: ast.Module) -> Iterator[str]:
-    """Every name that may be a module's. A relative one keeps its dots."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            package = "." * node.level + (f"{node.module}." if node.module else "")
-            yield from (package + alias.name for alias in node.names)
-
-
-def _neighbours_import_acl(script: Path, tree: ast.Module) -> bool:
-    files, trees = [script], {script: tree}
-    for file in files:  # grows as it is read
-        if (each := trees.get(file) or _parsed(file)) is None:
-            continue
-        for name in _imports(each):
-            if name.partition(".")[0] == "acl":
-                return True
-            level = len(name) - len(name.lstrip("."))
-            place = Path(file.parent, *[".."] * (level - 1)) if level else script.parent
-            for part in name.lstrip(".").split("."):
-                place = Path(os.path.normpath(place / part))
-                for found in (Path(f"{place}.py"), place / "__init__.py"):
-                    is_new = len(files) < _MAX_MODULES_READ and found not in files
-                    files += [found] if is_new and os.path.isfile(found) else []
+def _may_define_async_main(node: ast.AST) -> bool:
+    match node:
+        case ast.AsyncFunctionDef(name="main") | ast.Name(id="main", ctx=ast.Store()):
+            return True
+        case ast.FunctionDef(name="main"):
+            return bool(node.decorator_list)
+        case ast.ImportFrom():
+            return any((alias.asname or alias.name) == "main" for alias in node.names)
     return False
+
+
+def _imported(nodes: Sequence[ast.AST]) -> set[str]:
+    """The top-level packages."""
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [n.module or "" for n in nodes if isinstance(n, ast.ImportFrom) and not n.level]
+    return {name.partition(".")[0] for name in names}

@@ -22,11 +22,12 @@ from npusim.engine.trio_driver import TrioDriver
 from npusim.runtime import threads
 from npusim.runtime.host import HostThread
 from npusim.session.run import Run
-from npusim.support.bad_input import BadInput, nearest
+from npusim.support.bad_input import BadInput
 from npusim.support.bundled import locate
 from npusim.support.collector import collecting_seldom
+from npusim.support.ownership import is_library, is_ours
 from npusim.support.packages import home_of, refuse_a_namesake
-from npusim.support.source import compile_source, read_source
+from npusim.support.source import compile_source, missing_main, read_source
 from npusim.trace.stacks import NOWHERE, Stack
 
 
@@ -81,6 +82,14 @@ def definition_of(function: Callable[..., Any]) -> Stack:
     return NOWHERE if code is None else Stack.at(code.co_filename, code.co_firstlineno)
 
 
+class MayBeAScript(BadInput):
+    """The file doesn't load as a scenario, and may do more as `__main__`, with `acl` at hand."""
+
+
+class _NoMain(BadInput):
+    """Loading the file gave no `async def main`."""
+
+
 class ScenarioFile:
     """Its module is run afresh for each run, so that no run sees another's globals."""
 
@@ -91,7 +100,19 @@ class ScenarioFile:
         self._argv = argv
         self._location = os.path.abspath(self.path)
         self._source = read_source(self.path)
-        self._prepare()
+        path, arguments, modules = sys.path[:], sys.argv, set(sys.modules)
+        spotter = _AclSpotter()
+        try:
+            with spotter:
+                self._prepare()
+            if spotter.is_wanted and not self._loads:
+                raise _NoMain(f"{self.path}: a scenario can't import `acl`")
+        except _NoMain as error:
+            if not (spotter.is_wanted or "__name__" in self._source):
+                raise BadInput(str(error)) from None  # as a script it would do just the same
+            sys.path[:], sys.argv = path, arguments
+            _forget_modules(sys.modules.keys() - modules)
+            raise MayBeAScript(str(error)) from None
 
     def _prepare(self) -> None:
         self._code = compile_source(self.path, self._source)
@@ -138,7 +159,7 @@ class ScenarioFile:
             return error
         main = vars(module).get("main")
         if not inspect.iscoroutinefunction(main):
-            raise BadInput(f"{self.path}: {_no_main(module)}")
+            raise _NoMain(f"{self.path}: {missing_main(module)}")
         for args in (self._args, ())[: 1 + self._argv]:
             try:
                 inspect.signature(main).bind(None, *args)
@@ -149,13 +170,28 @@ class ScenarioFile:
         raise BadInput(f"{self.path}: `main` can't take `rt` and the given arguments: {problem}")
 
 
-def _no_main(module: types.ModuleType) -> str:
-    if "main" in vars(module):
-        return "`main` must be a coroutine function: write `async def main(rt)`"
-    functions = [name for name, value in vars(module).items() if inspect.isfunction(value)]
-    guess = nearest("main", functions)
-    hint = f"; should `{guess}` be called `main`?" if guess else ", and no `import acl`"
-    return f"no `async def main(rt)` in it{hint}"
+class _AclSpotter:
+    """First on `sys.meta_path`, it sees an `import acl` even if the program catches the error."""
+
+    def __init__(self) -> None:
+        self.is_wanted = "acl" in sys.modules  # then an import of it asks no finder
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *exception: object) -> None:
+        sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        self.is_wanted |= name == "acl"
+
+
+def _forget_modules(names: set[str]) -> None:
+    """The user's own. A library may have compiled parts, which can be loaded only once."""
+    for name in names:
+        file = getattr(sys.modules[name], "__file__", None)
+        if isinstance(file, str) and not (is_library(file) or is_ours(file)):
+            del sys.modules[name]
 
 
 def scenario_of(main: Callable[..., Any], args: tuple[Any, ...]) -> Scenario:

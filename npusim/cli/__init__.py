@@ -6,6 +6,7 @@ import signal
 from collections.abc import Sequence
 
 from npusim.cli import exits
+from npusim.cli.hashing import restart_with_fixed_hashes
 from npusim.cli.signals import Ending, say_interrupted
 from npusim.support.collector import collecting_seldom
 
@@ -16,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv is None:
             ending.install()
+            restart_with_fixed_hashes()
         with collecting_seldom():
             status = _explained(argv)
         ending.is_over = True

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from npusim.cli import explain, explore, learn, listing, profile, run, sdk, sweep, view
+from npusim.support.bad_input import current_folder
 
 app = typer.Typer(
     add_completion=False,
@@ -50,3 +51,4 @@ def _top(
 
     Start with: npusim run stop-on-failure
     """
+    current_folder()

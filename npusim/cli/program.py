@@ -12,9 +12,9 @@ from npusim.faults.plan import gather_faults
 from npusim.runtime.profile import PROFILES
 from npusim.session.options import Options, check_devices
 from npusim.session.replay import make_options
-from npusim.support.bad_input import BadInput, fold
+from npusim.support.bad_input import BadInput, current_folder, fold
 from npusim.support.bundled import locate
-from npusim.targets import Loaded, target_of
+from npusim.targets import Loaded, is_script, target_of
 from npusim.views.shell import command_line
 
 # A token doesn't hold these: files belong to the program, and suppressions may be lifted.
@@ -34,13 +34,14 @@ class Program:
         target: str,
         args: Sequence[str] | None,
         plans: Sequence[str] | None,
-        is_lone_script: bool = False,
+        owns_process: bool = False,
         **keywords: Any,
     ) -> None:
         self.target = target
-        self.is_lone_script = is_lone_script
-        """It is a pyACL script, and the process is the command's to fork."""
-        self.folder = os.getcwd()
+        self._owns_process = owns_process
+        self.is_lone_script = False
+        """It has loaded as a pyACL script, and the process is the command's to fork."""
+        self.folder = current_folder()
         self.args = tuple(args or ())
         self.path = locate("scenario", target, "scenarios", ".py")
         self._plans = tuple(plans or ())
@@ -76,6 +77,7 @@ class Program:
         keywords = self._keywords | {"seed": seed, "replay": replay}
         back_here = contextlib.chdir(self.folder) if self._plans else contextlib.nullcontext()
         target = target_of(self.target, self.args, keywords, argv=True)
+        self.is_lone_script = self._owns_process and is_script(target)
         if target.devices is not None:
             try:
                 check_devices(target.devices)

@@ -3,15 +3,12 @@
 import functools
 import gc
 import inspect
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import typer
 
-from npusim.cli import options, signals
-from npusim.support.bundled import locate
+from npusim.cli import options
 
 OWN_PROCESS = "the command has the process to itself"
 
@@ -42,9 +39,6 @@ def takes_program(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_program(context: typer.Context, **given: Any) -> None:
-        is_alone = context.obj == OWN_PROCESS and _is_script(given["target"])
-        if is_alone:
-            _fix_hashing()
         from npusim.cli.program import Program
 
         if context.obj == OWN_PROCESS:
@@ -52,23 +46,10 @@ def takes_program(command: Callable[..., None]) -> Callable[..., None]:
             # this: a file that the program leaves open is flushed only when it is collected.
             gc.freeze()
         described = {name: given.pop(name) for name in shared if name in given}
-        command(Program(**described, is_lone_script=is_alone), **given)
+        command(Program(**described, owns_process=context.obj == OWN_PROCESS), **given)
 
     parameters = [*shared.values()]
     parameters[4:4] = [each.replace(kind=each.KEYWORD_ONLY) for each in own]
     with_program.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_program.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_program
-
-
-def _is_script(target: str) -> bool:
-    from npusim.targets import sort_of
-
-    return sort_of(locate("scenario", target, "scenarios", ".py")) == "script"
-
-
-def _fix_hashing() -> None:
-    """So that a set of strings has the same order in a replay. Only a new Python can do it."""
-    if os.environ.get("PYTHONHASHSEED") != "0" and os.name == "posix":
-        signals.hold_back()
-        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})

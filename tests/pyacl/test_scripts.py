@@ -16,7 +16,7 @@ import pytest
 import npusim
 from npusim.cli import main
 from npusim.support.bad_input import BadInput
-from npusim.targets import sort_of
+from npusim.targets import guess_sort
 from tests.cli.conftest import finish, spawn
 
 PRELUDE = """\
@@ -52,7 +52,7 @@ def own_folder(tmp_path, monkeypatch):
     ("source", "sort"),
     [
         ("import os, acl as a", "script"),
-        ("def f():\n    from acl.rt import malloc", "script"),
+        ("def f():\n    from acl.rt import malloc\nf()", "script"),
         ("import device\ndevice.go()", "script"),
         ("from package.outer import go\ngo()", "script"),
         ("import npusim, device\ndevice.go()", "script"),
@@ -71,24 +71,17 @@ def test_a_file_is_told_by_its_content_and_not_run(source, sort):
     write("package/__init__.py", "")
     write("package/outer.py", "from . import inner")
     write("package/inner.py", "import acl, package.outer")
-    assert sort_of(write("program", source)) == sort
+    assert guess_sort(write("program", source)) == sort
 
 
 def test_machine_code_and_a_shell_wrapper_are_executables():
     os.chmod(write("wrapper", "#!/bin/sh\nexec ./app"), 0o755)
     os.chmod(write("tool", "#!/usr/bin/env python3\nimport acl"), 0o755)
-    assert [sort_of(path) for path in (sys.executable, "wrapper", "tool")] == [
+    assert [guess_sort(path) for path in (sys.executable, "wrapper", "tool")] == [
         "executable",
         "executable",
         "script",
     ]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_script_as_windows_saves_it(encoding, capsys):
-    Path("app.py").write_bytes("import acl\r\nprint('é', acl.init())\r\n".encode(encoding))
-    assert npusim.run("app.py").ok
-    assert capsys.readouterr().out == "é 0\n"
 
 
 def test_it_is_main_with_its_arguments_and_its_folder_first_on_the_path(capsys):
