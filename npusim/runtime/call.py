@@ -59,7 +59,8 @@ class Call:
         process, scheduler = host.process, host.scheduler
         stack = host.stack
         start = scheduler.now
-        scheduler.spend(process.call_time if cost is None else cost)
+        asks_device = form is not HostRecord or name == "read"
+        scheduler.spend(process.call_time if cost is None else cost, asks_device)
         if scheduler.chooser.has_holds:
             hold_back(scheduler, host.thread, name)
         if process.recorder.count >= process.max_records:

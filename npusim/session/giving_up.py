@@ -26,8 +26,6 @@ _RAISES = (
     "JUMP_BACKWARD_NO_INTERRUPT",
     "RESUME",
 )
-# The interpreter stops these by itself.
-_POOL_THREADS = ("ThreadPoolExecutor-", "asyncio_")
 
 
 class HandedOut(Protocol):
@@ -105,7 +103,7 @@ def unjoined(process: Process, with_daemons: bool) -> list[HostThread]:
         for host in process.hosts.values()
         if host.id != 1
         and not host.is_runtimes
-        and not host.thread.name.startswith(_POOL_THREADS)
+        and not host.is_of_a_pool
         and (with_daemons or not host.thread.daemon or host.subscriptions)
     ]
 

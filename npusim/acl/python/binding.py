@@ -16,6 +16,7 @@ from npusim.acl.python.arguments import blank, converter, integers
 from npusim.acl.python.bound import Current
 from npusim.acl.python.failing_code import FailingCode
 from npusim.acl.python.names import python_name, regular_name
+from npusim.acl.python.turns.signals import after_the_call
 from npusim.acl.table import Function, functions
 from npusim.support.bad_input import nearest
 
@@ -134,6 +135,8 @@ def _binding(name: str, function: Function) -> Callable[..., Any]:
             library.driver.leave()
         if library.let_go:
             library.let_go.clear()
+        if after_the_call:
+            after_the_call[0]()
         if gives_its_first_back:
             return given[0], result
         if len(results) > 1:
