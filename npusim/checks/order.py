@@ -112,21 +112,28 @@ class Order:
         """Could threads have ordered them by means that we can't see, such as a plain flag?
 
         Yes if some thread knew that `earlier` was over before the last thing that any thread did
-        to bring `later` about.
+        to bring `later` about. If not, the two were under way at once, which proves the race.
         """
         if len(self._thread_slots) < 2:
             return False
-        cause = later.seq
-        if type(later) is TaskRecord:
-            cause = max(later.queued_by.seq, later._clock.latest(self._thread_slots))
+        is_task = type(later) is TaskRecord
+        last_cause = later._clock.latest(self._thread_slots)
+        if is_task:
+            last_cause = max(last_cause, cast(TaskRecord, later).queued_by.seq)
+        # A thread looks at no flag once its call has begun, however long it is held there.
+        call_began = -1 if is_task else cast(CallRecord, later).start_ns
+
+        def is_in_time(knew: Record) -> bool:
+            return knew.seq <= last_cause or knew.time_ns <= call_began
+
         if earlier._clock.actor.is_thread:
-            return earlier.seq < cause
+            return is_in_time(earlier)
         for join in reversed(self._host_joins):
             if join.seq < earlier.seq:
                 return False
-            if join.seq <= cause and is_ordered(earlier, join):
+            if is_in_time(join) and is_ordered(earlier, join):
                 return True
-        return len(self._host_joins) == _REMEMBERED_JOINS and earlier.seq < cause
+        return len(self._host_joins) == _REMEMBERED_JOINS and is_in_time(earlier)
 
     def stream_made(self, record: CallRecord) -> None:
         name = (record.detail or {}).get("name")

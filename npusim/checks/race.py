@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import zlib
 from collections import deque
 from collections.abc import Callable, Collection
 
@@ -15,7 +13,6 @@ from npusim.trace.extents import overlap
 from npusim.trace.findings import Severity
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, Record, TaskRecord
-from npusim.trace.stacks import Stack
 
 WORD = 8
 _RACES_COMPARED = 32
@@ -27,20 +24,16 @@ class Races:
         recorder: Recorder,
         order: Order,
         on_race: Callable[[Record, Access], None],
-        proven: Collection[int] | None,
+        proven: Collection[int] | None = None,
     ) -> None:
-        """`proven` holds the `doubts` that another schedule has reversed; None outside a search."""
-        self.doubts: dict[int, tuple[int, frozenset[Stack]]] = {}
-        """Races that a flag could explain, by fingerprint: that of the reverse, and the lines."""
+        self.on_doubt: Callable[[Record, Record], None] | None = None
+        """Told of each two accesses that only a flag could order, the earlier first."""
+        self.doubts = self.count = None
         self.has_signals = False
-        self.count = None if proven is None else self._count
-        """In a search: counts the accesses that are alike."""
         self._recorder = recorder
         self._order = order
         self._on_race = on_race
-        self._proven = proven
         self._histories: dict[int, History] = {}
-        self._counts: dict[tuple[object, ...], int] = {}
         self._reported: dict[tuple[str, object], Severity] = {}
         self._of_tasks: dict[object, Pair] = {}
         self._waits_missed: deque[Pair] = deque(maxlen=_RACES_COMPARED)
@@ -64,7 +57,7 @@ class Races:
         if history is None:
             history = self._histories[access.buffer] = History(access.block)
             self._first_uses[access.buffer] = record
-        touch = record, access, self.count(record, access) if self.count else 0
+        touch = record, access, 0
         for earlier in history.add(touch):
             history.has_raced = True
             history.unpin()
@@ -72,11 +65,6 @@ class Races:
                 self._conflict(earlier, touch)
         if self._certain and access.buffer in self._certain:
             self._extend(touch)
-
-    def _count(self, record: Record, access: Access) -> int:
-        key = access.buffer, access.address, access.mode, record.line
-        count = self._counts[key] = self._counts.get(key, 0) + 1
-        return count
 
     def pin(self, access: Access) -> None:
         """No other check has anything to say of this access, now or when it is repeated."""
@@ -120,20 +108,13 @@ class Races:
         kind = Pair(earlier, later).kind
         cause = frozenset(record.stack for record, _, _ in (earlier, later))
         reported = self._reported.get((kind, cause))
-        severity: Severity = "error"
         is_certain = reported == "error" or not self._order.flag_could_order(earlier[0], later[0])
-        if not is_certain:
-            severity = "warning"
-            if self._proven is not None:
-                # Two loops may change places whole, and then only their first rounds show it.
-                starts = [(earlier[0], earlier[1], 1)] if later[2] == 1 else []
-                for first in (earlier, *starts):
-                    this_way = _fingerprint(first, later)
-                    self.doubts[this_way] = _fingerprint(later, first), cause
-                    severity = "error" if this_way in self._proven else severity
-        if severity == "error":  # a mere doubt must neither excuse nor worsen another finding
+        severity: Severity = "error" if is_certain else "warning"
+        if is_certain:  # a mere doubt must neither excuse nor worsen another finding
             for record, access, _ in (earlier, later):
                 self._on_race(record, access)
+        elif self.on_doubt is not None:
+            self.on_doubt(earlier[0], later[0])
         if reported != severity:
             self._reported[kind, cause] = severity
             if reported is not None:
@@ -197,16 +178,3 @@ def _are_atomic(one: Touch, other: Touch) -> bool:
         and (_is_signal(record) or (access.mode == "read" and access.high - access.low <= WORD))
         for store, (record, access, _) in ((one, other), (other, one))
     )
-
-
-def _fingerprint(first: Touch, second: Touch) -> int:
-    """Names two accesses, in this order, in a way that holds from one schedule to the next."""
-    # At one line the count follows the order, so only the threads can tell the two apart.
-    alike = (first[0].line, first[1].mode) == (second[0].line, second[1].mode)
-    names: list[object] = [first[1].buffer, first[1].block.made.line]
-    for record, access, count in (first, second):
-        names += [os.path.basename(record.file), record.line, access.mode]
-        names += [access.address - access.block.address, record.thread if alike else count]
-    if alike:
-        names += sorted((first[2], second[2]))
-    return zlib.crc32(repr(names).encode(errors="replace"))

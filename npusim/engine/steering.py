@@ -78,7 +78,7 @@ class SteeredScheduler(Scheduler):
             pass
 
     def _polls(self, thread: Thread) -> bool:
-        return thread.polls > POLLS_IN_A_ROW and thread.seen_changes == self.changes
+        return thread.idle_calls > POLLS_IN_A_ROW and thread.seen_changes == self.changes
 
     def step_machine(self) -> bool:
         steps = [step for step in self.steps.values() if step.sort == "machine"]

@@ -21,6 +21,7 @@ BOUNDS = {
     "timing": "a failure that only other timings showed",
     "polling": "a polling loop",
     "full stream": "a full stream",
+    "proofs": "too few runs to look for the proof of every possible race",
     "nondeterminism": "a program that varies under the same schedule",
 }
 
@@ -63,7 +64,11 @@ class Exploration:
         if self.complete:
             return f"{text}; all {self.orderings:,} ordering{'s' * (self.orderings != 1)} explored"
         # A search that is mostly random has no use for the details of its exhaustive start.
-        bounds = [self.stopped_by] if "share" in self.bounds else [self.stopped_by, *self.bounds]
+        is_mostly_random = "share" in self.bounds
+        bounds = [
+            self.stopped_by,
+            *(b for b in self.bounds if b == "proofs" or not is_mostly_random),
+        ]
         reasons = [BOUNDS.get(bound, bound) for bound in dict.fromkeys(bounds) if bound]
         return f"{text}; bounded by {'; '.join(reasons)}" if reasons else text
 

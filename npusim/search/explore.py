@@ -12,6 +12,7 @@ import attrs
 
 from npusim.search.exploration import Exploration
 from npusim.search.exploring.evidence import Evidence, Shown
+from npusim.search.exploring.proof import Prover
 from npusim.search.exploring.trials import (
     Coverage,
     FirstOrderings,
@@ -71,14 +72,21 @@ def explore(
     report, evidence = Exploration(), Evidence()
     coverage = Coverage() if strategy == "exhaustive" else None
     first_seed = (options.schedule or 0) * _SEEDS_APART % _SEEDS_WRAP_AT
+    prover = Prover(subject, workers, first_seed)
+    trials = _trials(subject, workers, strategy, schedules, first_seed, deadline)
+    has_failed_later = False
     try:
         progress(0, schedules)
-        for trial in _trials(subject, workers, strategy, schedules, first_seed, deadline):
+        for trial in prover.with_proofs(trials):
             report.runs += 1
             coverage = trial.coverage or coverage
-            if evidence.add(trial):
+            evidence.add(trial)
+            if trial.failed:
                 report.failures += 1
-                report.first_failure = report.first_failure or report.runs
+                if report.first_failure is None:
+                    report.first_failure = report.runs
+                    is_ordering = trial.coverage is not None or trial.is_for_a_proof
+                    has_failed_later = report.runs > 1 and not is_ordering
             progress(report.runs, schedules)
             kinds = [finding.kind for finding in trial.findings if finding.severity == "error"]
             if trial.killed_its_process and report.runs == 1:
@@ -96,7 +104,10 @@ def explore(
     except KeyboardInterrupt:
         report.interrupted, report.stopped_by = True, "interrupt"
     if coverage is not None:
-        _note_coverage(report, coverage, strategy)
+        went_on = report.runs - prover.runs > 1 + coverage.runs
+        _note_coverage(report, coverage, strategy, went_on, has_failed_later)
+    if prover.has_untried_doubts:
+        report.bounds.append("proofs")
     _shrink_findings(report, subject, evidence, workers, lambda: progress(report.runs, report.runs))
     return report
 
@@ -144,15 +155,17 @@ def _first_orderings(
     return trials
 
 
-def _note_coverage(report: Exploration, coverage: Coverage, strategy: str) -> None:
+def _note_coverage(
+    report: Exploration, coverage: Coverage, strategy: str, went_on: bool, has_failed_later: bool
+) -> None:
+    """The last two say whether other strategies followed, and were the first to find a failure."""
     report.orderings, report.bounds = coverage.orderings, list(coverage.bounds)
     if coverage.has_more:
         assert report.stopped_by is not None
-        went_on = strategy == "mixed" and report.runs > 1 + coverage.runs
         report.bounds.append("share" if went_on else report.stopped_by)
     elif strategy == "exhaustive" and not report.interrupted:
         report.stopped_by = None
-    elif (report.first_failure or 0) > 1 + coverage.runs:
+    elif has_failed_later:
         report.bounds.append("timing")
 
 

@@ -7,12 +7,12 @@ can meet it. Here it is turned into C's, and from there into pyACL's.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypeAlias
 
 import attrs
 
-from npusim.trace.findings import Finding
+from npusim.trace.findings import Finding, Site
 
 Dialect: TypeAlias = Literal["async", "pyacl", "c"]
 Naming: TypeAlias = Callable[[str], str | None]
@@ -69,7 +69,7 @@ _C_NAME = re.compile(r"\bacl(?:rt|mdl|sys)?[A-Z]\w*")
 
 
 def in_dialect(finding: Finding, dialect: Dialect, name_of: Naming) -> Finding:
-    """The message of an exception is the program's own text, and stays."""
+    """Call it only once for a finding. An exception's message is the program's text, and stays."""
     if dialect == "async":
         return finding
     is_its_own = finding.kind == "exception"
@@ -77,12 +77,13 @@ def in_dialect(finding: Finding, dialect: Dialect, name_of: Naming) -> Finding:
     fix = finding.fix if is_its_own else _ASYNC_CALL.sub(_in_c, finding.fix)
     if made := [text for kind, text in _EVENTS.items() if kind in fix and not is_its_own]:
         fix += f" (with the flag ACL_EVENT_SYNC, which is 1, {' and '.join(made)})"
-    sites, story = (
-        [attrs.evolve(site, what=_renamed(site.what, name_of)) for site in each]
-        for each in (finding.sites, finding.story)
-    )
-    fix = _reworded(fix, dialect, name_of)
-    return attrs.evolve(finding, message=message, sites=sites, story=story, fix=fix)
+    sites, fix = renamed_sites(finding.sites, name_of), _reworded(fix, dialect, name_of)
+    return attrs.evolve(finding, message=message, sites=sites, fix=fix)
+
+
+def renamed_sites(sites: Iterable[Site], name_of: Naming) -> tuple[Site, ...]:
+    """With the front end's names for C's functions."""
+    return tuple(attrs.evolve(site, what=_renamed(site.what, name_of)) for site in sites)
 
 
 def _in_c(call: re.Match[str]) -> str:

@@ -1,23 +1,30 @@
-"""The loaders take turns at the staging buffer, under a lock."""
+"""The loaders take turns at the staging buffer, through a spin lock made of a plain flag.
+
+npusim can't see the flag, so it warns of a possible race. No schedule makes that an error.
+"""
 
 import npusim
 
 
-async def load(rt, context, staging, lock, shard, values):
+async def load(rt, context, staging, state, shard, values):
     rt.set_context(context)
-    async with lock:
-        staging.write(values)
-        await rt.sleep(5e-6)  # Verifies the shard's checksum.
-        await rt.memcpy(shard, staging)
+    while state["busy"]:
+        await rt.sleep(10e-6)
+    state["busy"] = True
+    staging.write(values)
+    await rt.sleep(5e-6)  # Verifies the shard's checksum.
+    await rt.memcpy(shard, staging)
+    state["busy"] = False
 
 
 async def main(rt: npusim.Runtime):
     rt.set_device(0)
+    state = {"busy": False}
     with (
         rt.malloc_host(2, "int32", name="staging") as staging,
         rt.malloc((2, 2), "int32", name="weights") as weights,
     ):
-        shared = rt, rt.context, staging, rt.lock()
+        shared = rt, rt.context, staging, state
         first = rt.spawn(load, *shared, weights[0], [1, 2], name="first")
         second = rt.spawn(load, *shared, weights[1], [3, 4], name="second")
         await first.join()

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 SCHEDULES = int(os.environ.get("NPUSIM_ZOO_SCHEDULES", "60"))
 SEARCH_LIMIT = 3000  # The search stops at its first failure, long before this.
 # npusim can't see the plain flags that order their threads, and says so in a warning.
-ORDERED_BY_FLAGS = {"flag-before-sync", "published-too-early"}
+ORDERED_BY_FLAGS = {"flag-before-sync", "published-too-early", "unguarded-staging"}
 
 
 def errors_that_name(bug, findings):

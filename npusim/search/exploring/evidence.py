@@ -12,9 +12,8 @@ from npusim.engine.choices import Schedule
 from npusim.search.apart import apart
 from npusim.search.exploring.shrink import shrink
 from npusim.search.exploring.story import Story
-from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of, clashing_lines
-from npusim.session.dialects import in_dialect
-from npusim.session.replay import with_proven_race
+from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of
+from npusim.session.dialects import renamed_sites
 from npusim.session.run import Target
 from npusim.support.forking import Died
 from npusim.trace.findings import Finding
@@ -36,15 +35,11 @@ class Witness:
 
     finding: Finding
     trial: Trial
-    proven_race: int | None = None
 
     async def run(self, subject: Subject) -> Shown:
         """The finding under the smallest schedule that shows it, with its story."""
         if self.trial.killed_its_process:
             return self.as_found
-        if self.proven_race is not None:
-            options = attrs.evolve(subject.options, proven_races=(self.proven_race,))
-            subject = attrs.evolve(subject, options=options)
         runs_left = min(
             _SHRINK_RUNS[self.finding.severity], 2 + _SHRINK_RECORDS // max(1, self.trial.records)
         )
@@ -94,12 +89,12 @@ class Witness:
         return None if found is None else Shown(found, output)
 
     async def _find(self, subject: Subject, schedule: Schedule, target: Target) -> Finding | None:
-        run = subject.run(schedule if schedule != {} else None)
+        run = subject.run(schedule)
         story, wanted = Story(run), cause_of(self.finding)
         for finding in (await run.play(target)).findings:
             if cause_of(finding) == wanted and finding.severity == self.finding.severity:
-                told = attrs.evolve(finding, story=story.sites if schedule else ())
-                return in_dialect(told, run.dialect, run.function_name)
+                told = renamed_sites(story.sites if schedule else (), run.function_name)
+                return attrs.evolve(finding, story=told)
         return None
 
 
@@ -107,28 +102,14 @@ class Evidence:
     def __init__(self) -> None:
         self._witnesses: dict[Hashable, Witness] = {}
         self._counts: dict[Hashable, int] = {}
-        self._doubts: set[int] = set()
         self._trials = 0
 
-    def add(self, trial: Trial) -> bool:
-        """True if the run is a failure."""
-        self._trials += 1
-        failed = trial.failed
+    def add(self, trial: Trial) -> None:
+        self._trials += not trial.is_for_a_proof
         for finding in trial.findings:
             self._keep(Witness(finding, trial))
         for cause in dict.fromkeys(map(cause_of, trial.findings)):
             self._counts[cause] = self._counts.get(cause, 0) + 1
-        # No flag can order two accesses both ways.
-        for this_way, (other_way, cause) in trial.doubts.items():
-            if other_way in self._doubts:
-                for finding in trial.findings:
-                    if frozenset(clashing_lines(finding)) == cause:
-                        token = with_proven_race(finding.replay, this_way)
-                        proven = attrs.evolve(finding, severity="error", replay=token)
-                        self._keep(Witness(proven, trial, this_way))
-                        failed = True
-        self._doubts.update(trial.doubts)
-        return failed
 
     def _keep(self, witness: Witness) -> None:
         cause = cause_of(witness.finding)

@@ -9,6 +9,8 @@ from npusim.search.exploring.trials import Departures
 
 StillFails: TypeAlias = Callable[[Departures], Awaitable[bool]]
 
+_DELAYS = ("turn", "duration", "hold")
+
 
 async def shrink(departures: Departures, still_fails: StillFails, run_time: int) -> Departures:
     """`still_fails` says no to everything once its budget of runs is spent."""
@@ -44,7 +46,7 @@ async def _trade_for_delay(
     departures: Departures, still_fails: StillFails, run_time: int
 ) -> Departures | None:
     """Several small delays often add up to what one larger one can do."""
-    delays = [key for key in departures if key[1] in ("turn", "duration")]
+    delays = [key for key in departures if key[1] in _DELAYS]
     for dropped in delays:
         for grown in delays:
             for extra in (departures[dropped], 2 * run_time) if grown != dropped else ():
@@ -60,7 +62,7 @@ async def _one_delay(
 ) -> Departures | None:
     """Most bugs need just one step to be very late."""
     for key in sorted(departures, key=departures.__getitem__, reverse=True):
-        if key[1] in ("turn", "duration") and await still_fails({key: 2 * run_time}):
+        if key[1] in _DELAYS and await still_fails({key: 2 * run_time}):
             return {key: 2 * run_time}
     return None
 
@@ -68,7 +70,7 @@ async def _one_delay(
 async def _round_down(departures: Departures, still_fails: StillFails) -> Departures:
     best = dict(departures)
     for key, value in departures.items():
-        if key[1] in ("turn", "duration"):
+        if key[1] in _DELAYS:
             for round_value in _round_values(value):
                 if await still_fails(best | {key: round_value}):
                     best[key] = round_value

@@ -70,6 +70,10 @@ class Story:
         elif kind == "chance":
             if not value:  # one that fires has a record
                 self._sites.append(Site(NOWHERE, f"{actor} passes up a chance to strike"))
+        elif kind == "hold" and self._run.scheduler.current is not None:
+            held = self._threads[len(self._sites)] = self._run.scheduler.current.owner
+            what = f"is about to do this, and is held up for {show_time(value)}"
+            self._sites.append(Site(held.stack, what))
         elif host := next((h for h in process.hosts.values() if h.thread.key == actor), None):
             self._threads[len(self._sites)] = host
             self._sites.append(_late_thread(host, value))

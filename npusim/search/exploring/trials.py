@@ -18,8 +18,9 @@ from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED
 from npusim.session.run import Run, Target
 from npusim.support.forking import Died
-from npusim.trace.findings import Finding
+from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Subscriber
+from npusim.trace.records import Record
 from npusim.trace.stacks import Stack
 
 Departures: TypeAlias = dict[ChoiceKey, int]
@@ -35,8 +36,7 @@ class Subject:
     def run(
         self, schedule: Schedule, strategy: Strategy | None = None, *subscribers: Subscriber
     ) -> Run:
-        proven = self.options.proven_races or ()
-        options = attrs.evolve(self.options, schedule=schedule, proven_races=proven)
+        options = attrs.evolve(self.options, schedule=None if schedule == {} else schedule)
         run = Run(options, subscribers, keep_log=False, strategy=strategy)
         run.scheduler.chooser.departures = {}
         return run
@@ -51,6 +51,13 @@ class Coverage(NamedTuple):
     has_more: bool = True
 
 
+class Doubt(NamedTuple):
+    """Two accesses that only a flag could order. The earlier one is first in each field."""
+
+    stacks: tuple[Stack, Stack]
+    threads: tuple[int | None, int | None]
+
+
 @attrs.define
 class Trial:
     """What one run showed."""
@@ -59,7 +66,7 @@ class Trial:
     seed: int | None = None
     departures: Departures = attrs.field(factory=dict)
     """Kept only if the run found something, and had no seed."""
-    doubts: dict[int, tuple[int, frozenset[Stack]]] = attrs.field(factory=dict)
+    doubts: dict[Doubt, None] = attrs.field(factory=dict)
     records: int = 0
     time: int = 0
     coverage: Coverage | None = None
@@ -67,41 +74,55 @@ class Trial:
     output: str = ""
     search: Exhaustive | None = None
     """The exhaustive search as this run left it, on its way back from a fork."""
+    is_for_a_proof: bool = False
+    """Then `findings` holds only the races that it has proved."""
+    result: object = None
+    """What one run of a proof hands to the next."""
 
     @property
     def failed(self) -> bool:
         return any(finding.severity == "error" for finding in self.findings)
 
 
-def clashing_lines(finding: Finding) -> list[Stack]:
-    """Those of a race's two accesses, without a pool's or a graph's. Empty for other findings."""
-    if finding.kind not in ("race", "use_after_free"):
+def racing_sites(finding: Finding) -> list[Site]:
+    """A race's two accesses, without a pool's or a graph's site. Empty for other findings."""
+    if finding.kind not in ("race", "use_after_free", "use_after_unmap"):
         return []
-    sites = [site for site in finding.sites if site.seq is not None] or finding.sites
-    return [site.stack for site in sites]
+    return [site for site in finding.sites if site.seq is not None] or list(finding.sites)
+
+
+def racing_stacks(finding: Finding) -> frozenset[Stack]:
+    return frozenset(site.stack for site in racing_sites(finding))
 
 
 def cause_of(finding: Finding) -> Hashable:
     """Findings of different runs with the same cause are one finding."""
-    lines = [site.stack for site in finding.sites]
-    if accesses := clashing_lines(finding):
-        return finding.kind, *sorted(accesses)
-    if finding.kind in ("unfired_fault", NOT_EMULATED) or not lines:
+    if stacks := racing_stacks(finding):
+        return finding.kind, stacks
+    if finding.kind in ("unfired_fault", NOT_EMULATED) or not finding.sites:
         return finding.kind, finding.message.partition(" never fired")[0]
-    return finding.kind, lines[0]
+    return finding.kind, finding.sites[0].stack
 
 
-async def _play(target: Target, run: Run) -> Trial:
+async def play(
+    target: Target, run: Run, on_doubt: Callable[[Record, Record], None] | None = None
+) -> Trial:
+    doubts: dict[Doubt, None] = {}
+
+    def note(earlier: Record, later: Record) -> None:
+        doubts[Doubt((earlier.stack, later.stack), (earlier.thread, later.thread))] = None
+
+    run.checks._memory.races.on_doubt = on_doubt or note
     run.always_makes_a_token = False
     findings = (await run.play(target)).findings
     chooser = run.scheduler.chooser
     departures = chooser.departures if findings and chooser.departures else {}
-    return Trial(
-        findings, chooser.seed, departures, run.checks.doubts, run.recorder.count, run.scheduler.now
-    )
+    unsuppressed = set(map(racing_stacks, findings))
+    doubts = {doubt: None for doubt in doubts if frozenset(doubt.stacks) in unsuppressed}
+    return Trial(findings, chooser.seed, departures, doubts, run.recorder.count, run.scheduler.now)
 
 
-async def _try(
+async def try_apart(
     subject: Subject, work: Callable[[Target], Awaitable[Trial]], options: Options | None = None
 ) -> Trial:
     """`options` repeat the run, if they are known before it."""
@@ -125,12 +146,12 @@ class Seeded:
     async def run(self, subject: Subject) -> Trial:
         options = attrs.evolve(subject.options, schedule=self.seed)
 
-        def play(target: Target) -> Awaitable[Trial]:
+        def work(target: Target) -> Awaitable[Trial]:
             run = subject.run(self.seed)
             run.scheduler.chooser.departures = None  # the seed gives them again, if it is shrunk
-            return _play(target, run)
+            return play(target, run)
 
-        return await _try(subject, play, options)
+        return await try_apart(subject, work, options)
 
     def died(self, subject: Subject) -> Trial:
         return _died(attrs.evolve(subject.options, schedule=self.seed))
@@ -142,7 +163,7 @@ class Steered:
 
     async def run(self, subject: Subject) -> Trial:
         strategy = self.make_strategy()
-        return await _try(subject, lambda target: _play(target, subject.run(None, strategy)))
+        return await try_apart(subject, lambda target: play(target, subject.run(None, strategy)))
 
     def died(self, subject: Subject) -> Trial:
         return _died(None)
@@ -161,7 +182,7 @@ class NextOrdering:
             yield self
 
     async def run(self, subject: Subject) -> Trial:
-        trial = await _try(subject, lambda target: self._next(subject, target))
+        trial = await try_apart(subject, lambda target: self._next(subject, target))
         if trial.search is None:  # what the run showed of other orders died with it
             runs, orderings, bounds, _ = self._coverage
             trial.coverage = Coverage(runs + 1, orderings, (*bounds, "death"), False)
@@ -175,7 +196,7 @@ class NextOrdering:
         run = subject.run(None, search, search)
         assert isinstance(run.scheduler, SteeredScheduler)
         search.scheduler = run.scheduler
-        trial = await _play(target, run)
+        trial = await play(target, run)
         has_more, runs = search.finish(), self._coverage.runs + 1
         trial.coverage = Coverage(runs, search.orderings, tuple(search.bounds), has_more)
         trial.search = search
