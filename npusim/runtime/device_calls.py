@@ -30,6 +30,9 @@ def reset_device(host: HostThread, device_id: int, force: bool) -> Blocking[None
         if force and not (device.contexts or device.memory.live or device.lost or device.wedged):
             why = f"device {device_id} is not in use, so there is nothing to reset"
             raise call.error(Code.RT_CONTEXT_RELEASE_ERROR, why)
+        if not force and device.default_context is None:  # making a context doesn't set a device
+            why = f"device {device_id} is not set: reset it once for each set that has succeeded"
+            raise call.error(Code.RT_CONTEXT_RELEASE_ERROR, why)
         device.references = 0 if force else max(0, device.references - 1)
         if not device.references:
             yield from drain(call, device.all_streams())

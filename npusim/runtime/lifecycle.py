@@ -14,6 +14,7 @@ from npusim.runtime.host import HostThread
 from npusim.support.bad_input import BadInput, whole_number
 from npusim.support.reading import read_text
 from npusim.trace.codes import Code
+from npusim.trace.findings import Site
 from npusim.trace.stacks import Stack, place
 
 _FINE_AFTERWARDS = ("aclInit", "aclFinalize", "aclGetRecentErrMsg")
@@ -21,20 +22,18 @@ _FINE_AFTERWARDS = ("aclInit", "aclFinalize", "aclGetRecentErrMsg")
 
 class Lifecycle:
     def __init__(self) -> None:
-        self._config: dict[str, Any] | None = None
-        """Set while the library is initialized."""
+        self._initialized_at: Stack | None = None
         self.finalized_at: Stack | None = None
 
     def init(self, host: HostThread, path: str | None) -> None:
         with Call(host, "aclInit") as call:
-            config = _read_config(call, path) if path else {}
-            if self._config == config:
-                raise call.error(Code.REPEAT_INITIALIZE, "the library is initialized already")
-            if self._config is not None:
-                why = "the library is initialized already, with another configuration"
-                raise call.error(Code.INVALID_PARAM, why)
-            _configure(call, config)
-            self._config, self.finalized_at = config, None
+            if (first := self._initialized_at) is not None:  # before the file is looked at
+                why = f"the library was initialized already, at {place(first)}"
+                error = call.error(Code.REPEAT_INITIALIZE, why)
+                error._cause = Site(first, "aclInit has initialized the library already")
+                raise error
+            _configure(call, _read_config(call, path) if path else {})
+            self._initialized_at, self.finalized_at = call.stack, None
 
     def finalize(self, host: HostThread) -> None:
         with Call(host, "aclFinalize") as call:
@@ -50,7 +49,7 @@ class Lifecycle:
                         "reset a device once for each time that it was set, and then finalize",
                         (device.default_context.made, "sets it first"),
                     )
-            self._config, self.finalized_at = None, call.stack
+            self._initialized_at, self.finalized_at = None, call.stack
             host.process.default_device = None
 
     def called_too_late(self, host: HostThread, name: str) -> None:

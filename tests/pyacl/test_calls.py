@@ -37,7 +37,7 @@ def test_L1_init_comes_once_and_again_after_finalize():
     Path("other.json").write_text('{"err_msg_mode": "1"}')
     outcome = bare("""
 codes = [acl.init(), acl.init(), acl.init("other.json"), acl.finalize(), acl.finalize()]
-assert codes + [acl.init(), acl.finalize()] == [0, 100002, 100000, 0, 100037, 0, 0]
+assert codes + [acl.init(), acl.finalize()] == [0, 100002, 100002, 0, 100037, 0, 0]
 """)
     assert not outcome.findings
 

@@ -450,8 +450,9 @@ async def test_L6_a_streams_abort_needs_its_context(rt):
 
 
 @once
-async def test_L5_only_a_forced_reset_minds_a_device_that_is_not_in_use(rt):
-    await rt.reset_device(1)
+async def test_L4_a_device_that_is_not_set_cannot_be_reset(rt):
+    with fails(507007):
+        await rt.reset_device(1)
     with fails(507007):
         await rt.reset_device(1, force=True)
 
