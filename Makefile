@@ -1,12 +1,13 @@
 # Every target sets up what it needs in .venv; only Python 3.11+ and make are required.
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
 # With no bytecode, every subprocess would compile npusim and pytest's plugins again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lint-pages bench screenshot docs mutants nightly lock clean
+.PHONY: demo test test-lowest lint lint-pages bench screenshot docs mutants nightly lock clean
 
 demo: .venv/installed
 	$(BIN)/npusim run stop-on-failure
@@ -14,6 +15,16 @@ demo: .venv/installed
 test: .venv/installed-dev
 	@$(BIN)/python -m tests.page.chromium
 	$(BIN)/pytest -q -n auto --dist worksteal -rfEs
+
+# The suite again, with the oldest version that pyproject.toml allows of each dependency. Those
+# have no wheels for the newest Pythons, so use 3.11.
+test-lowest: .venv/installed
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra testing \
+		--extra cluster --extra onnx pyproject.toml -o $(LOWEST)/constraints.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) -c $(LOWEST)/constraints.txt -e '.[dev]'
+	$(LOWEST)/bin/pytest -q -n auto --dist worksteal -rfEs $(ARGS)
 
 lint: .venv/installed-dev lint-pages
 	$(BIN)/ruff check .

@@ -63,7 +63,9 @@ def _site_line(indent: str, row: SiteRow) -> Text:
 
 
 def tally(findings: Sequence[Finding]) -> str:
-    """Such as "1 error, 2 warnings"."""
+    """For a command's last line, such as "1 error, 2 warnings". It says what went unchecked."""
     severities = [finding.severity for finding in findings]
     counts = [counted(severities.count(s), s) for s in ("error", "warning") if s in severities]
+    if any(finding.kind == "not_emulated" for finding in findings):
+        counts.append("part of the program was not emulated")
     return ", ".join(counts) or "no findings"

@@ -19,6 +19,7 @@ from npusim.acl.standins import StandIns
 from npusim.acl.table import functions
 from npusim.session.options import Options
 from npusim.session.run import Run
+from npusim.support.forking import scratch_file
 from tests.c.programs import Program, only
 
 NO_SUCH_PROCESS = (1 << 31) - 1
@@ -33,7 +34,8 @@ def pair():
 def served(packets):
     """The outcome of a run whose program is a mock that sends these, and then exits."""
     (door, our_door), (thread, our_thread), (service, our_service) = pair(), pair(), pair()
-    files = [os.memfd_create("pinned"), os.memfd_create("staging")]
+    with scratch_file() as pinned, scratch_file() as staging:
+        files = [os.dup(pinned.fileno()), os.dup(staging.fileno())]
     hello = NO_SUCH_PROCESS, 1, 1 << 44, 16 * mmap.PAGESIZE, 1, 0, 1
     descriptors = [our_thread.detach(), our_service.detach(), *files]
     socket.send_fds(door, [encode(Op.HELLO, *hello, tail=library.build().encode())], descriptors)

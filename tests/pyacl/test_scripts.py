@@ -174,7 +174,8 @@ def test_finalizers_of_a_stuck_run_never_strike_in_a_later_one(capsys):
 
 @pytest.mark.filterwarnings("ignore:There is no current event loop")  # since Python 3.12
 def test_a_script_has_its_own_event_loop_even_in_a_notebook():
-    script("import asyncio\nasyncio.get_event_loop().close()\nasyncio.run(asyncio.sleep(1))")
+    get = "get_event_loop" if sys.version_info < (3, 14) else "new_event_loop"  # it makes none now
+    script(f"import asyncio\nasyncio.{get}().close()\nasyncio.run(asyncio.sleep(1))")
 
     async def cell():
         return npusim.run("app.py"), npusim.run("app.py"), asyncio.get_running_loop().is_running()
