@@ -14,8 +14,10 @@ from typing import Any, NoReturn
 from npusim.acl.python import exiting
 from npusim.acl.python.binding import modules, name_of
 from npusim.acl.python.bound import bound_to
+from npusim.acl.python.children import Multiprocessing, exit_forked_child, watching_children
 from npusim.acl.python.fresh import as_main, seeded
 from npusim.acl.python.imports import Imports, modules_replaced
+from npusim.acl.python.not_a_script import refuse_if_not_a_script
 from npusim.acl.python.turns import Turns
 from npusim.acl.python.warmth import Warmth, load_the_binding
 from npusim.acl.standins import StandIns
@@ -31,7 +33,12 @@ from npusim.trace.stacks import Stack
 def emulating(run: Run, turns: Turns, stand_ins: StandIns) -> Iterator[None]:
     """In the block, the calling thread is the run's main thread, and `acl` leads to the run."""
     run.dialect, run.function_name = "pyacl", name_of
-    with modules_replaced(modules()), bound_to(run, turns, stand_ins), turns:
+    with (
+        watching_children(run),
+        modules_replaced(modules()),
+        bound_to(run, turns, stand_ins),
+        turns,
+    ):
         yield
 
 
@@ -82,6 +89,7 @@ class Script(_Python):
         vars(main).update(__file__=self._location, __builtins__=builtins, __cached__=None)
         turns, imports = self._prepare(run, Stack.at(self.path, 1))
         is_torn_down, error = False, None
+        pid, multiprocessing = os.getpid(), Multiprocessing()
 
         def tear_down() -> None:
             if not is_torn_down:
@@ -95,10 +103,15 @@ class Script(_Python):
             exiting.Exit(lambda: imports.in_library, _exit_at_once(turns)).intercepting() as exit,
         ):
             error = self._execute(main)
+            if os.getpid() != pid:
+                exit.run_handlers()
+                exit_forked_child(error)
             # After an exception, threads that nobody stops would hide it for ever.
             if error is None or isinstance(error, SystemExit):
                 turns.join_threads()
             exit.run_handlers()
+            if error is None or isinstance(error, SystemExit):
+                multiprocessing.wait_for_children()
             traceback.clear_frames(error.__traceback__ if error else None)
             tear_down()
             is_torn_down = True
@@ -106,6 +119,7 @@ class Script(_Python):
                 raise error
         if error is not None and not is_torn_down:
             _report_too(run, error)
+        refuse_if_not_a_script(run, self.path, main, imports.own.values())
 
     def _execute(self, main: types.ModuleType) -> BaseException | None:
         try:

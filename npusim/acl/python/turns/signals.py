@@ -10,6 +10,7 @@ a call of `acl`, which is compiled code on hardware.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import errno
 import operator
@@ -37,8 +38,6 @@ _NEVER_EMULATED = (*SUSPENDING, "SIGKILL", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGIL
 _FROM_CHILDREN = ("SIGCHLD", "SIGUSR1", "SIGUSR2")
 _GRACES_FOR_A_CHILD = 60
 _real_signal, _real_getsignal = signal.signal, signal.getsignal
-_real_raise_signal, _real_set_wakeup_fd = signal.raise_signal, signal.set_wakeup_fd
-_real_pthread_kill = getattr(signal, "pthread_kill", None)
 
 after_the_call: list[Callable[[], None]] = []
 """What the main thread has to do once its call of `acl` has returned."""
@@ -67,9 +66,11 @@ class PythonSignals(Signals):
         for host in self.programs_threads() if target is None else [target]:
             if self.waits_for(host, sent.number):
                 self._pending[sent.number, host] = sent
-                return self.end_pause(host)
+                self.end_pause(host)
+                return
             if sent.number not in host.blocked_signals:
-                return self._deliver(sent, host)
+                self._deliver(sent, host)
+                return
         self._pending.setdefault((sent.number, target), sent)
 
     def _deliver(self, sent: Sent, receiver: HostThread) -> None:
@@ -83,15 +84,14 @@ class PythonSignals(Signals):
         if all(sent.number != other.number for other in self._due):
             self._due.append(sent)
         self.interrupt(self._main, self._handle_in_a_wait)
-        if self.stage.driver.is_away(self._main.thread) and signal.SIGURG in self._hooked:
+        if self.stage.driver.is_away(self._main.thread):
             self._kick_main_thread()
 
     def _kick_main_thread(self) -> None:
         """It spins or waits for real I/O, from which only a real signal gets it."""
-        seats = self.stage.driver.seated.values()
-        ident = next(seat.ident for seat in list(seats) if seat.thread is self._main.thread)
-        assert _real_pthread_kill is not None
-        _real_pthread_kill(ident, signal.SIGURG)
+        for seat in list(self.stage.driver.seated.values()):
+            if seat.thread is self._main.thread and signal.SIGURG in self._hooked:
+                _signal.pthread_kill(seat.ident, signal.SIGURG)
 
     def listens_for(self, number: int) -> bool:
         return number in self._has_own_handler
@@ -126,10 +126,11 @@ class PythonSignals(Signals):
 
     def run_handlers(self) -> None:
         """From the program's own code, on any thread."""
-        if self._due and (found := in_program()) is not None:
-            host = self.stage.enter(found[1])
+        if self.stage.driver.in_program() and (self._due or after_the_call):
+            host = self.stage.driver.enter().owner
             try:
                 if host is self._main:
+                    after_the_call.clear()
                     self.stage.driver.drive(self._handle_due())
             finally:
                 self.stage.driver.leave()
@@ -208,12 +209,21 @@ class PythonSignals(Signals):
     def _hear_kick(self, number: int, frame: FrameType | None) -> None:
         if callable(drivers := self._hooked.get(number)):
             drivers(number, frame)
-        if self.stage.driver.in_program():
-            self.run_handlers()
+        self.run_handlers()
 
     def _pass_on(self, number: int, frame: FrameType | None) -> None:
-        if self._scheduler.ending is None:
-            self.stage.driver.post(lambda: self.send(Sent(number)))
+        def arrive() -> None:
+            self._process.report(
+                "may_not_replay",
+                "warning",
+                f"{signal_name(number)} came from outside the run, so this run may not replay",
+                "wait for a child process with `wait` or `join`, and not for its signal",
+                cause="real time",
+            )
+            self.send(Sent(number))
+            self._kick_main_thread()
+
+        self.stage.driver.post(arrive)
 
     def await_children(self) -> bool:
         """In real time, since a child process may yet send a signal that the program waits for."""
@@ -299,7 +309,7 @@ def _only_on_main(signals: PythonSignals, place: Place, what: str) -> None:
 
 
 @_replaces(signal, "signal")
-def _signal(signals: PythonSignals, place: Place, signalnum: Any, handler: Any) -> Any:
+def _set_handler(signals: PythonSignals, place: Place, signalnum: Any, handler: Any) -> Any:
     number = _number(signalnum)
     _only_on_main(signals, place, "signal")
     if not callable(handler) and handler not in (signal.SIG_DFL, signal.SIG_IGN):
@@ -357,9 +367,10 @@ def _getitimer(signals: PythonSignals, place: Place, which: int) -> Any:
     return tuple(each / SECOND for each in signals.stage.call(place, signals.read_alarm))
 
 
-def _send(signals: PythonSignals, place: Place, number: int, to: int | None) -> Any:
+def _send(signals: PythonSignals, place: Place, number: int, to: int | None) -> None:
     if signal_name(number) in _NEVER_EMULATED and not callable(signals.handler_of(number)):
-        return _real_raise_signal(number)
+        _signal.raise_signal(number)
+        return
 
     def send(host: HostThread) -> None:
         target = None if to is None else signals.stage.process.hosts.get(to)
@@ -446,7 +457,7 @@ def _make_the_handlers_real() -> None:
         }
         if (signals := stage.parts.get(PythonSignals)) is not None:
             handlers |= signals.handlers
-        _real_set_wakeup_fd(-1)
+        _signal.set_wakeup_fd(-1)
         for number, handler in handlers.items():
             _real_signal(number, handler)
 

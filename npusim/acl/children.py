@@ -1,0 +1,57 @@
+"""Child processes are not emulated. This finds out if one needed the device, and says so.
+
+A Python child finds for_children/acl.py on its path, which writes its first call to a file that
+the run reads at its end. Only a child makes that file, so a run without children pays for one
+failed `open`. Forked children are each front end's own matter.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from npusim.acl.for_children import acl as childs_acl
+from npusim.session.outcome import NOT_EMULATED
+from npusim.session.run import Run
+from npusim.trace.stacks import Stack, own_frames
+
+FOLDER = os.path.dirname(childs_acl.__file__)
+
+_UNGUESSABLE = os.urandom(12).hex()
+
+
+def _calls_file() -> Path:
+    """The same for each run of this process, since multiprocessing's fork server outlives a run."""
+    return Path(tempfile.gettempdir(), f"npusim-{os.getpid()}-{_UNGUESSABLE}")
+
+
+def variables_for_children(environment: Mapping[str, str]) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, [FOLDER, environment.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, childs_acl.VARIABLE: str(_calls_file())}
+
+
+def report_python_children(run: Run) -> None:
+    try:
+        lines = _calls_file().read_text().split("\n")[:-1]
+    except FileNotFoundError:
+        return
+    _calls_file().unlink()
+    calls = {own_frames(each for each in json.loads(line) if each[0][0] != "<") for line in lines}
+    for stack in sorted(calls):  # they were written in real time
+        report_childs_call(run, stack)
+
+
+def report_childs_call(run: Run, stack: Stack) -> None:
+    """It is an error even if the parent copes, as the child's part has not been checked."""
+    run.failure_is_ours = True
+    run.process.report(
+        NOT_EMULATED,
+        "error",
+        "a child process needs the device, and a run emulates only one process: "
+        "that is a gap in npusim, and no bug in the program",
+        "run the child's part as a program of its own, or on a thread in place of a process",
+        (stack, "is called in a child process"),
+    )

@@ -1,0 +1,107 @@
+"""A Python program's child processes: see ../children.py for what is reported of them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from npusim.acl.children import FOLDER, report_python_children, variables_for_children
+from npusim.acl.for_children import acl as childs_acl
+from npusim.acl.python.bound import Current
+from npusim.acl.python.turns.patches import replace
+from npusim.session.run import Run
+
+
+@contextlib.contextmanager
+def watching_children(run: Run) -> Iterator[None]:
+    real_init, variables = subprocess.Popen.__init__, variables_for_children(os.environ)
+
+    def init(self: Any, *args: Any, **keywords: Any) -> None:
+        if (given := keywords.get("env")) is not None:
+            # A forked child may be the caller, and the file is named after its parent.
+            path = variables_for_children(given)["PYTHONPATH"]
+            keywords["env"] = {**given, **variables, "PYTHONPATH": path}
+        real_init(self, *args, **keywords)
+
+    with contextlib.ExitStack() as undo:
+        undo.callback(report_python_children, run)
+        for name, value in variables.items():
+            undo.callback(_set_variable, name, os.environ.get(name))
+            os.environ[name] = value
+        sys.path.insert(1, FOLDER)  # which multiprocessing hands to the children that it spawns
+        undo.callback(_drop_from_path)
+        replace(undo, subprocess.Popen, "__init__", init)
+        yield
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    os.environ.pop(name, None)
+    os.environ.update({} if value is None else {name: value})
+
+
+def _drop_from_path() -> None:
+    sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
+
+
+class Multiprocessing:
+    """What that module does as the interpreter exits, for what was started after this was made."""
+
+    def __init__(self) -> None:
+        self._earlier = {*_finalizers(), *_processes()}
+
+    def wait_for_children(self) -> None:
+        due = [
+            key
+            for key in _finalizers().keys() - self._earlier
+            if key[0] is not None and key[0] >= 0
+        ]
+        for key in sorted(due, reverse=True):  # they stop pools and managers
+            if (finalizer := _finalizers().get(key)) is not None:
+                finalizer()
+        for process in _processes():
+            if process not in self._earlier:
+                if process.daemon:
+                    process.terminate()
+                process.join()
+
+
+def _finalizers() -> dict[Any, Any]:
+    return getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {})
+
+
+def _processes() -> list[Any]:
+    module = sys.modules.get("multiprocessing.process")
+    return [] if module is None else module.active_children()
+
+
+def exit_forked_child(error: BaseException | None) -> NoReturn:
+    """As Python would, for a child of `os.fork` that has come to the end of the script."""
+    status = 0
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        status = error.code or 0
+    elif error is not None:
+        status = 1
+        traceback.print_exception(error)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
+def _refuse_call() -> NoReturn:
+    Current.begin = _refuse_call
+    childs_acl.refuse()
+
+
+def _leave_the_device_to_the_parent() -> None:
+    if Current.bound is not None:
+        Current.bound, Current.begin = None, _refuse_call
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_device_to_the_parent)
