@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from npusim.checks.order import Actor, is_ordered
@@ -11,9 +11,9 @@ from npusim.trace.extents import overlap
 from npusim.trace.records import Access, Block, Record
 from npusim.trace.repeat import Repeat, record_of
 
-Touch: TypeAlias = tuple[Record, Access, int]
-"""An access, its record, and how many like it came before (counted only in a search)."""
-_Kept: TypeAlias = tuple[Record | Repeat, Access, int]
+Touch: TypeAlias = tuple[Record, Access]
+"""An access and its record."""
+_Kept: TypeAlias = tuple[Record | Repeat, Access]
 
 _LONGEST_RUN = 512
 _MOST_PINNED = 1_024
@@ -59,7 +59,7 @@ class _Run:
         return self.starts[index + 1] if index + 1 < len(self.starts) else self.end
 
     def add(self, touch: Touch, writes: bool, found: list[_Kept]) -> None:
-        record, access, _ = touch
+        record, access = touch
         first, stop = self.span(access, cut=access.is_contiguous)
         cells = self.cells
         for index in range(first, stop):
@@ -145,7 +145,7 @@ class History:
 
     def add(self, touch: Touch) -> Sequence[Touch]:
         """Keep the access, and give the earlier ones that conflict and aren't ordered before it."""
-        record, access, _ = touch
+        record, access = touch
         writes = access.mode != "read"
         found: list[_Kept] = []
         for index in self._reached(access):
@@ -170,10 +170,10 @@ class History:
             found = [old for old in found if overlap(old[1], access)]
         elif writes and access.low <= self._starts[0] and access.high >= self._runs[-1].end:
             self._strided.clear()
-        return [(record_of(each), old, count) for each, old, count in found] if found else ()
+        return [(record_of(each), old) for each, old in found] if found else ()
 
     def _conflicts_with_strided(self, touch: Touch, writes: bool, found: list[_Kept]) -> None:
-        record, access, _ = touch
+        record, access = touch
         for touches in self._strided.values():
             for old in reversed(touches.values()):
                 if is_ordered(old[0], record):
@@ -188,7 +188,7 @@ class History:
         writes = [cell.write for cell in cells if cell.write is not None]
         for touches in self._strided.values():
             writes += [old for old in touches.values() if old[1].mode != "read"]
-        return [record_of(each) for each, old, _ in writes if overlap(old, access)]
+        return [record_of(each) for each, old in writes if overlap(old, access)]
 
     def _reached(self, access: Access) -> range:
         """The last run first, so that to split one moves none that is still to come."""
@@ -202,7 +202,6 @@ class History:
 def touch_pinned(
     task: Record | Repeat,
     accesses: tuple[Access, ...],
-    count: Callable[[Record, Access], int] | None,
 ) -> tuple[Access, ...]:
     """`History.add`, for accesses that have their `cell` and find no conflict. Gives the others."""
     rest: tuple[Access, ...] = ()
@@ -213,15 +212,11 @@ def touch_pinned(
         elif access.mode == "read":
             # An actor that has read the bytes since their last write is ordered after it.
             if actor.slot in cell.reads or cell.write is None or is_ordered(cell.write[0], task):
-                cell.reads[actor.slot] = (
-                    task,
-                    access,
-                    count(record_of(task), access) if count else 0,
-                )
+                cell.reads[actor.slot] = task, access
             else:
                 rest += (access,)
         elif (cell.writer is actor and not cell.reads) or cell.yield_to(task):
-            cell.write = task, access, count(record_of(task), access) if count else 0
+            cell.write = task, access
         else:
             rest += (access,)
     return rest

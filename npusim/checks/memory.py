@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from npusim.checks.bounds import report_out_of_bounds
 from npusim.checks.history import touch_pinned
@@ -21,7 +21,6 @@ class MemoryChecks:
         recorder: Recorder,
         order: Order,
         on_race: Callable[[Record], None],
-        proven: Collection[int] | None,
     ) -> None:
         self._report = recorder.report
         self._on_race = on_race
@@ -29,7 +28,7 @@ class MemoryChecks:
         self._mappings = Mappings(recorder)
         self._reserved = self._mappings.ranges
         self._uninitialized = Uninitialized(recorder)
-        self.races = Races(recorder, order, self._raced, proven)
+        self.races = Races(recorder, order, self._raced)
 
     def _raced(self, record: Record, access: Access) -> None:
         self._uninitialized.excuse(access.buffer)
@@ -37,7 +36,7 @@ class MemoryChecks:
 
     def task(self, record: TaskRecord) -> None:
         if record.state == "done" and record.kind != "memcpy":
-            if rest := touch_pinned(record, record.accesses, self.races.count):
+            if rest := touch_pinned(record, record.accesses):
                 self.unpinned(record, rest)
         elif record.state in ("done", "failed"):
             self._use(record, record.accesses, is_copy=record.kind == "memcpy" and not record.code)

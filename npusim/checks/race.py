@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from npusim.checks.history import History, Touch
 from npusim.checks.order import Order, is_ordered
@@ -24,11 +24,9 @@ class Races:
         recorder: Recorder,
         order: Order,
         on_race: Callable[[Record, Access], None],
-        proven: Collection[int] | None = None,
     ) -> None:
         self.on_doubt: Callable[[Record, Record], None] | None = None
         """Told of each two accesses that only a flag could order, the earlier first."""
-        self.doubts = self.count = None
         self.has_signals = False
         self._recorder = recorder
         self._order = order
@@ -57,7 +55,7 @@ class Races:
         if history is None:
             history = self._histories[access.buffer] = History(access.block)
             self._first_uses[access.buffer] = record
-        touch = record, access, 0
+        touch = record, access
         for earlier in history.add(touch):
             history.has_raced = True
             history.unpin()
@@ -92,7 +90,7 @@ class Races:
 
     def _extend(self, touch: Touch) -> None:
         """A fix must also cover this access, even if the history has dropped the other one."""
-        record, access, _ = touch
+        record, access = touch
         for first, second in tuple(self._certain[access.buffer]):
             if (
                 first[0]._clock.actor is record._clock.actor
@@ -106,12 +104,12 @@ class Races:
 
     def _conflict(self, earlier: Touch, later: Touch) -> None:
         kind = Pair(earlier, later).kind
-        cause = frozenset(record.stack for record, _, _ in (earlier, later))
+        cause = frozenset(record.stack for record, _ in (earlier, later))
         reported = self._reported.get((kind, cause))
         is_certain = reported == "error" or not self._order.flag_could_order(earlier[0], later[0])
         severity: Severity = "error" if is_certain else "warning"
         if is_certain:  # a mere doubt must neither excuse nor worsen another finding
-            for record, access, _ in (earlier, later):
+            for record, access in (earlier, later):
                 self._on_race(record, access)
         elif self.on_doubt is not None:
             self.on_doubt(earlier[0], later[0])
@@ -176,5 +174,5 @@ def _are_atomic(one: Touch, other: Touch) -> bool:
     return any(
         _is_signal(store[0])
         and (_is_signal(record) or (access.mode == "read" and access.high - access.low <= WORD))
-        for store, (record, access, _) in ((one, other), (other, one))
+        for store, (record, access) in ((one, other), (other, one))
     )

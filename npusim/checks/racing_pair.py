@@ -34,7 +34,7 @@ class Pair(NamedTuple):
 
     @property
     def cause(self) -> frozenset[Stack]:
-        return frozenset(record.stack for record, _, _ in self)
+        return frozenset(record.stack for record, _ in self)
 
     def covers(self, other: Pair) -> bool:
         """Would ordering these two order the other two as well?"""
@@ -51,7 +51,7 @@ def _leads_to(one: Record, other: Record) -> bool:
 
 def race_finding(severity: Severity, pair: Pair, wider: Pair | None = None) -> Finding:
     """`wider` is a race on another buffer, whose fix cures this one too."""
-    (first, first_access, _), (second, access, _) = pair
+    (first, first_access), (second, access) = pair
     block = (access if access.mode == "free" else access.lease or access).block
     first_name, name = both(first, second)
     doing = VERBS[first_access.mode].rstrip("e").replace("map", "mapp") + "ing"
@@ -90,7 +90,7 @@ def _is_written_first(one: Stack, other: Stack) -> bool:
 
 
 def _fix(pair: Pair) -> str:
-    (first, first_access, _), (second, access, _) = pair
+    (first, first_access), (second, access) = pair
     one, other = stream_to_wait_for(first, second), stream_to_wait_for(second, first)
     first_line, line = line_of(first, second), line_of(second, first)
     if not _is_on_a_stream(first):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from npusim.checks.early_wait import EarlyWaits
 from npusim.checks.failures import Failures
 from npusim.checks.history import touch_pinned
@@ -17,9 +15,7 @@ from npusim.trace.repeat import Repeat
 
 
 class Checks:
-    def __init__(
-        self, recorder: Recorder, proven_races: Collection[int] | None, order: Order | None = None
-    ) -> None:
+    def __init__(self, recorder: Recorder, order: Order | None = None) -> None:
         """`order` is an earlier suite's, when the threads go on and all else starts afresh."""
         self.order = order = order or Order()
         self._streams, self._threads = order.streams, order.threads
@@ -27,9 +23,9 @@ class Checks:
         self._poison = Poison(recorder.report, self._failures)
         self._poisoned = self._poison.shadow.buffers
         self._early_waits = EarlyWaits(recorder.report)
-        self._memory = MemoryChecks(recorder, order, self._raced, proven_races)
+        self._memory = MemoryChecks(recorder, order, self._raced)
         self._failed_tasks: dict[int, TaskRecord] = {}
-        self.doubts = self._memory.races.doubts
+        self.races = self._memory.races
         self._by_name = {
             "aclrtCreateStream": order.stream_made,
             "aclrtDestroyStream": order.stream_ended,
@@ -43,7 +39,6 @@ class Checks:
             "aclrtStreamWaitEventWithTimeout": self._early_waits.call,
             "aclrtValueWrite": self._memory.races.signal_queued,
         }
-        self._count = self._memory.races.count
         recorder.checker = self
 
     def repeat_queued(self, task: Repeat) -> None:
@@ -58,7 +53,7 @@ class Checks:
             routine.actor = record._clock.actor
             return
         task._clock, stream.last = stream.clock, task
-        if rest := touch_pinned(task, routine.accesses, self._count):
+        if rest := touch_pinned(task, routine.accesses):
             self._memory.unpinned(task.record, rest)
 
     def feed(self, record: Record) -> None:

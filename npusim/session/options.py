@@ -71,8 +71,6 @@ class Options:
     visible_devices: str | None = None
     limits: Limits = attrs.field(factory=Limits)
     suppress: tuple[Suppression, ...] = ()
-    proven_races: tuple[int, ...] | None = None
-    """Races that a flag could explain, but which a search has also seen the other way round."""
     expected_checksum: str | None = None
     """Set by a replay token."""
 

@@ -81,8 +81,6 @@ def encode(options: Options, checksum: str) -> str:
         rest["visible"] = options.visible_devices
     if options.limits != _DEFAULTS.limits:
         rest["limits"] = attrs.astuple(options.limits)
-    if options.proven_races:
-        rest["races"] = options.proven_races
     seed = options.schedule if isinstance(options.schedule, int) else "n"
     token = f"{TOKEN_VERSION}:{seed}:{checksum}"
     if not rest:
@@ -91,12 +89,6 @@ def encode(options: Options, checksum: str) -> str:
     data = json.dumps(rest, separators=(",", ":")).encode()
     packed = deflater.compress(data) + deflater.flush() + _seal(data)
     return f"{token}{_MORE}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
-
-
-def with_proven_race(token: str, race: int) -> str:
-    """The same run, in which that race is an error even though a flag could explain it."""
-    options = attrs.evolve(decode(token), proven_races=(race,))
-    return encode(options, options.expected_checksum or NO_CHECKSUM)
 
 
 def _seal(data: bytes) -> bytes:
@@ -128,6 +120,7 @@ def _unpack(text: str) -> dict[str, Any]:
         data = inflater.decompress(base64.urlsafe_b64decode(text + "=="), 16 * MAX_FILE_BYTES)
         if not inflater.eof or inflater.unused_data != _seal(data):
             raise ValueError
+        # Older tokens have "races". It is ignored, since only a run can prove a race.
         keys = ["schedule", "faults", "devices", "profile", "visible", "limits", "races"]
         rest = known_keys(json.loads(data), keys)
         fields: dict[str, Any] = {}
@@ -141,8 +134,6 @@ def _unpack(text: str) -> dict[str, Any]:
             fields["profile"] = profile_from_table(rest["profile"])
         if "visible" in rest:
             fields["visible_devices"] = str(rest["visible"])
-        if "races" in rest:
-            fields["proven_races"] = tuple(whole_number("a race", n, 0) for n in rest["races"])
         if "limits" in rest:
             fields["limits"] = Limits(*(whole_number("a limit", n, 1) for n in rest["limits"]))
     except BadInput:

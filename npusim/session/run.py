@@ -56,7 +56,7 @@ class Run:
     ) -> None:
         self.options = options
         self.recorder = Recorder(subscribers, keep_log)
-        self.checks = Checks(self.recorder, options.proven_races)
+        self.checks = Checks(self.recorder)
         self.recorder.suppresses = functools.partial(is_suppressed, suppressions=options.suppress)
         chooser, polls = Chooser(options.schedule, strategy), options.limits.max_polls
         self.scheduler = (

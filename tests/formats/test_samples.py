@@ -98,7 +98,7 @@ def test_tokens():
     nominal, seeded, full = map(replay.decode, TOKENS)
     assert (nominal.schedule, nominal.faults, seeded.schedule) == (None, (), 7)
     assert (list(full.faults), full.schedule) == (FAULTS, {("stream 0.1", "turn", 0): 10_000})
-    assert (full.devices, full.visible_devices, full.proven_races) == (3, "2,1", (2,))
+    assert (full.devices, full.visible_devices) == (3, "2,1")
     assert full.limits == Limits(max_tasks=500, max_records=600, max_polls=700)
     assert attrs.asdict(full.profile).items() >= PROFILE.items()
 

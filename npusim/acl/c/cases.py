@@ -72,7 +72,7 @@ class Cases:
         watchers = process.on_task
         process.restart()
         run.injector.keep_only(self._planned_faults)
-        run.checks = Checks(run.recorder, run.options.proven_races, run.checks.order)
+        run.checks = Checks(run.recorder, run.checks.order)
         self._served.counts.clear()
         self._served.library = new = self._new_library()
         new.handles = old.handles  # so that one kept from an earlier case is known to be dead

@@ -112,7 +112,7 @@ async def play(
     def note(earlier: Record, later: Record) -> None:
         doubts[Doubt((earlier.stack, later.stack), (earlier.thread, later.thread))] = None
 
-    run.checks._memory.races.on_doubt = on_doubt or note
+    run.checks.races.on_doubt = on_doubt or note
     run.always_makes_a_token = False
     findings = (await run.play(target)).findings
     chooser = run.scheduler.chooser
