@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 import re
 
 from npusim.checks.failures import task_label
+from npusim.support.source import source_line
 from npusim.trace.extents import byte_range
 from npusim.trace.findings import Site
 from npusim.trace.records import Access, Record, ReplayedCall, TaskRecord
@@ -91,7 +91,7 @@ def line_of(record: Record, beside: Record) -> str:
 def _ends_a_block(record: Record) -> bool:
     """Python gives the end of a `with` block the line of its head."""
     is_free = record.name.startswith("aclrtFree")
-    return is_free and bool(_WITH.match(linecache.getline(record.file, record.line)))
+    return is_free and bool(_WITH.match(source_line(record.file, record.line)))
 
 
 def frees_it(record: Record) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -26,6 +25,7 @@ from npusim.runtime.stuck import record_unfinished, report_stuck
 from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
 from npusim.session.dialects import Dialect, Naming, in_dialect
+from npusim.session.divergence import report_if_diverged, with_python_version
 from npusim.session.giving_up import HandedOut, chain, ends_the_program, explained, report_unjoined
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED, Outcome, has_errors
@@ -82,10 +82,15 @@ class Run:
         """A file descriptor for the program's output, if that is to be kept and not shown."""
         self.judge: Judge | None = None
         """A check of the outcome. Its finding goes to the subscribers, before the last record."""
+        self.failure_is_ours = False
+        """A gap in npusim has made a child process fail, so the program's ending is not judged."""
+        self._was_interrupted = False
         self.returned: Sequence[HandedOut] = ()
         """The failing codes so far, where calls return them and don't raise."""
 
     def _explain(self, stuck: Stuck) -> None:
+        if self.failure_is_ours:
+            return
         if not (stuck.polling and report_endless_retry(self.process)):
             report_stuck(self.process, stuck)
 
@@ -109,6 +114,7 @@ class Run:
 
     def interrupt(self) -> None:
         """End the run at its next call. Safe from any thread."""
+        self._was_interrupted = True
         self.scheduler.end(Interrupted())
 
     def drain(self) -> None:
@@ -125,6 +131,8 @@ class Run:
 
     def finish(self) -> Outcome:
         restore_tracer()
+        if self._was_interrupted:  # the same signal may have ended the program just before
+            self.scheduler.ending = Interrupted()
         ending, recorder = self.scheduler.ending, self.recorder
         error = ending.error if isinstance(ending, Crashed) else None
         crash = (
@@ -137,9 +145,9 @@ class Run:
             recorder.report(foreign_finding(ending))
         self.checks.finish(self.ran_to_its_end)
         gave_up = bool(self.returned) and (self.ran_to_its_end or ends_the_program(ending))
-        if self.ran_to_its_end or gave_up:
+        if (self.ran_to_its_end or gave_up) and not self.failure_is_ours:
             report_leaks(self.process)
-        if gave_up:
+        if gave_up and not self.failure_is_ours:
             report_unjoined(self.process, with_daemons=self.dialect == "c")
         if not isinstance(ending, Interrupted):
             report_unfired(self.process, self.injector.armed)
@@ -184,15 +192,17 @@ class Run:
     def _token(self) -> str:
         checksum, options = self._checksum(), self.options
         if not isinstance(self.scheduler.ending, Interrupted):
-            self._compare(checksum)
+            report_if_diverged(self.process, options.expected_checksum, checksum)
         if isinstance(self.scheduler, SteeredScheduler) and self.recorder.has_findings:
             options = attrs.evolve(options, schedule=self.scheduler.chooser.departures or None)
         if self.process.tasks_left < 0:
             options = attrs.evolve(options, limits=self.process.limits)
-        return replay.encode(options, checksum)
+        return replay.encode(options, with_python_version(checksum, self.dialect))
 
     def _met_a_gap(self, error: BaseException) -> bool:
         """It ended for want of a function that isn't emulated, which is no bug of its own."""
+        if self.failure_is_ours:
+            return True
         if not any(finding.kind == NOT_EMULATED for finding in self.findings()):
             return False
         if isinstance(error, SystemExit) and not self.returned:
@@ -217,6 +227,8 @@ class Run:
         """Those made so far, less the suppressed ones."""
         found = self.recorder.findings(failed, token)
         kept = [finding for finding in found if not self.recorder.suppresses(finding)]
+        if self._was_interrupted:
+            kept = [finding for finding in kept if finding.kind != "crash"]
         return [in_dialect(finding, self.dialect, self.function_name) for finding in kept]
 
     def token_so_far(self) -> str:
@@ -229,24 +241,3 @@ class Run:
         options = self.options
         names += map(str, (len(options.faults), options.devices, options.profile.name))
         return recorder.checksum.text(f"{recorder.count} {self.scheduler.now} {names}")
-
-    def _compare(self, checksum: str) -> None:
-        expected = self.options.expected_checksum
-        if expected is None or expected == checksum:
-            return
-        agreed, differs = self.recorder.checksum.divergence(expected)
-        sites = [
-            (record.stack, f"record {record.seq} ({record.name}): the runs {verb}")
-            for record, verb in ((agreed, "still agree"), (differs, "differ by now"))
-            if record is not None
-        ]
-        self.process.report(
-            "replay_diverged",
-            "warning",
-            "this run is not the one that made the replay token",
-            "if the program is unchanged, remove what varies between its runs: the wall clock, "
-            "unseeded random numbers, the order of a set, state kept from an earlier run"
-            + " (PYTHONHASHSEED=0 fixes the order of strings)"
-            * sys.flags.hash_randomization,
-            *sites,
-        )

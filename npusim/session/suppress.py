@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 import re
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from collections.abc import Iterable
 import attrs
 
 from npusim.support.bad_input import BadInput, fold, one_of, quoted
+from npusim.support.source import source_line
 from npusim.trace.findings import Finding
 from npusim.trace.stacks import Line
 
@@ -18,6 +18,7 @@ SUPPRESSIBLE = (
     "bad_arguments",
     "bad_pointer",
     "double_free",
+    "dropped_work",
     "event_reused",
     "illegal_in_callback",
     "illegal_in_capture",
@@ -96,6 +97,6 @@ def parse_suppressions(given: str | Iterable[str]) -> tuple[Suppression, ...]:
 def is_suppressed(finding: Finding, suppressions: Iterable[Suppression]) -> bool:
     if any(suppression.covers(finding) for suppression in suppressions):
         return True
-    comments = (_COMMENT.search(linecache.getline(*frame)) for frame in _frames(finding))
+    comments = (_COMMENT.search(source_line(*frame)) for frame in _frames(finding))
     ignored = [fold(kind) for comment in comments if comment for kind in comment[1].split(",")]
     return finding.kind in ignored and finding.kind in SUPPRESSIBLE

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
 
+from npusim.support.source import source_line
 from npusim.trace.stacks import Line, Stack, place, shared_frames
 
 Severity: TypeAlias = Literal["error", "warning"]
@@ -115,7 +115,7 @@ def site_rows(
     sites = finding.sites if sites is None else sites
     lines = [_frame(site.stack, depth) for site, depth in zip(sites, depths, strict=True)]
     places = [place(line) for line in lines]
-    sources = [linecache.getline(*line).strip() for line in lines]
+    sources = [source_line(*line).strip() for line in lines]
     sources = [s if len(s) <= _SOURCE_WIDTH else s[: _SOURCE_WIDTH - 3] + "..." for s in sources]
     place_width = max(map(len, places), default=0)
     source_width = max(map(len, sources), default=0)

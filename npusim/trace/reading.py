@@ -54,7 +54,8 @@ def _one_of(*words: str) -> _Value:
 
 # A shape is a `_Value`, a list of one shape, or a dict of them. "?" marks an optional key, and
 # "*" stands for all other keys.
-_PLACE = {"file": _TEXT, "line": _ID}
+_LINE = {"file": _TEXT, "line": _ID}
+_PLACE = _LINE | {"stack?": [_LINE]}
 _RECORD = {"seq": _ID, "time": _TIME, "name": _TEXT, **_PLACE} | dict.fromkeys(
     ("thread", "device", "stream", "task"), _ID_OR_NULL
 )
@@ -95,7 +96,7 @@ def read_log(
     try:
         with open(path, "rb") as raw:
             encoding = json.detect_encoding(raw.peek(4)[:4])
-            with io.TextIOWrapper(raw, encoding, errors="replace") as file:
+            with io.TextIOWrapper(raw, encoding) as file:
                 yield from _events(file, on_unknown)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
@@ -131,7 +132,13 @@ def _events(file: TextIO, on_unknown: Callable[[int, str], None]) -> Iterator[di
 
 def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
     for number in itertools.count(1):
-        line = file.readline(MAX_LINE_CHARACTERS + 1)
+        try:
+            line = file.readline(MAX_LINE_CHARACTERS + 1)
+        except UnicodeDecodeError as error:
+            if error.reason in ("unexpected end of data", "truncated data"):  # cut off
+                return
+            problem = f"not valid {error.encoding.upper()} ({error.reason})"
+            raise BadInput(f"{problem}; save the file as UTF-8") from None
         if not line:
             return
         if number > MAX_LINES:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 
 from npusim.trace.checksum import Checksum
 from npusim.trace.findings import Finding
 from npusim.trace.log import Journal
-from npusim.trace.records import FindingRecord, Record
+from npusim.trace.records import Access, FindingRecord, Record
 from npusim.trace.repeat import Repeat
 from npusim.trace.stacks import NOWHERE
 
@@ -25,6 +25,9 @@ class Checker(Protocol):
     """Sees everything before the subscribers do. It sets clocks, and may add notes to records."""
 
     def feed(self, record: Record) -> None: ...
+    def written(self, access: Access) -> Any:
+        """The marks of `trace.usage` on these bytes: one for all, or one for each."""
+
     def repeat_queued(self, task: Repeat) -> None: ...
     def repeat_done(self, task: Repeat) -> None: ...
 

@@ -42,7 +42,9 @@ class Block:
     made: Stack
     pinned: bool
     is_open: bool = False
-    """The program has a real pointer to it, and so can write it unseen."""
+    """The program can write it unseen, so its bytes count as written and sound."""
+    has_pointer: bool = False
+    """The program has a real pointer to it, so not every access of the host leaves a record."""
 
 
 @attrs.define(weakref_slot=False, unsafe_hash=True)
@@ -223,6 +225,8 @@ class TaskRecord(Record):
     """Why it is not done; or, if it is, how a fault spoiled its output."""
     origin: Origin | None = None
     """The failure that had stopped its context: why it was skipped, or what hides its own."""
+    _usage: Any = attrs.field(default=None, init=False, eq=False, repr=False)
+    """A kernel's `trace.usage.Usage`, which the checks take off again. It is no part of the log."""
 
     @property
     def call(self) -> int:

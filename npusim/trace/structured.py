@@ -19,7 +19,7 @@ LOG_FORMAT = "npusim-log"
 LOG_VERSION = 1
 
 _ALWAYS = ("seq", "time", "name", "thread", "device", "stream", "task", "file", "line")
-_HANDLED_APART = (*_ALWAYS, "stack", "time_ns", "_clock", "_notes")
+_HANDLED_APART = (*_ALWAYS, "stack", "time_ns", "_clock", "_notes", "_usage")
 _ATOMS = frozenset({int, str})
 _always_of = operator.attrgetter(*_ALWAYS)
 _LOGGED_AS = {"links": "after", "queued_by": "call"}
@@ -44,7 +44,7 @@ def event_fields(record: Record) -> dict[str, Any]:
     if type(call := getattr(record, "queued_by", None)) is ReplayedCall:
         replayed = {"graph": call.graph, "lane": call.lane, "name": call.name}
         fields["replayed"] = replayed | {"detail": _plain(call.detail or {})}
-    if hasattr(record, "_notes"):
+    if hasattr(record, "_notes", "_usage"):
         fields |= _plain(record._notes)
         if learned := fields.pop("also_after", None):
             fields["after"] = list(dict.fromkeys([*fields.get("after", ()), *learned]))
