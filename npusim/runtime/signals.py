@@ -56,6 +56,14 @@ class Sent:
     """It is npusim's stop request, sent to find out whether the program was waiting for one."""
 
 
+class WaitLeft(BaseException):
+    """A C handler has jumped out of the thread's wait, or the thread is being unwound."""
+
+
+class WaitCutShort(WaitLeft):
+    """A C handler or a cancellation ends the wait early, as with EINTR."""
+
+
 class _Placeholder:
     """Keeps a thread's place among the waiters while it runs a handler, which may end the wait."""
 

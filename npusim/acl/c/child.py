@@ -15,6 +15,7 @@ from npusim.acl.c import crashes
 from npusim.acl.c.greeting import Greeting, receive_greeting, turn_away, welcome
 from npusim.acl.c.linking import BUILD_IT
 from npusim.acl.c.wire import Broken, Damaged, Link
+from npusim.acl.children import variables_for_children
 from npusim.engine.endings import Crashed, Finished, Halted, Interrupted
 from npusim.session.run import Run
 from npusim.support.bad_input import BadInput, reason
@@ -34,6 +35,7 @@ class Child:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._door = Link(ours.detach())
         environment = os.environ | {"NPUSIM_CHANNEL": str(theirs.fileno())}
+        environment |= variables_for_children(os.environ)
         if preloads:
             environment |= _preloading(preloads)
         try:

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 
 from npusim.acl.c.greeting import turn_away
 from npusim.acl.c.wire import Damaged, Gone, Link, Op, close_all
+from npusim.acl.children import report_childs_call
+from npusim.engine.endings import RunOver
+from npusim.session.run import Run
+from npusim.trace.stacks import NOWHERE, Stack
+
+_CHILD_SECONDS = 2.0
 
 
 class Door:
@@ -15,9 +22,27 @@ class Door:
         self._adopt = adopt
         self.had_second_program = False
         """A wrapper script has started another. One run emulates one process."""
+        self._forked_calls: list[bytes] = []
+        """The stack of each forked child's first call."""
+        self._watcher = threading.Thread(target=self._watch, name="npusim door", daemon=True)
 
     def open(self) -> None:
-        threading.Thread(target=self._watch, name="npusim door", daemon=True).start()
+        self._watcher.start()
+
+    def report_forked_calls(self, run: Run, stack_at: Callable[[bytes], Stack]) -> None:
+        """A child's addresses are its parent's, so `stack_at` can ask that."""
+        calls, self._forked_calls = self._forked_calls, []
+        for addresses in sorted(set(calls)):
+            stack = NOWHERE
+            with contextlib.suppress(RunOver, Damaged):  # the parent has died
+                stack = stack_at(addresses)
+            report_childs_call(run, stack)
+
+    def see_children_out(self, run: Run) -> None:
+        """After the program's exit. A child may outlive it, as a daemon does."""
+        self._watcher.join(_CHILD_SECONDS)  # it ends when the last child has closed the socket
+        if self._forked_calls and not run.failure_is_ours:
+            self.report_forked_calls(run, lambda addresses: NOWHERE)
 
     def _watch(self) -> None:
         while True:
@@ -33,7 +58,9 @@ class Door:
         if packet.op == Op.ADOPT and len(packet.words) == len(descriptors) == 1:
             self._adopt(packet.words[0], Link(descriptors[0]))
             return
-        close_all(descriptors)
+        if packet.op == Op.FORKED:
+            self._forked_calls.append(packet.tail)
+        close_all(descriptors)  # for which a forked child waits
         if packet.op == Op.HELLO:
             self.had_second_program = True
             turn_away(self._link)

@@ -7,6 +7,7 @@ import os
 import sys
 
 from npusim.acl.c.linking import preloads
+from npusim.acl.children import report_python_children
 from npusim.acl.standins import StandIns
 from npusim.session.run import Run
 from npusim.support.bad_input import BadInput
@@ -57,5 +58,7 @@ class Executable:
                     child.kill_program()
             if has_exited:
                 child.see_out(run)
+                server.door.see_children_out(run)
+            report_python_children(run)
             if server.door.had_second_program:
                 raise BadInput(f"{self.path} starts two programs, and a run emulates one process")

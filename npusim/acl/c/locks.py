@@ -5,6 +5,7 @@ Every method answers one operation: it takes the thread and the packet's words.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from npusim.acl.c.wire import Damaged, signed, words_in
 from npusim.engine.thread import Blocking
 from npusim.runtime.host import HostThread
 from npusim.runtime.ordinary import BadPointer
+from npusim.runtime.signals import WaitCutShort
 
 T = TypeVar("T")
 
@@ -77,8 +79,16 @@ class Locks:
     def await_notice(
         self, host: HostThread, address: int, mutex: int, deadline: int
     ) -> Blocking[bool]:
-        variable = self._at(Variable, host, address)
-        return variable.wait(host, timeout_of(host, deadline), self._at(Mutex, host, mutex))
+        """Even a wait that a cancellation cuts short ends with the mutex taken again."""
+        variable, lock = self._at(Variable, host, address), self._at(Mutex, host, mutex)
+        timeout, is_woken = timeout_of(host, deadline), False
+        lock.release(host)
+        with contextlib.suppress(WaitCutShort):
+            is_woken = yield from variable.wait(host, timeout)
+        while True:
+            with contextlib.suppress(WaitCutShort):
+                yield from lock.acquire(host)
+                return is_woken
 
     def notify(self, host: HostThread, address: int, count: int) -> int:
         return self._at(Variable, host, address).wake(host, count)

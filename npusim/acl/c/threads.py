@@ -15,6 +15,7 @@ from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime import threads
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
+from npusim.runtime.signals import WaitCutShort
 from npusim.trace.stacks import NOWHERE, place
 
 _FOR_EVER = 1 << 62
@@ -41,17 +42,31 @@ class Threads:
         self.joinable: dict[int, Joinable] = {}
         self._unowned: list[HostThread] = []
         """Those that nobody is to join."""
+        self.links: dict[HostThread, Link] = {}
+        """Of the living ones."""
+        self.before_start: Callable[[HostThread], None] = lambda host: None
 
     def start_first(self, ident: int, link: Link) -> HostThread:
         host = self._hosts[ident] = HostThread(self._process, "main", False, NOWHERE)
-        threads.start(host, threads.invoke(self._serve, (link,)))
+        threads.start(host, threads.invoke(self._live, (host, link)))
         return host
+
+    def living(self, ident: int) -> HostThread | None:
+        host = self._hosts.get(ident)
+        return host if host in self.links else None
+
+    def _live(self, host: HostThread, link: Link) -> None:
+        self.links[host] = link
+        self.before_start(host)
+        self._serve(link)
+        del self.links[host]
 
     def spawn(
         self, parent: HostThread, link: Link, ident: int, function: int, is_detached: int
     ) -> None:
         name = self._lines.name_of(function) or f"std::thread at {place(parent.stack)}"
-        child = self._hosts[ident] = threads.spawn(parent, self._serve, (link,), name, False)
+        child: HostThread = threads.spawn(parent, lambda: self._live(child, link), (), name, False)
+        self._hosts[ident], self.links[child] = child, link
         self.joinable[ident] = Joinable(child, parent)
         if is_detached:
             self.detach(parent, ident)
@@ -67,7 +82,7 @@ class Threads:
 
         def serve() -> None:
             if (link := arrival.get()) is not None:
-                self._serve(link)
+                self._live(host, link)
 
         host = self._hosts[ident] = HostThread(self._process, "unseen", False, NOWHERE)
         self._unowned.append(host)
@@ -84,9 +99,16 @@ class Threads:
         if (joinable := self.joinable.pop(ident, None)) is not None:
             self._unowned.append(joinable.host)
 
-    def sleep(self, host: HostThread, deadline: int) -> Blocking[None]:
-        duration = timeout_of(host, deadline)
-        return threads.sleep(host, _FOR_EVER if duration is None else duration)
+    def sleep(self, host: HostThread, deadline: int) -> Blocking[int]:
+        """Gives the nanoseconds that were left, if it was cut short."""
+        timeout = timeout_of(host, deadline)
+        duration = _FOR_EVER if timeout is None else timeout
+        end = host.scheduler.now + duration
+        try:
+            yield from threads.sleep(host, duration)
+        except WaitCutShort:
+            return max(0, end - host.scheduler.now)
+        return 0
 
     def read_clock(self, driver: ThreadDriver, host: HostThread) -> int:
         """Only a thread that polls gives way: allocators read clocks under their own locks."""

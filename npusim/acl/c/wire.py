@@ -45,9 +45,17 @@ class Op(enum.IntEnum):
     BARRIER_INIT = enum.auto()
     BARRIER = enum.auto()
     TOUCH = enum.auto()
+    KILL = enum.auto()
+    CANCEL = enum.auto()
+    TIMER = enum.auto()
+    PAUSE = enum.auto()
+    RECEIVED = enum.auto()
+    FORKED = enum.auto()
     # To a thread that has asked something
     RETURN = 64
     INVOKE = enum.auto()
+    SIGNAL = enum.auto()
+    PROBE = enum.auto()
     # To the service thread
     READ = 96
     WRITE = enum.auto()

@@ -135,8 +135,15 @@ bool await_return(uint64_t *result) {
             *result = packet.words[0];
             return poke((char *)&packet.words[1], (char *)&packet + size);
         }
-        if (packet.op != OP_INVOKE || packet.count != INVOKE_WORDS) break;
-        uint64_t answer = invoke(packet.words);
+        uint64_t answer;
+        if (packet.op == OP_INVOKE && packet.count == INVOKE_WORDS)
+            answer = invoke(packet.words);
+        else if (packet.op == OP_SIGNAL && packet.count == 1)
+            answer = run_signal((int)packet.words[0]);
+        else if (packet.op == OP_PROBE && packet.count == 1)
+            answer = answer_probe((int)packet.words[0]);
+        else
+            break;
         if (!send_message(self.socket, MESSAGE(OP_ANSWER, WORDS(answer)))) break;
     }
     return false;
@@ -169,7 +176,7 @@ bool ask(const struct message *message, uint64_t *result) {
 uint64_t npusim_forward(const char *name, uint64_t if_dead, size_t count, const uint64_t *words) {
     if (state == UNSTARTED) start();
     if (count > MAX_ARGUMENTS || !takes_turns()) {
-        if (state == FORKED) complain("npusim: a forked child can't use its parent's runtime\n");
+        if (state == FORKED) report_forked_call();
         if (state == CONNECTED) complain("npusim: a kernel or a signal handler can't make calls\n");
         return if_dead;
     }

@@ -18,8 +18,9 @@ enum op {
     OP_SPAWN, OP_END, OP_JOIN, OP_DETACH, OP_SLEEP, OP_CLOCK,
     OP_LOCK, OP_UNLOCK, OP_AWAIT, OP_NOTIFY, OP_WAIT, OP_WAKE, OP_TAKEN,
     OP_BARRIER_INIT, OP_BARRIER, OP_TOUCH,
+    OP_KILL, OP_CANCEL, OP_TIMER, OP_PAUSE, OP_RECEIVED, OP_FORKED,
     /* From the emulator, to a thread that has asked something. */
-    OP_RETURN = 64, OP_INVOKE,
+    OP_RETURN = 64, OP_INVOKE, OP_SIGNAL, OP_PROBE,
     /* From the emulator, to the service thread. */
     OP_READ = 96, OP_WRITE, OP_MODULE, OP_MAP, OP_UNMAP, OP_THREAD, OP_KERNEL, OP_QUIT,
     OP_CLOSE, OP_OPEN,
@@ -93,6 +94,7 @@ extern bool is_launched;
 void start(void);
 void flush_output(void);
 void outlive_emulator(void);
+void report_forked_call(void);
 _Noreturn void quit(int status);
 
 /* service.c */
@@ -119,6 +121,10 @@ size_t walk_stack(uint64_t frames[MAX_FRAMES]);
 void watch_for_end(void);
 bool takes_turns(void);
 int start_callback_thread(void);
+
+/* signals.c */
+uint64_t run_signal(int number);
+uint64_t answer_probe(int number);
 
 /* locks.c */
 enum lock_mode { MUTEX, WRITER, READER };

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -161,10 +162,39 @@ EXPORTED void quick_exit(int status) {
     __builtin_unreachable();
 }
 
+/* A forked child keeps only a copy of the door, to say that it has needed the runtime. */
+static ino_t door_inode;
+
+static ino_t inode_of(int descriptor) {
+    struct stat status;
+    return fstat(descriptor, &status) ? 0 : status.st_ino;
+}
+
 static void in_forked_child(void) {
+    if (state == FORKED) return;
     state = FORKED;
+    int copy = fcntl(door, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close_socket(door);
     close_all_sockets();
-    close(door);
+    door = copy;
+    door_inode = inode_of(door);
+}
+
+/* Waits until the emulator has heard, since the parent's run may end as soon as the child has. */
+void report_forked_call(void) {
+    static pid_t reported;
+    if (reported == getpid()) return;
+    reported = getpid();
+    complain("npusim: the runtime is not emulated in a forked child, so its calls fail\n");
+    int ends[2];
+    /* The child may have closed every descriptor, and given that number to another file. */
+    if (inode_of(door) != door_inode || !open_sockets(ends)) return;
+    uint64_t frames[MAX_FRAMES];
+    send_message(door, MESSAGE(OP_FORKED, .size = walk_stack(frames) * sizeof *frames,
+                               .bytes = frames, .descriptor_count = 1, .descriptors = &ends[1]));
+    close_socket(ends[1]);
+    receive_packet(ends[0], &(struct packet){0});
+    close_socket(ends[0]);
 }
 
 __attribute__((constructor)) void start(void) {

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "channel.h"
+#include "signals.h"
 
 static pthread_key_t end_key;
 
@@ -45,7 +45,7 @@ static void await_first_turn(int socket) {
     converse(NULL, &(uint64_t){0});
 }
 
-/* A thread that was started behind our back, as by thrd_create, is taken in at its first call. */
+/* A thread that was started behind our back, as by timer_create, is taken in at its first call. */
 static void adopt(void) {
     int ends[2];
     if (!open_sockets(ends)) return;
@@ -124,8 +124,12 @@ int start_callback_thread(void) {
 static int join(pthread_t thread, void **value, int64_t deadline) {
     uint64_t has_ended;
     if (pthread_equal(thread, pthread_self())) return EDEADLK;
-    if (takes_turns() && ask(MESSAGE(OP_JOIN, WORDS(thread, deadline)), &has_ended))
+    int ways = deadline == AT_ONCE ? 0 : BY_CANCEL;
+    if (ways) pthread_testcancel();
+    if (takes_turns() && ask_until_cut(MESSAGE(OP_JOIN, WORDS(thread, deadline)), &has_ended, ways)) {
+        if (ways) pthread_testcancel();
         return has_ended ? REAL(pthread_join)(thread, value) : ETIMEDOUT;
+    }
     if (deadline == NEVER) return REAL(pthread_join)(thread, value);
     int error;
     while ((error = REAL(pthread_tryjoin_np)(thread, value)) == EBUSY)

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "channel.h"
+#include "signals.h"
 
 /* Condition variables */
 
@@ -22,10 +22,12 @@ static int await(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t dead
     /* Without the emulator it wakes for no reason, which is allowed, until the time is up. */
     uint64_t is_woken;
     if (!is_ours ||
-        !ask(MESSAGE(OP_AWAIT, WORDS(WORD(condition), WORD(mutex), deadline)), &is_woken))
+        !ask_until_cut(MESSAGE(OP_AWAIT, WORDS(WORD(condition), WORD(mutex), deadline)), &is_woken,
+                       BY_CANCEL))
         is_woken = nap_until(&deadline);
     REAL(pthread_mutex_lock)(mutex);
-    pthread_testcancel();
+    /* A thread that was notified must return, or the notification would be lost with it. */
+    if (!is_woken) pthread_testcancel();
     return is_woken ? 0 : ETIMEDOUT;
 }
 
@@ -72,18 +74,14 @@ static uint64_t wake(const void *address, enum waited what, int count) {
     return woken;
 }
 
-/* False when the time is up. */
-static bool wait_on(const void *address, enum waited what, uint64_t seen, int64_t *deadline) {
-    uint64_t is_woken;
-    if (takes_turns() &&
-        ask(MESSAGE(OP_WAIT, WORDS(WORD(address), what, seen, *deadline)), &is_woken))
-        return is_woken;
+/* 0 when the time is up, CUT_SHORT, or else 1. */
+static uint64_t wait_on(const void *address, enum waited what, uint64_t seen, int64_t *deadline) {
+    int by_handler = *deadline == NEVER ? BY_HANDLER_WITHOUT_RESTART : BY_HANDLER;
+    uint64_t how;
+    if (takes_turns() && ask_until_cut(MESSAGE(OP_WAIT, WORDS(WORD(address), what, seen, *deadline)),
+                                       &how, what == SEMAPHORE ? BY_CANCEL | by_handler : 0))
+        return how;
     return nap_until(deadline);
-}
-
-static int fail(int error) {
-    errno = error;
-    return -1;
 }
 
 /* Semaphores */
@@ -97,10 +95,14 @@ static int take(sem_t *semaphore, int64_t deadline) {
     bool is_ours = !is_shared_semaphore(semaphore) && takes_turns();
     if (!is_ours && deadline == NEVER) return REAL(sem_wait)(semaphore);
     if (is_ours && (!is_alone() || deadline == AT_ONCE)) sched_yield();
+    if (deadline != AT_ONCE) pthread_testcancel();
     for (uint64_t seen = wakes; REAL(sem_trywait)(semaphore); seen = wakes) {
         if (deadline == AT_ONCE) return fail(EAGAIN);
-        if (!(is_ours ? wait_on(semaphore, SEMAPHORE, seen, &deadline) : nap_until(&deadline)))
-            return fail(ETIMEDOUT);
+        uint64_t how =
+            is_ours ? wait_on(semaphore, SEMAPHORE, seen, &deadline) : nap_until(&deadline);
+        if (how == true) continue;
+        pthread_testcancel();
+        return fail(how == CUT_SHORT ? EINTR : ETIMEDOUT);
     }
     if (is_ours && takes_turns() && !is_alone())
         ask(MESSAGE(OP_TAKEN, WORDS(WORD(semaphore))), NULL);
