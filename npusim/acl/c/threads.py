@@ -19,7 +19,7 @@ from npusim.runtime.signals import WaitCutShort
 from npusim.trace.stacks import NOWHERE, place
 
 _FOR_EVER = 1 << 62
-_POLLS_IN_A_ROW = 100
+_CALLS_IN_A_ROW = 100
 
 
 @attrs.frozen
@@ -112,7 +112,7 @@ class Threads:
 
     def read_clock(self, driver: ThreadDriver, host: HostThread) -> int:
         """Only a thread that polls gives way: allocators read clocks under their own locks."""
-        if host.thread.polls > _POLLS_IN_A_ROW:
+        if host.thread.idle_calls > _CALLS_IN_A_ROW:
             driver.offer_turn()
         return threads.read_clock(host)
 

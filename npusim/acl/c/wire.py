@@ -67,6 +67,10 @@ class Op(enum.IntEnum):
     QUIT = enum.auto()
     CLOSE = enum.auto()
     OPEN = enum.auto()
+    MAP_SHARED = enum.auto()
+    DRY_RUN = enum.auto()
+    PROTECT = enum.auto()
+    OBSERVE = enum.auto()
 
 
 class Broken(Exception):
