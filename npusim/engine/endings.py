@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -27,11 +27,12 @@ class Crashed:
 
 @attrs.frozen
 class Stuck:
-    """Nothing can progress. `polling` threads still run, and have spent their budget."""
+    """Nothing can progress, or the threads that still run have spent their budget."""
 
     polling: tuple[Thread, ...] = ()
-    holds_turn: bool = False
-    """The one polling thread never waits, so no other gets a turn."""
+    """Those threads."""
+    limit: Literal["polls", "records"] | None = None
+    """None for a deadlock, in which only report threads still poll."""
 
 
 @attrs.frozen

@@ -84,6 +84,7 @@ class Watch:
             return
         silence, self._holder = self._holder, None
         self.away[silence.thread] = silence
+        self._scheduler.threads_away += 1
         self._has_taken_a_turn = True
         self.on_turn_lost(silence)
         self._scheduler.block(silence.thread, Wait(None))
@@ -140,17 +141,14 @@ class Watch:
 
     def come_back(self, thread: Thread) -> None:
         del self.away[thread]
+        self._scheduler.threads_away -= 1
         self._scheduler.changes += 1
         thread.wake()
 
     def next_thread(self) -> Thread | None:
         """The scheduler's, at the pace of those who are away. None: nobody yet, or the end."""
         scheduler = self._scheduler
-        last, scheduler.current = scheduler.current, None
-        if last is not None and scheduler.forgive_polls(last):
-            # It polls in vain, so once a tick will do.
-            scheduler.now += round(self.tick * _SECOND)
-            return None
+        scheduler.current = None
         horizon = min(self._horizon(silence) for silence in self.away.values())
         while scheduler.ending is None:
             thread_due, machine_due = scheduler.first_due()

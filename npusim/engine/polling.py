@@ -1,30 +1,84 @@
-"""How long a thread may poll while nothing changes, and how its polls are sped past.
+"""How long a thread may go on while nothing changes, and when its calls are made to take longer.
 
-A real thread can be descheduled at any time, so making a poll take longer is always legal. It
-lets a busy loop sit out a twenty-minute kernel, and a watchdog reach its deadline, in few polls.
+A loop that waits for something looks the same as a loop that does work which we can't see. So
+every loop may run for over a million rounds, and only then meets a limit.
+
+A poll is a call that asks the device something and changes nothing. After many polls, each is
+stretched: the thread is late, which is legal because a real thread can be descheduled. That lets a
+busy loop wait for a twenty-minute kernel, and a watchdog reach its deadline, in few polls.
+
+Locks, clocks and sleeps are not polls. They take their own time, so that long work on the host
+never makes another thread's timeout run out. They are stretched only when the limit is near:
+never while another thread waits with a timeout, and never past the end of another's sleep.
 """
+
+from __future__ import annotations
+
+from collections.abc import Iterable
 
 from npusim.engine.thread import Thread
 
-DEFAULT_BUDGET = 50_000
-BUSY_POLLS = 5_000
-LAST_POLLS = 256
-GRACE_TURNS = 32
+DEFAULT_POLLS = 1_250_000
+DEFAULT_CALLS = 5_000_000
+LONG_WAIT = 50_000
+"""Polls after which a report thread counts as idle, unless the limit on polls is raised."""
+EXTRA_POLLS = 32
+"""Each thread gets these once all are over budget: one may only now have set a plain flag."""
+CLOCK_READ = 1_000
+"""The nanoseconds that it takes."""
 
+_EXACT_CALLS = 5_000
+_LAST_POLLS = 256
 _US = 1_000
-_BUSY_STRETCH = 50_000 * _US
-_LAST_STRETCH = 60_000_000 * _US
+_SHORT_STRETCH = 50_000 * _US
+_LONG_STRETCH = 60_000_000 * _US
 
 
-def patience(budget: int) -> int:
-    """The number of polls that take just their own time."""
-    return max(0, min(BUSY_POLLS, budget - LAST_POLLS))
+class Budget:
+    """What one thread may do while nothing changes."""
 
+    def __init__(self, polls: int = DEFAULT_POLLS, calls: int = DEFAULT_CALLS) -> None:
+        self.polls = polls
+        self.calls = calls
+        """Of any kind. Reading a clock makes no record, so only this limit stops it."""
+        self.nearly_all_calls = calls * 4 // 5
+        self.long_wait = min(polls, max(LONG_WAIT, polls * LONG_WAIT // DEFAULT_POLLS))
+        self.exact_calls = max(0, min(_EXACT_CALLS, polls - _LAST_POLLS, calls // 50))
+        """This many are never stretched."""
+        self.has_mattered = False
+        """The run would have gone otherwise with a larger budget."""
 
-def stretch(thread: Thread, now: int, budget: int) -> int:
-    """Nanoseconds to add to the thread's next poll: a share of the time it has been idle."""
-    idle = now - thread.idle_since
-    if thread.polls > budget - LAST_POLLS:
-        return min(idle // 8, _LAST_STRETCH) + _US
-    # A thread that sleeps between polls has said how long they take.
-    return 0 if thread.rested else min(idle // 64, _BUSY_STRETCH) + _US
+    def is_idle_server(self, thread: Thread) -> bool:
+        return thread.report_polls > self.long_wait
+
+    def is_spent(self, thread: Thread) -> bool:
+        return thread.polls > self.polls or self.is_idle_server(thread)
+
+    def poll_stretch(self, thread: Thread, now: int, device_is_busy: bool) -> int:
+        """Nanoseconds to add to the thread's last poll: a share of the time it has been idle."""
+        idle, long_wait = now - thread.idle_since, self.long_wait - _LAST_POLLS
+        is_late = thread.report_polls > long_wait or (device_is_busy and thread.polls > long_wait)
+        if not is_late and thread.polls > self.polls - _LAST_POLLS:
+            is_late = self.has_mattered = True
+        if is_late:
+            return min(idle // 8, _SHORT_STRETCH if device_is_busy else _LONG_STRETCH) + _US
+        # A thread that sleeps between polls has said how long they take.
+        is_busy = thread.idle_calls - thread.calls_at_last_rest > self.exact_calls
+        if is_busy and (device_is_busy or thread.answer is not None):
+            return min(idle // 64, _SHORT_STRETCH) + _US
+        return 0
+
+    def host_stretch(self, thread: Thread, now: int, threads: Iterable[Thread]) -> int:
+        """Nanoseconds to add to a call that is no poll, once the limit on calls is near."""
+        stretch = min((now - thread.idle_since) // 64, _LONG_STRETCH)
+        for other in threads:
+            due = other.next_due(now)
+            # A report thread's timeout is only the end of one poll.
+            if due is None or other is thread or other.answer == "no callback":
+                continue
+            if other.wait is not None and other.wait.on is not None:
+                return 0
+            if other.idle_calls <= self.exact_calls or other.seen_changes != thread.seen_changes:
+                stretch = min(stretch, max(0, due - now))
+        self.has_mattered |= stretch > 0
+        return stretch

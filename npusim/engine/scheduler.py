@@ -36,7 +36,7 @@ class Driver(Protocol):
 class Scheduler:
     driver: Driver
 
-    def __init__(self, chooser: Chooser, poll_budget: int = polling.DEFAULT_BUDGET) -> None:
+    def __init__(self, chooser: Chooser, poll_budget: int = polling.DEFAULT_POLLS) -> None:
         self.chooser = chooser
         self.now = 0
         self.current: Thread | None = None
@@ -49,15 +49,22 @@ class Scheduler:
         """Tried before the run is called stuck; each may wake somebody."""
         self.on_stuck: Callable[[Stuck], None] | None = None
         """Told before the threads are unwound, while they can still be looked at."""
-        self.poll_budget = poll_budget
-        self._patience = polling.patience(poll_budget)
+        self.budget = polling.Budget(poll_budget)
+        self.most_idle_calls = 0
+        """The longest that a thread has gone on while nothing changed."""
+        self.threads_away = 0
+        """They have lost their turn and run their own code, so they may yet change something."""
         self._machines: Agenda[Machine] = Agenda()
         self._machine_heap = self._machines.heap
         self._ready: Agenda[Thread] = Agenda()
         self._tickets = OFF
         self._threads_made = 0
         self._keeping_alive = 0
-        self._turns_all_spent = 0
+        self._long_loops_change = -1
+        self._long_loops_calls = 0
+        """Of all threads that are in long loops, since that change."""
+        self._all_spent: tuple[int, dict[Thread, int]] = (-1, {})
+        """`changes`, and each due thread's polls, when all were first seen to be over budget."""
 
     # Machines
 
@@ -93,7 +100,7 @@ class Scheduler:
         return True
 
     def spend(self, cost: int, asks_device: bool = False) -> None:
-        """The current thread takes `cost` nanoseconds over a call, which may be a mere poll."""
+        """The current thread takes `cost` nanoseconds over a call."""
         thread = self.current
         if thread is None or self.ending is not None:
             self.current = None
@@ -101,12 +108,17 @@ class Scheduler:
         if thread.seen_changes != self.changes:
             thread.seen_changes = self.changes
             thread.idle_since = self.now
-            thread.polls = thread.polls_at_last_wait = 0
-            thread.rested = False
+            if thread.idle_calls or thread.report_polls:
+                thread.idle_calls = thread.polls = thread.report_polls = 0
+                thread.calls_at_last_wait = thread.calls_at_last_rest = 0
+                thread.owes_stretch = False
         else:
-            thread.polls += 1
-            if thread.polls - thread.polls_at_last_wait > self._patience:
-                cost += self._spin(thread)
+            thread.idle_calls += 1
+            thread.polls += asks_device
+            if thread.idle_calls > self.budget.exact_calls:
+                cost = self._cost_in_long_loop(thread, cost, asks_device)
+        thread.asks_device = asks_device
+        thread.answer = None
         if cost:
             self.work(thread, cost)
 
@@ -123,12 +135,43 @@ class Scheduler:
                 machine.step()
         self.now = until
 
-    def _spin(self, thread: Thread) -> int:
-        """The thread keeps calling, and never waits."""
-        spins = thread.polls - thread.polls_at_last_wait
-        if spins > self.poll_budget and self._machines.first_due() is None:
-            self.halt(Stuck((thread,), holds_turn=True))
-        return polling.stretch(thread, self.now, self.poll_budget) if spins > 1 else 0
+    def _cost_in_long_loop(self, thread: Thread, cost: int, asks_device: bool) -> int:
+        budget, calls = self.budget, thread.idle_calls
+        if calls > self.most_idle_calls:
+            self.most_idle_calls = calls
+        if calls > budget.calls:
+            self.halt(Stuck((thread,), "records"))
+        never_waits = min(thread.polls, calls - thread.calls_at_last_wait) > budget.polls
+        if never_waits and self._machines.first_due() is None:
+            self.halt(Stuck((thread,), "polls"))
+        if not cost and calls - thread.calls_at_last_rest > budget.exact_calls:
+            cost = polling.CLOCK_READ  # or a loop that only watches the clock would never end
+        if thread.owes_stretch:
+            cost += self._poll_stretch(thread, self.now, keeps_turn=True)
+        if self._long_loops_change != self.changes:
+            self._long_loops_change, self._long_loops_calls = self.changes, 0
+        self._long_loops_calls += 1
+        is_near_limit = self._long_loops_calls > budget.nearly_all_calls
+        if is_near_limit and not asks_device and not self.threads_away:
+            cost += budget.host_stretch(thread, self.now, self.threads.values())
+        thread.owes_stretch = asks_device
+        return cost
+
+    def _poll_stretch(self, thread: Thread, start: int, keeps_turn: bool) -> int:
+        """It ends, at the latest, when a thread is due that may bring what is polled for."""
+        thread.owes_stretch = False
+        if thread.seen_changes != self.changes:
+            return 0
+        may_change = self._machines.first_due() is not None or self.threads_away > 0
+        if not (stretch := self.budget.poll_stretch(thread, self.now, may_change)):
+            return 0
+        for other in self.threads.values():
+            due = other.next_due(self.now)
+            if due is None or other is thread or self.polls_in_vain(other):
+                continue
+            if due > self.now or not keeps_turn:
+                stretch = min(stretch, max(0, due - start))
+        return stretch
 
     # Threads
 
@@ -153,15 +196,15 @@ class Scheduler:
     def block(self, thread: Thread, wait: Wait) -> None:
         thread.wait = wait
         thread.woken = False
-        thread.polls_at_last_wait = thread.polls
+        thread.calls_at_last_wait = thread.idle_calls
         if wait.on is not None:
             wait.on[thread] = None
         if (due := wait.deadline) is None:
             return
         if due > self.now:
-            thread.rested = True
-        if thread.polls > self._patience and thread.seen_changes == self.changes:
-            due += polling.stretch(thread, self.now, self.poll_budget)
+            thread.calls_at_last_rest = thread.idle_calls
+        if thread.owes_stretch:
+            due += self._poll_stretch(thread, due, keeps_turn=False)
         self._make_due(thread, max(due, self.now))
 
     def interrupt(self, thread: Thread) -> None:
@@ -172,7 +215,7 @@ class Scheduler:
 
     def keeps_turn(self, thread: Thread) -> bool:
         """Offer the turn the quick way. False if the answer takes `block` and `next_thread`."""
-        if thread.polls > self._patience or self.ending is not None or thread.on_interrupt:
+        if thread.owes_stretch or self.ending is not None or thread.on_interrupt:
             return False
         ready, machines = self._ready.heap, self._machine_heap
         if self.chooser.varies:
@@ -181,7 +224,7 @@ class Scheduler:
                 return False
         elif (ready and ready[0][0] <= self.now) or (machines and machines[0][0] <= self.now):
             return False
-        thread.polls_at_last_wait = thread.polls
+        thread.calls_at_last_wait = thread.idle_calls
         return True
 
     def first_due(self) -> tuple[int | None, int | None]:
@@ -194,14 +237,7 @@ class Scheduler:
         return self._machines.first_due() is None and all(map(self.polls_in_vain, threads))
 
     def polls_in_vain(self, thread: Thread) -> bool:
-        return thread.polls >= self._patience and thread.seen_changes == self.changes
-
-    def forgive_polls(self, thread: Thread) -> bool:
-        """Keep its polls from being stretched or running out. True if they were about to be."""
-        if thread.polls <= self._patience:
-            return False
-        thread.polls = thread.polls_at_last_wait = self._patience
-        return True
+        return thread.polls > self.budget.exact_calls and thread.seen_changes == self.changes
 
     def _wake(self, thread: Thread) -> None:
         wait = thread.wait
@@ -227,7 +263,7 @@ class Scheduler:
     def next_thread(self) -> Thread | None:
         """Step machines until a thread is due, and make it current. None: the run has ended."""
         last, self.current = self.current, None
-        if last is not None and last.polls > self.poll_budget:
+        if last is not None and last.polls > self.budget.long_wait:
             self._end_if_all_poll()
         return self._next_thread()
 
@@ -252,14 +288,21 @@ class Scheduler:
         return thread
 
     def _end_if_all_poll(self) -> None:
-        if self._machines.first_due() is not None:
+        if self._machines.first_due() is not None or self.threads_away:
             return
-        due = sorted(self._ready.actors(), key=lambda thread: thread.id)
-        spent = all(t.polls > self.poll_budget and t.seen_changes == self.changes for t in due)
-        # A thread that has only now stopped may have set a plain flag: let the others see it.
-        self._turns_all_spent = self._turns_all_spent + 1 if spent else 0
-        if self._turns_all_spent > polling.GRACE_TURNS * len(due) and not self._try_last_resorts():
-            self.end(Stuck(tuple(due)))
+        budget, due = self.budget, sorted(self._ready.actors(), key=lambda thread: thread.id)
+        if not due or not all(budget.is_spent(t) and t.seen_changes == self.changes for t in due):
+            return
+        changes, polls = self._all_spent
+        if changes != self.changes or list(polls) != due:
+            self._all_spent = self.changes, {thread: thread.polls for thread in due}
+        elif all(t.polls > polls[t] + polling.EXTRA_POLLS for t in due):
+            if self._try_last_resorts():
+                self._all_spent = -1, {}
+            else:
+                self.end(
+                    Stuck(tuple(due), None if all(map(budget.is_idle_server, due)) else "polls")
+                )
 
     def _try_last_resorts(self) -> bool:
         resorts, self.last_resorts = self.last_resorts, []

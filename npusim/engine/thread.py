@@ -7,7 +7,7 @@ with a trio task or a real thread. That is why nothing below the front ends need
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import attrs
 
@@ -73,16 +73,34 @@ class Thread:
     woken: bool = False
     on_interrupt: Callable[[Wait], bool] | None = None
     """Runs once on this thread, in its present or next wait. True: the wait goes on."""
-    # Kept by `Scheduler.spend`: calls made since the last change in the run that this thread saw.
+    # What it has done since the last change in the run that it saw. See polling.py.
     seen_changes: int = -1
     idle_since: int = 0
+    idle_calls: int = 0
+    """Calls of any kind."""
     polls: int = 0
-    polls_at_last_wait: int = 0
-    rested: bool = False
+    """Those that asked the device."""
+    report_polls: int = 0
+    """Those that found no callback to run."""
+    calls_at_last_wait: int = 0
+    calls_at_last_rest: int = 0
+    """A rest is a wait that takes time."""
+    # Its present or last call.
+    asks_device: bool = False
+    answer: Literal["not yet", "no callback"] | None = None
+    owes_stretch: bool = False
 
-    @property
-    def idle_calls(self) -> int:
-        return self.polls
+    def note_answer(self, is_for_callbacks: bool) -> None:
+        """What the present call waits or looks for has not happened."""
+        if self.asks_device and self.answer is None:
+            # The main thread is never a mere server: its loop may be the program's whole work.
+            serves = is_for_callbacks and self.id != 1
+            self.answer = "no callback" if serves else "not yet"
+            self.report_polls += serves
+
+    def next_due(self, now: int) -> int | None:
+        """When it is meant to run, however late a schedule makes it. None: only when woken."""
+        return now if self.wait is None or self.woken else self.wait.deadline
 
     def wake(self) -> None:
         self._on_wake(self)

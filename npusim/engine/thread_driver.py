@@ -26,6 +26,8 @@ class ThreadDriver(Baton):
         self._is_adopting = False
         self._adopted_body: Blocking[None]
         self._cleanup = contextlib.ExitStack()
+        self.on_enter: Callable[[], None] | None = None
+        """Called by a thread as it comes from the program's code, before it waits for its turn."""
         self.on_leave: Callable[[], None] | None = None
         """Called by a thread as it goes back to the program's code."""
         scheduler.driver = self
@@ -44,6 +46,8 @@ class ThreadDriver(Baton):
             self._refuse(seat)
         self._engine.acquire()
         seat.outside = False
+        if self.on_enter is not None:
+            self.on_enter()
         if self._scheduler.current is not seat.thread or self._scheduler.ending is not None:
             try:
                 self._come_back(seat)
@@ -131,6 +135,8 @@ class ThreadDriver(Baton):
             self._engine.acquire()
         seat = self.seated[get_ident()]
         seat.outside = False
+        if self.on_enter is not None:
+            self.on_enter()
         return seat
 
     def _refuse(self, seat: Seat | None) -> NoReturn:

@@ -94,6 +94,7 @@ class HostThread:
     def awaits(self, awaited: Awaited) -> None:
         self.awaited = self.stack, awaited
         self.awaited_at_change = self.scheduler.changes
+        self.thread.note_answer(awaited.is_idle)
         error = sys.exception()
         is_the_programs = isinstance(error, Exception) and error is not self.process.outer_error
         self.handling = _raised(error) if error is not None and is_the_programs else None

@@ -7,18 +7,18 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NoReturn
 
-import attrs
-
-from npusim.engine import polling
 from npusim.engine.endings import Halted
+from npusim.engine.polling import Budget
 from npusim.engine.scheduler import Scheduler
 from npusim.runtime.allocator import AddressSpace
 from npusim.runtime.device import Device
 from npusim.runtime.dtypes import quiet_caller
 from npusim.runtime.exception_callbacks import ExceptionCallbacks
+from npusim.runtime.limits import Limits as Limits
+from npusim.runtime.limits import Usage
 from npusim.runtime.points import FaultHooks
 from npusim.runtime.profile import Profile
-from npusim.runtime.retries import report_endless_retry
+from npusim.runtime.stuck import report_limit
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding, Severity, Site
 from npusim.trace.recorder import Recorder
@@ -33,18 +33,6 @@ if TYPE_CHECKING:
     from npusim.runtime.task import Task
 
 
-_BLOCKED_SHOWN = 5
-
-
-@attrs.frozen
-class Limits:
-    """Where a run that doesn't end by itself is stopped."""
-
-    max_tasks: int = 1_000_000
-    max_records: int = 5_000_000
-    max_polls: int = polling.DEFAULT_BUDGET
-
-
 class Process:
     def __init__(
         self,
@@ -57,7 +45,12 @@ class Process:
         self.scheduler = scheduler
         self.recorder = recorder
         self.profile = profile
-        self.limits = limits
+        self._set_limits(limits)
+        self.met_a_limit = False
+        self.seconds_computed = 0.0
+        """The longest time for which a real thread has computed between two calls."""
+        self.clean_run: Usage | None = None
+        """Set in a run of a search."""
         self.call_time = round(profile.call_time * SECOND)
         self.task_latency = round(profile.task_latency * SECOND)
         self.op_timeout = round(profile.op_timeout * SECOND)
@@ -68,6 +61,8 @@ class Process:
         """The living threads."""
         self.outer_error = sys.exception()
         """One that our caller is handling, and so none of the program's."""
+        self.clock_reads = 0
+        """How often the program has looked at a clock. The profiler asks."""
         self.report_threads = 0
         self.alive: dict[Handle, Device | None] = {}
         """What the program has to release, each with the device that it would die with."""
@@ -82,8 +77,6 @@ class Process:
         self.faults: FaultHooks | None = None
         self.quiet_calls: set[str] = set()
         """Calls that have been made before, and that no fault or device has an eye on."""
-        self.tasks_left = limits.max_tasks
-        self.max_records = limits.max_records
         self.stream_depth = profile.stream_depth
         # For the report on a fault that never fired.
         self.calls_made: dict[str, None] = {}
@@ -100,10 +93,10 @@ class Process:
 
     def restart(self) -> None:
         """Be as a new process, but for the threads, the fault hooks and the ids given out."""
-        kept = self.hosts, self.faults, self._numbers
+        kept = self.hosts, self.faults, self._numbers, self.clean_run
         physical = [device.physical_id for device in self.devices]
         Process.__init__(self, self.scheduler, self.recorder, self.profile, physical, self.limits)
-        self.hosts, self.faults, self._numbers = kept
+        self.hosts, self.faults, self._numbers, self.clean_run = kept
 
     def number(self, noun: str) -> int:
         """Counts events, buffers and the like from 1, for their ids."""
@@ -129,22 +122,24 @@ class Process:
         self.recorder.report(finding, cause, escalates=severity == "diagnosis")
 
     def stop_at_limit(self, noun: str, limit: int, stack: Stack) -> NoReturn:
-        report_endless_retry(self)
-        # Busy threads can keep a run going for ever while the one that would end it is stuck.
-        blocked = [
-            (host.awaited[0], f"{host.label} is still waiting for {host.awaited[1].what}")
-            for host in self.hosts.values()
-            if host.awaited
-            and host.thread.wait
-            and host.thread.wait.deadline is None
-            and not host.thread.daemon
-        ]
-        self.report(
-            "limit",
-            "error",
-            f"the run was stopped at its limit of {limit:,} {noun}",
-            f"if the program is meant to run this long, raise --max-{noun} (`max_{noun}=`)",
-            (stack, "was running"),
-            *blocked[:_BLOCKED_SHOWN],
-        )
+        self.scheduler.budget.has_mattered = True
+        report_limit(self, noun, limit, stack)
         self.scheduler.halt(Halted())
+
+    def usage(self) -> Usage:
+        """How large the run has been. One that met a limit tells nothing of the right size."""
+        if self.met_a_limit:
+            return Usage()
+        tasks, idle_calls = self.limits.max_tasks - self.tasks_left, self.scheduler.most_idle_calls
+        return Usage(tasks, self.recorder.count, idle_calls, self.seconds_computed)
+
+    def scale_limits(self, clean: Usage) -> None:
+        """For a run of a search, before it begins: an endless loop must not take minutes."""
+        self.clean_run = clean
+        self._set_limits(self.limits.scaled(clean))
+
+    def _set_limits(self, limits: Limits) -> None:
+        self.limits = limits
+        self.tasks_left = limits.max_tasks
+        self.max_records = limits.max_records
+        self.scheduler.budget = Budget(limits.max_polls, limits.max_records)

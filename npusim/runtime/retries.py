@@ -12,7 +12,7 @@ _RECENT_RECORDS = 1_000
 
 
 def report_endless_retry(process: Process) -> bool:
-    """For a run that is being stopped as stuck or too long. False if that is not why."""
+    """For a run that has met a limit. False if its last calls were no such retries."""
     if process.last_returned is None:
         return False
     call, failure = process.last_returned

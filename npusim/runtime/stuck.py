@@ -1,20 +1,29 @@
-"""Explains a run in which nothing can progress: who waits for what, and at which lines."""
+"""Explains a run that can't go on, or has met a limit: who waits for what, and at which lines.
+
+A deadlock is the program's bug. A limit is ours: the program may be stuck, or only long.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import attrs
 
 from npusim.engine.endings import Stuck
 from npusim.runtime.host import Awaited, HostThread
-from npusim.runtime.process import Process
+from npusim.runtime.retries import report_endless_retry
 from npusim.runtime.threads import told_apart
 from npusim.runtime.wait_chain import blame_ignored_error, wait_chain
 from npusim.trace.records import UnfinishedRecord
 from npusim.trace.stacks import Stack
 
+if TYPE_CHECKING:
+    from npusim.runtime.process import Process
+
 _SHOWN = 20
+_LONG_LOOP = 100
+_ADD_AN_AWAIT = "put `await rt.checkpoint()` in the loop, since threads switch only at `await`"
 _BREAK_THE_CYCLE = "break the cycle: whatever ends one of these waits must not come after another"
 _RELEASE_FIRST = (
     "queue the record or write that ends the stream's wait before filling the stream: "
@@ -29,22 +38,85 @@ class AwaitedByTasks(Awaited):
     tasks: Callable[[], list[tuple[Stack, str]]] = list
 
 
+@attrs.frozen
+class _Waits:
+    blocked: list[HostThread]
+    sites: list[tuple[Stack, str]]
+    fix: str | None
+
+
 def report_stuck(process: Process, stuck: Stuck) -> None:
     polling: list[HostThread] = [thread.owner for thread in stuck.polling]
+    budget = process.scheduler.budget
+    if stuck.limit is not None:
+        budget.has_mattered = True
+        limit = budget.polls if stuck.limit == "polls" else budget.calls
+        report_limit(process, stuck.limit, limit, polling[0].stack)
+        return
+    waits = _describe_waits(process, polling, "waits", is_final=True)
+    fix = waits.fix or _BREAK_THE_CYCLE
+    parts = [f"{_names(waits.blocked)} can never be woken"] if waits.blocked else []
+    if polling:
+        parts.append(f"{_names(polling)} found no callback to run in {budget.long_wait:,} polls")
+        fix += " (a report loop that does end by itself may need a higher --max-polls)"
+    _report(process, "deadlock", "; ".join(parts), fix, waits.sites)
+
+
+def report_limit(process: Process, noun: str, limit: int, stack: Stack) -> None:
+    """`stack` is where the run was."""
+    scheduler = process.scheduler
+    process.met_a_limit = True
+    report_endless_retry(process)
+    looping = [
+        host
+        for host in process.hosts.values()
+        if host.thread.idle_calls >= min(_LONG_LOOP, limit)
+        and host.thread.seen_changes == scheduler.changes
+        and host.thread.next_due(scheduler.now) is not None
+    ]
+    waits = _describe_waits(process, looping, "is still waiting", is_final=noun == "polls")
+    message = f"the run was stopped at its limit of {limit:,} {noun}"
+    fix = f"if the program is meant to run this long, raise --max-{noun} (`max_{noun}=`)"
+    sites = waits.sites
+    if scheduler.current is not None and scheduler.current.owner not in looping:
+        sites = [(stack, "was running"), *sites]
+    if looping:
+        message += f", while {_names(looping)} kept calling and nothing changed"
+        if advice := _ADD_AN_AWAIT if _keeps_others_from_running(process) else waits.fix:
+            fix += f"; if it is stuck, {advice}"
+    _report(process, "limit", message, fix, sites)
+
+
+def _keeps_others_from_running(process: Process) -> bool:
+    scheduler = process.scheduler
+    thread = scheduler.current
+    if thread is None or thread.idle_calls - thread.calls_at_last_wait < _LONG_LOOP:
+        return False
+    return scheduler.first_due()[0] is not None
+
+
+def _describe_waits(
+    process: Process, polling: list[HostThread], waits_verb: str, is_final: bool
+) -> _Waits:
+    """`is_final`: nothing is left on the device or in another thread that could end them."""
     blocked = [
         host
         for host in process.hosts.values()
         if host not in polling
-        and (wait := host.thread.wait) is not None
-        and wait.deadline is None
-        and not host.thread.woken
+        and host.thread.next_due(process.scheduler.now) is None
         and (host.in_callback or not host.is_runtimes)
     ]
     sites: list[tuple[Stack, str]] = []
     waits: list[Awaited] = []
     for host in blocked + polling:
-        stack, awaited = _wait_of(host, polls=host in polling)
-        verb = "polls" if host in polling else "waits"
+        is_stale = host in polling and host.awaited_at_change != process.scheduler.changes
+        if host.awaited is None or is_stale:
+            sites.append((host.stack, f"{told_apart(host)} was running"))
+            continue
+        stack, awaited = host.awaited
+        if awaited.is_idle and awaited.fix and _could_be_dropped(host):
+            awaited = attrs.evolve(awaited, fix=f"{awaited.fix}; or spawn it as a daemon")
+        verb = "polls" if host in polling else waits_verb
         sites.append((stack, f"{told_apart(host)} {verb} for {awaited.what}"))
         if isinstance(awaited, AwaitedByTasks):
             sites += awaited.tasks()
@@ -55,7 +127,7 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
     of_threads = len(waits)
 
     streams = [stream for awaited in waits for stream in awaited.streams]
-    if sites:
+    if sites and is_final:
         blame_ignored_error(process, streams, sites[0])
     for stack, sentence, awaited in wait_chain(streams):
         sites.append((stack, sentence))
@@ -64,25 +136,14 @@ def report_stuck(process: Process, stuck: Stuck) -> None:
     # The cause is likeliest at the far end of the chain, and least likely in an idle server.
     by_promise = waits[of_threads:] + sorted(waits[:of_threads], key=lambda wait: wait.is_idle)
     fixes = [w.fix for w in by_promise if w.fix and not (w.is_idle and len(waits) > of_threads)]
-    fix = fixes[0] if fixes else _BREAK_THE_CYCLE
     if any(w.what.startswith("room on ") for w in waits) and any(w.never_queued for w in waits):
-        fix = _RELEASE_FIRST
-    budget = f"{process.limits.max_polls:,} times"
-    if stuck.holds_turn:
-        kind = "livelock"
-        message = (
-            f"{_names(polling[:1])} polled {budget} without an `await`, so no other thread ran"
-        )
-        fix = "threads switch only at `await`: put `await rt.checkpoint()` in the loop"
-    elif polling and all(host.thread.daemon for host in blocked):
-        kind, message = "livelock", f"{_names(polling)} polled {budget} while nothing changed"
-        fix = fixes[0] if fixes else "bound the loop, or make what it polls for happen"
-    else:
-        kind, message = "deadlock", f"{_names(blocked)} can never be woken"
-        if polling:
-            message += f"; {_names(polling)} polled {budget} while nothing changed"
-    if polling:
-        fix += " (a loop that does end may need a higher --max-polls)"
+        fixes = [_RELEASE_FIRST]
+    return _Waits(blocked, sites, fixes[0] if fixes else None)
+
+
+def _report(
+    process: Process, kind: str, message: str, fix: str, sites: list[tuple[Stack, str]]
+) -> None:
     if len(sites) > _SHOWN:
         message += f" ({len(sites) - _SHOWN} more waits are not shown)"
         sites = sites[: _SHOWN // 2] + sites[-_SHOWN // 2 :]
@@ -103,16 +164,6 @@ def record_unfinished(process: Process) -> None:
                     task.name, now, *where, task.kind, task.state, call.seq, start, reason
                 )
             )
-
-
-def _wait_of(host: HostThread, polls: bool) -> tuple[Stack, Awaited]:
-    stale = polls and host.awaited_at_change != host.scheduler.changes
-    if host.awaited is None or stale:
-        return host.stack, Awaited("something that never happens")
-    stack, awaited = host.awaited
-    if awaited.is_idle and awaited.fix and _could_be_dropped(host):
-        awaited = attrs.evolve(awaited, fix=f"{awaited.fix}; or spawn it as a daemon")
-    return stack, awaited
 
 
 def _could_be_dropped(host: HostThread) -> bool:

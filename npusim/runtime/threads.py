@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from npusim.engine.polling import CLOCK_READ
 from npusim.engine.thread import Blocking, Invoke, Wait
 from npusim.runtime.call import Call
 from npusim.runtime.host import Awaited, HostThread
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 # What a program's clocks show when a run begins, in nanoseconds.
 EPOCH = 1_767_225_600 * SECOND  # 2026-01-01, UTC
 UPTIME = 1_000 * SECOND
-
-_CLOCK_READ = 1_000
 
 
 def start(host: HostThread, body: Blocking[Any], parent: Call | None = None) -> None:
@@ -109,5 +108,6 @@ def sleep(host: HostThread, duration: int) -> Blocking[None]:
 
 def read_clock(host: HostThread) -> int:
     """It takes time, so that no interval is zero and a loop that watches the clock ends."""
-    host.scheduler.spend(_CLOCK_READ)
+    host.process.clock_reads += 1
+    host.scheduler.spend(CLOCK_READ)
     return host.scheduler.now

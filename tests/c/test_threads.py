@@ -78,8 +78,8 @@ def test_work_that_only_locks_or_reads_clocks_is_never_called_stuck(threads, par
     ("part", "kind"),
     [
         ("watches_the_clock_for_ever", "limit"),
-        ("tries_for_ever", "deadlock"),
-        ("polls_under_a_lock", "deadlock"),
+        ("tries_for_ever", "limit"),
+        ("polls_under_a_lock", "limit"),
     ],
 )
 def test_such_a_loop_that_never_ends_is_still_stopped(threads, part, kind):

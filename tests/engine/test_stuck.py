@@ -10,7 +10,7 @@ each_seed = pytest.mark.parametrize("seed", [None, 1, 2])
 
 
 def stuck(main, kind, **options):
-    outcome = npusim.run(main, max_polls=POLLS, **options)
+    outcome = npusim.run(main, max_polls=POLLS, max_records=20 * POLLS, **options)
     assert not outcome.ok
     assert outcome.error is None
     return only(outcome, kind)
@@ -233,7 +233,7 @@ def test_a_loop_that_swallows_everything_still_ends():
     assert "can never be woken" in stuck(main, "deadlock").message
 
 
-# Livelocks
+# Endless loops, which meet a limit
 
 
 @each_seed
@@ -244,13 +244,13 @@ def test_polling_a_stream_that_cannot_finish(seed):
         while not await stream.query():
             pass
 
-    finding = stuck(main, "livelock", seed=seed)
+    finding = stuck(main, "limit", seed=seed)
     assert_waits(
         finding,
         ("while not await stream.query():", "polls for stream `s` to finish"),
         ("stream.wait(rt.create_notify())", "notify"),
     )
-    assert "600 times" in finding.message
+    assert "600 polls" in finding.message
     assert "--max-polls" in finding.fix
 
 
@@ -261,7 +261,7 @@ def test_retrying_a_timeout_for_ever():
         while await code_of(stream.synchronize(timeout=1)):
             pass
 
-    assert "no record queued" in stuck(main, "livelock").sites[-1].what
+    assert "no record queued" in stuck(main, "limit").sites[-1].what
 
 
 def test_two_threads_that_poll_for_each_other():
@@ -276,7 +276,7 @@ def test_two_threads_that_poll_for_each_other():
         rt.spawn(poll, rt, b, a, name="two")
 
     assert_waits(
-        stuck(main, "livelock"),
+        stuck(main, "limit"),
         ("while not theirs.is_set():", "`one` polls for the signal"),
         ("while not theirs.is_set():", "`two` polls for the signal"),
     )
@@ -290,7 +290,7 @@ def test_a_report_loop_that_is_never_told_to_stop():
     async def main(rt):
         open_stream(rt).subscribe(rt.spawn(serve, rt))
 
-    finding = stuck(main, "livelock")
+    finding = stuck(main, "deadlock")
     assert_waits(finding, ("await rt.process_report(0.1)", "polls for a callback"))
     assert "end the report loop" in finding.fix
 
@@ -302,7 +302,7 @@ def test_a_loop_with_no_await_is_told_to_add_one():
         while not done.is_set():
             pass
 
-    finding = stuck(main, "livelock")
+    finding = stuck(main, "limit")
     assert_waits(finding, ("while not done.is_set():", "the signal"))
     assert "await rt.checkpoint()" in finding.fix
 
@@ -313,7 +313,7 @@ def test_watching_a_task_with_no_await():
         while task.state != "done":
             pass
 
-    assert sites(stuck(main, "livelock"))[0][0] == 'while task.state != "done":'
+    assert sites(stuck(main, "limit"))[0][0] == 'while task.state != "done":'
 
 
 # Patient programs
@@ -364,7 +364,7 @@ def test_a_busy_wait_on_the_clock_ends():
             pass
         return rt.now
 
-    assert 60 <= result(main, max_polls=POLLS) < 90
+    assert 60 <= result(main, max_records=10_000) < 90
 
 
 def test_polling_outlasts_a_sleeping_thread_and_then_goes_on():
@@ -382,7 +382,7 @@ def test_polling_outlasts_a_sleeping_thread_and_then_goes_on():
         stop.append(True)
         return await thread.join()
 
-    assert result(main, max_polls=POLLS) == "stopped"
+    assert result(main, max_records=10_000) == "stopped"
 
 
 def test_progress_renews_the_budget():
@@ -431,8 +431,9 @@ def test_the_record_limit_cannot_be_caught_and_leaves_a_whole_log():
 
 def test_a_higher_poll_limit_lets_a_long_loop_end():
     async def main(rt):
+        stream = open_stream(rt)
         for _ in range(2 * POLLS):
-            await rt.checkpoint()
+            await stream.query()
 
-    assert "--max-polls" in stuck(main, "livelock").fix
+    assert "--max-polls" in stuck(main, "limit").fix
     assert npusim.run(main, max_polls=3 * POLLS).ok

@@ -159,9 +159,9 @@ def test_a_deadlock_is_explained_and_its_threads_unwind_in_order():
     assert unwound == ["main", "other"]
 
 
-def test_an_endless_poll_is_a_livelock():
+def test_an_endless_report_loop_is_stopped():
     outcome = run_plain(lambda call: serve(call, []), max_polls=300)
-    assert "thread `main` polled 300 times" in only(outcome, "livelock").message
+    assert "limit of 300 polls" in only(outcome, "limit").message
 
 
 def test_a_daemon_is_dropped():

@@ -106,7 +106,7 @@ def test_a_deadlock_shows_where_each_task_awaits_and_logs_nothing(caplog):
     assert not caplog.records
 
 
-def test_a_bounded_loop_of_sleeps_is_work_and_an_endless_one_is_not():
+def test_sleeps_are_no_polls_and_an_endless_loop_of_them_meets_a_limit():
     async def bounded():
         for _ in range(2_000):
             await asyncio.sleep(0.01)
@@ -116,7 +116,7 @@ def test_a_bounded_loop_of_sleeps_is_work_and_an_endless_one_is_not():
             await asyncio.sleep(0)
 
     value(in_a_loop(bounded), max_polls=600)
-    assert kinds(play(in_a_loop(endless), max_polls=600)) == ["livelock"]
+    assert kinds(play(in_a_loop(endless), max_records=600)) == ["limit"]
 
 
 @pytest.mark.parametrize("timeout", [1, 600])

@@ -510,7 +510,7 @@ def test_threads_that_swallow_the_end_of_the_run_still_stop():
     assert len(rounds) == count
 
 
-def test_a_bounded_loop_of_locks_is_work_and_an_endless_poll_is_not():
+def test_locks_are_no_polls_and_an_endless_loop_meets_the_limit_on_records():
     def count():
         lock, total = Lock(), 0
         for _ in range(3_000):
@@ -524,7 +524,7 @@ def test_a_bounded_loop_of_locks_is_work_and_an_endless_poll_is_not():
             pass
 
     assert value(count, max_polls=1_000) == 3_000
-    [(line, what)] = sites(only(play(poll, max_polls=1_000), "livelock"))
+    [(line, what)] = sites(only(play(poll, max_records=1_000), "limit"))
     assert (line, "the event to be set" in what) == ("while not never.is_set():", True)
 
 

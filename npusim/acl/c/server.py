@@ -24,7 +24,6 @@ from npusim.acl.c.guards import GuardedPointers
 from npusim.acl.c.lines import Lines
 from npusim.acl.c.locks import Locks
 from npusim.acl.c.memory import RemoteMemory
-from npusim.acl.c.patience import Patience
 from npusim.acl.c.procfs import is_debugged, is_stopped, path_as_ours
 from npusim.acl.c.threads import Threads
 from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode, words_in
@@ -73,7 +72,6 @@ class Server:
             run.process, lines, self._serve, bool(greeting.sees_threads)
         )
         self._pointers = GuardedPointers(run.process, memory, errands)
-        self._patience = Patience(run.scheduler.poll_budget)
 
         def new_library() -> Library:
             library = Library(run, driver, memory, stand_ins, threads)
@@ -205,10 +203,6 @@ class Server:
         result = operation(host, *packet.words)
         if type(result) is GeneratorType:
             result = self._driver.drive(result)
-        if packet.op == Op.CLOCK:
-            self._patience.after_clock(host)
-        elif packet.op == Op.UNLOCK or (packet.op == Op.LOCK and result):
-            self._patience.after_lock(host)
         return result
 
     def _locate(self, host: HostThread, packet: Packet) -> None:

@@ -96,7 +96,8 @@ static int order() {
 static int clocks() {
     auto start = Clock::now();
     time_t wall = time(nullptr);
-    while (Clock::now() < start + 1s) continue;
+    while (Clock::now() < start + 2ms) continue;
+    std::this_thread::sleep_until(start + 1s);
     std::this_thread::sleep_for(1h);
     sleep(60);
     usleep(1000000);

@@ -13,7 +13,6 @@ from typing import Any
 
 from npusim.acl.python.turns.frames import Place, users_stack
 from npusim.acl.python.turns.identity import give_serial, hashed_by_serial, serial_hash
-from npusim.acl.python.turns.loops import innermost_loop
 from npusim.acl.python.turns.patches import Patch, SameAs
 from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds
 from npusim.engine.endings import RunOver
@@ -31,7 +30,6 @@ _real_as_completed = asyncio.as_completed
 _RealFuture: Any = asyncio.Future
 _RealTask: Any = asyncio.Task
 
-_POLLS_BETWEEN_LOOKS = 128
 _MOST_STEPS = 1_000
 _SHORT_STEP = 50_000
 _FIX = (
@@ -101,10 +99,6 @@ def _select(self: Any, timeout: float | None = None) -> Any:
 
 
 def _wait(host: HostThread, bell: _Bell, loop: Any, timeout: int | None) -> Blocking[None]:
-    polls = host.thread.polls
-    if polls and polls % _POLLS_BETWEEN_LOOKS == 0:
-        loops = [innermost_loop(_frames(task)) for task in asyncio.all_tasks(loop)]
-        host.scheduler.changes += any(each is not None and each.is_bounded for each in loops)
     if timeout == 0 or loop._ready:
         host.scheduler.spend(host.process.call_time)
         return

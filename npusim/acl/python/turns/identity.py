@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import concurrent.futures
 import itertools
-import signal
 import sys
 import threading
 import time
@@ -118,11 +117,7 @@ PATCHES = [
     Patch(threading, "enumerate", _enumerate, everywhere=True),
     Patch(threading, "active_count", lambda: len(_enumerate()), everywhere=True),
     Patch(sys, "_current_frames", _current_frames),
-    *(
-        _taking_an_id(owner, name)
-        for owner, name in ((signal, "pthread_kill"), (time, "pthread_getcpuclockid"))
-        if hasattr(owner, name)
-    ),
+    *(_taking_an_id(time, name) for name in ["pthread_getcpuclockid"] if hasattr(time, name)),
     *hashed_by_serial(threading.Thread),
     *hashed_by_serial(concurrent.futures.Future),
 ]

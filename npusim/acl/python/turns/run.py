@@ -15,7 +15,16 @@ from typing import Any, Self
 
 import numpy.random  # noqa: F401  (so that its generators' locks are always real ones)
 
-from npusim.acl.python.turns import clocks, conditions, event_loops, identity, locks, pools, threads
+from npusim.acl.python.turns import (
+    clocks,
+    conditions,
+    event_loops,
+    identity,
+    locks,
+    pools,
+    signals,
+    threads,
+)
 from npusim.acl.python.turns.activity import Onlooker
 from npusim.acl.python.turns.earlier import Earlier
 from npusim.acl.python.turns.frames import KINDS, Kind, Place, users_stack
@@ -32,7 +41,7 @@ from npusim.trace.stacks import Stack
 
 _PATCHES = [
     patch
-    for part in (locks, conditions, clocks, threads, identity, pools, event_loops)
+    for part in (locks, conditions, clocks, threads, identity, pools, event_loops, signals)
     for patch in part.PATCHES
 ]
 _TIDYING = (threads.mark_all_ended, locks.release_abandoned, pools.restore, event_loops.hush_tasks)

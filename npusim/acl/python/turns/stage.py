@@ -17,14 +17,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from npusim.acl.python.turns.frames import Place, locate
-from npusim.acl.python.turns.loops import innermost_loop, outwards
 from npusim.engine.thread import Waiters
 from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.support.units import SECOND
 
-_POLLS_BETWEEN_LOOKS = 128
 _CALLS_BETWEEN_COLLECTIONS = 512
 
 _unseen: dict[int, None] = {}
@@ -60,13 +58,8 @@ class Stage:
             self.calls_to_collection -= 1
             if self.calls_to_collection < 0:
                 self.collect_garbage()
-        thread = self.driver.enter()
-        host: HostThread = thread.owner
+        host: HostThread = self.driver.enter().owner
         host.stack = place.stack or (host.stack if host.id == 1 else host.made)
-        if thread.polls >= _POLLS_BETWEEN_LOOKS and thread.polls % _POLLS_BETWEEN_LOOKS < 4:
-            # Taking a lock a million times in a `for` loop is work, and no poll.
-            loop = innermost_loop(outwards(place.frame))
-            self.scheduler.changes += loop is not None and loop.is_bounded
         return host
 
     def call(self, place: Place, function: Callable[..., Any], *args: Any) -> Any:

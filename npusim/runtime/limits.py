@@ -1,0 +1,52 @@
+"""Where a run that doesn't end by itself is stopped."""
+
+from __future__ import annotations
+
+import attrs
+
+from npusim.engine import polling
+
+# A run of a search may be this many times as large as the clean run, plus the spare amounts.
+_FACTOR = 20
+_SPARE_TASKS = 5_000
+_SPARE_RECORDS = 150_000
+_SPARE_POLLS = polling.LONG_WAIT + 10_000
+
+
+@attrs.frozen
+class Usage:
+    """How large a run was."""
+
+    tasks: int = 0
+    records: int = 0
+    idle_calls: int = 0
+    """The most calls that a thread made while nothing changed."""
+    seconds: float = attrs.field(default=0.0, eq=False)
+    """The most processor time that a real thread used between two calls."""
+
+    @property
+    def most_seconds(self) -> float:
+        """What a run of a search may use, beyond its graces."""
+        return _FACTOR * self.seconds
+
+
+@attrs.frozen
+class Limits:
+    """By default, each leaves room for a million rounds of a loop."""
+
+    max_tasks: int = 2_000_000
+    max_records: int = polling.DEFAULT_CALLS
+    max_polls: int = polling.DEFAULT_POLLS
+
+    def scaled(self, clean: Usage) -> Limits:
+        """Each default is lowered to suit the clean run. A limit that the user set is kept."""
+
+        def lowered(limit: int, default: int, spare: int, used: int) -> int:
+            return min(limit, spare + _FACTOR * used) if limit == default else limit
+
+        default, calls = Limits(), max(clean.records, clean.idle_calls)
+        return Limits(
+            lowered(self.max_tasks, default.max_tasks, _SPARE_TASKS, clean.tasks),
+            lowered(self.max_records, default.max_records, _SPARE_RECORDS, calls),
+            lowered(self.max_polls, default.max_polls, _SPARE_POLLS, clean.idle_calls),
+        )
