@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
 
 from npusim.support.source import source_line
-from npusim.trace.stacks import Line, Stack, place, shared_frames
+from npusim.trace.stacks import Sharing, Stack, place
 
 Severity: TypeAlias = Literal["error", "warning"]
 
@@ -110,10 +111,11 @@ def site_rows(
 
     `beside` are the other findings that the reader sees.
     """
-    stacks = [site.stack for site in (*finding.sites, *(sites or ()))]
-    depths = shown_depths(finding, beside) if sites is None else _depths(sites, stacks)
     sites = finding.sites if sites is None else sites
-    lines = [_frame(site.stack, depth) for site, depth in zip(sites, depths, strict=True)]
+    stacks = [site.stack for site in (*finding.sites, *sites)]
+    sharing = Sharing(stacks, (site.stack for other in beside for site in other.sites))
+    depths, shared = [sharing.depth_of(site.stack) for site in sites], _shared_callers(stacks)
+    lines = [site.stack.frame(depth) for site, depth in zip(sites, depths, strict=True)]
     places = [place(line) for line in lines]
     sources = [source_line(*line).strip() for line in lines]
     sources = [s if len(s) <= _SOURCE_WIDTH else s[: _SOURCE_WIDTH - 3] + "..." for s in sources]
@@ -123,39 +125,16 @@ def site_rows(
         SiteRow(
             where.ljust(place_width),
             source.ljust(source_width),
-            site.what + other_frames(site.stack, depth, _shared_callers(stacks)),
+            site.what + other_frames(site.stack, depth, shared),
         )
         for where, source, site, depth in zip(places, sources, sites, depths, strict=True)
     ]
 
 
-def shown_depths(finding: Finding, beside: Sequence[Finding] = ()) -> list[int]:
-    """For each site, the index of the frame to show: the one that tells it from the others."""
-    stacks = [site.stack for site in finding.sites]
-    calls = [stack.innermost for stack in stacks]
-    alike = [
-        site.stack
-        for other in beside
-        if other.kind == finding.kind and [site.stack.innermost for site in other.sites] == calls
-        for site in other.sites
-    ]
-    # Telling the finding from others must not make two of its own sites look the same.
-    choices = _depths(finding.sites, stacks + alike), _depths(finding.sites, stacks)
-    return max(choices, key=lambda depths: len(set(map(_frame, stacks, depths))))
-
-
-def _depths(sites: Sequence[Site], others: Sequence[Stack]) -> list[int]:
-    return [site.stack.distinctive_depth(others) for site in sites]
-
-
-def _frame(stack: Stack, depth: int) -> Line:
-    return stack[depth] if stack else stack.innermost
-
-
 def _shared_callers(stacks: Sequence[Stack]) -> int:
     """How many of the outer frames are the same for all, and so tell the reader nothing."""
-    first, *others = list(dict.fromkeys(filter(None, stacks))) or [Stack()]
-    return min((shared_frames(reversed(first), reversed(other)) for other in others), default=0)
+    outside_in = [stack[::-1] for stack in dict.fromkeys(stacks) if stack]
+    return len(os.path.commonprefix(outside_in)) if len(outside_in) > 1 else 0
 
 
 def other_frames(stack: Stack, depth: int, shared_callers: int = 0) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 import os
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -42,6 +43,9 @@ class Stack(tuple[Line, ...]):
         """For a place that has no callers, such as the definition of a function."""
         return cls.of([(file, line)])
 
+    def frame(self, depth: int) -> Line:
+        return self[depth] if self else _NO_LINE
+
     @property
     def innermost(self) -> Line:
         return self[0] if self else _NO_LINE
@@ -55,12 +59,10 @@ class Stack(tuple[Line, ...]):
         return self.innermost.line
 
     def distinctive_depth(self, others: Iterable[Stack]) -> int:
-        """The index of the frame at which it has parted from all the others, going outward."""
-        shared = (shared_frames(self, other) for other in others if other != self)
-        return max(0, min(max(shared, default=0), len(self) - 1))
+        return Sharing([self, *others]).depth_of(self)
 
     def distinctive_line(self, others: Iterable[Stack]) -> Line:
-        return self[self.distinctive_depth(others)] if self else _NO_LINE
+        return self.frame(self.distinctive_depth(others))
 
     def as_data(self) -> list[dict[str, Any]]:
         """As reports and logs hold it."""
@@ -70,14 +72,22 @@ class Stack(tuple[Line, ...]):
 NOWHERE = Stack()
 
 
-def shared_frames(one: Iterable[Line], other: Iterable[Line]) -> int:
-    """How many frames are equal, from the first on."""
-    count = 0
-    for ours, theirs in zip(one, other, strict=False):
-        if ours != theirs:
-            break
-        count += 1
-    return count
+class Sharing:
+    """Chooses the frame that stands for a stack: the one that the fewest other stacks have.
+
+    A wrapper's line is in many stacks, and so is the line that calls `main`. The line between
+    them tells the sites apart. Among equals, the innermost is chosen.
+    """
+
+    def __init__(self, *groups: Iterable[Stack]) -> None:
+        """Each group of stacks only breaks the ties of the one before it."""
+        self._counts = [
+            Counter(line for stack in dict.fromkeys(group) for line in stack) for group in groups
+        ]
+
+    def depth_of(self, stack: Stack) -> int:
+        shared = [[counts[line] for counts in self._counts] for line in stack]
+        return shared.index(min(shared)) if shared else 0
 
 
 def place(where: Stack | Line) -> str:

@@ -132,7 +132,7 @@ class LiveLog:
             time=_clock(record.time_ns),
             thread=self._actor(record),
             where=self._where(record),
-            line=str(record.line) if record.file == self._file else "",
+            line=next((str(line) for file, line in record.stack if file == self._file), ""),
         )
 
     def _actor(self, record: Record) -> str:

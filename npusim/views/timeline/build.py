@@ -9,14 +9,29 @@ import sys
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+import attrs
+
 from npusim.support.units import SECOND
 from npusim.trace.codes import is_poll_answer
+from npusim.trace.findings import other_frames
 from npusim.trace.records import Record
+from npusim.trace.stacks import Sharing, Stack
 from npusim.trace.structured import event_fields
 from npusim.views.timeline import wording
 from npusim.views.timeline.arrows import arrows_of, stuck_arrows
 from npusim.views.timeline.gauges import Gauges, subject_of
-from npusim.views.timeline.model import MARKS, Bar, Flag, Lane, Mark, Spot, Strike, Timeline, Touch
+from npusim.views.timeline.model import (
+    MARKS,
+    Bar,
+    Flag,
+    Lane,
+    Mark,
+    Source,
+    Spot,
+    Strike,
+    Timeline,
+    Touch,
+)
 from npusim.views.timeline.naming import Event, Names
 from npusim.views.timeline.sites import BarsByLine
 from npusim.views.timeline.sources import read_sources
@@ -55,7 +70,7 @@ class Builder:
         self._names = Names()
         self._bars: list[Bar] = []
         self._by_seq: dict[int, int] = {}
-        self._sources: dict[tuple[str, int], int] = {}
+        self._sources: dict[tuple[tuple[str, int], ...], int] = {}
         self._queued: dict[_TaskKey, tuple[int, Event]] = {}
         """Tasks that have no record yet: the bar and the event of the call that queued each."""
         self._left: dict[int, int] = {}
@@ -192,7 +207,20 @@ class Builder:
         return tuple([self._by_seq[seq] for seq in event.get("after", ()) if seq in self._by_seq])
 
     def _at(self, place: Event) -> int:
-        return self._sources.setdefault((place["file"], place["line"]), len(self._sources))
+        # A log from before there were stacks has only the line.
+        stack = tuple([(each["file"], each["line"]) for each in place.get("stack") or [place]])
+        return self._sources.setdefault(stack, len(self._sources))
+
+    def _read_sources(self) -> list[Source]:
+        stacks = [Stack.of(lines) for lines in self._sources]
+        depths = list(map(Sharing(stacks).depth_of, stacks))
+        sources = read_sources(list(map(Stack.frame, stacks, depths)))
+        return [
+            attrs.evolve(source, note=other_frames(stack, depth).strip(), stack=tuple(lines))
+            for source, stack, depth, lines in zip(
+                sources, stacks, depths, self._sources, strict=True
+            )
+        ]
 
     def _hit(self, aim: object) -> None:
         for strike in self._aimed.pop(aim, ()):
@@ -213,7 +241,7 @@ class Builder:
             strikes,
             findings,
             list(self._gauges.all.values()),
-            read_sources(list(self._sources)),
+            self._read_sources(),
             self._now,
             self._end["name"],
             self._end["ok"],
@@ -229,6 +257,7 @@ class Builder:
         for _, call in list(self._queued.values()):
             name = str((call.get("detail") or {}).get("kernel", wording.call_label(call["name"])))
             ids = {key: call[key] for key in ("thread", "device", "stream", "task", "file", "line")}
+            ids["stack"] = call.get("stack")
             task = {"seq": 0, "time": now, "name": name, "kind": "task", "state": "queued"}
             self._task(ids | task | {"call": call["seq"]})
 

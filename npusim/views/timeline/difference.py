@@ -52,8 +52,8 @@ def _place(timeline: Timeline, bar: Bar) -> Hashable:
     lane, source = timeline.lanes[bar.lane], timeline.sources[bar.source]
     if _is_on_runtime_thread(timeline, bar):
         # The number in its name depends on which context was made first.
-        return _RUNTIME_THREAD, bar.sort, bar.name, source.file, source.line
-    return lane.group, lane.label, bar.sort, bar.name, source.file, source.line
+        return _RUNTIME_THREAD, bar.sort, bar.name, source.stack
+    return lane.group, lane.label, bar.sort, bar.name, source.stack
 
 
 def _is_on_runtime_thread(timeline: Timeline, bar: Bar) -> bool:

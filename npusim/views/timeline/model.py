@@ -39,6 +39,9 @@ class Source:
     line: int
     text: str
     """Empty if the file can't be read."""
+    note: str = ""
+    """The wrappers and callers of that line."""
+    stack: tuple[tuple[str, int], ...] = ()
 
 
 class Touch(NamedTuple):

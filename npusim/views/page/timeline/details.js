@@ -7,7 +7,8 @@ import { instantText, lengthText } from "./time.js";
 
 function sourceLine(source) {
   const place = el("span", { class: "place", title: source.file }, placeText(source));
-  return el("code", { class: "source" }, place, " ", source.text.trim());
+  const text = `${source.text.trim()}  ${source.note}`.trim();
+  return el("code", { class: "source" }, place, " ", text);
 }
 
 function itemLink(item, choose) {
