@@ -12,6 +12,8 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "pinned.h"
+
 enum op {
     /* From the program. HELLO keeps its number and its text in every version. */
     OP_HELLO = 1, OP_ADOPT, OP_CALL, OP_ANSWER, OP_EXIT, OP_CRASH,
@@ -102,13 +104,6 @@ bool start_service(int socket, int staging);
 bool is_service_thread(void);
 void serve(void);
 void abandon_kernel(int signal, const uint64_t *frames, size_t count);
-
-/* pinned.c */
-extern struct pinned { uint64_t address, size, views; } pinned;
-void map_pinned(int file);
-bool close_pages(void *address, size_t size);
-bool open_pages(void *address, size_t size);
-bool pass_guard(void *address, const void *context);
 
 /* crash.c */
 bool catches(int signal);
