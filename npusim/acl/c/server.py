@@ -25,6 +25,7 @@ from npusim.acl.c.lines import Lines
 from npusim.acl.c.locks import Locks
 from npusim.acl.c.memory import RemoteMemory
 from npusim.acl.c.procfs import is_debugged, is_stopped, path_as_ours
+from npusim.acl.c.signals import CSignals
 from npusim.acl.c.threads import Threads
 from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode, words_in
 from npusim.acl.library import Library
@@ -32,11 +33,13 @@ from npusim.acl.standins import StandIns
 from npusim.engine.endings import Crashed, Finished, Halted, Interrupted
 from npusim.runtime.host import HostThread
 from npusim.runtime.real_time import make_driver
+from npusim.runtime.signals import WaitLeft
 from npusim.session.run import Run
 from npusim.trace.findings import Finding
 
 _CALL = Op.CALL.to_bytes(4, "little")
 _CALLBACK_WORDS = 6
+_CUT_SHORT = -1
 _QUIT_SECONDS = 2.0
 
 
@@ -85,6 +88,9 @@ class Server:
         self._cases = Cases(self._calls, new_library)
         self._main = threads.start_first(greeting.thread_ident, greeting.first_thread)
         locks = Locks(memory, greeting.held_locks_address, self._main)
+        signals = CSignals(
+            run.process, driver, greeting.pid, threads, self._converse, self._break_off
+        )
         self._operations: dict[Op, tuple[int, Callable[..., Any]]] = {
             Op.JOIN: (2, threads.join),
             Op.DETACH: (1, threads.detach),
@@ -99,6 +105,11 @@ class Server:
             Op.TAKEN: (1, locks.taken),
             Op.BARRIER_INIT: (2, locks.make_barrier),
             Op.BARRIER: (1, locks.meet),
+            Op.KILL: (2, signals.send_from),
+            Op.CANCEL: (1, signals.cancel),
+            Op.TIMER: (3, signals.timer),
+            Op.PAUSE: (2, signals.wait),
+            Op.RECEIVED: (1, signals.received),
             Op.TOUCH: (2, self._pointers.touched),
         }
         self.door = Door(greeting.door, self._adopt)
@@ -110,6 +121,7 @@ class Server:
         self._run.drain()
         self._calls.library.finish()
         self._cases.finish()
+        self.door.report_forked_calls(self._run, self._lines.stack_at)
         self._lines.close()
 
     def dismiss(self, status: int) -> None:
@@ -175,6 +187,9 @@ class Server:
                     return packet
                 else:
                     link.send(reply(self._operate(host, link, packet) or 0))
+            except WaitLeft:
+                with contextlib.suppress(Broken):  # the next read tells
+                    link.send(reply(_CUT_SHORT))
             except Broken as error:
                 self._break_off(error)
             finally:

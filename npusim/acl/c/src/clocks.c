@@ -6,7 +6,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "channel.h"
+#include "signals.h"
 
 #define SECOND INT64_C(1000000000)
 #define LONGEST_SECONDS (INT64_C(1) << 32)
@@ -61,12 +61,16 @@ bool nap_until(int64_t *deadline) {
     return true;
 }
 
-static int sleep_until(int64_t deadline) {
+/* As nanosleep: a signal's handler cuts it short, and `left` then gets the rest of the time. */
+static int sleep_until(int64_t deadline, struct timespec *left) {
+    uint64_t rest = 0;
     pthread_testcancel();
-    if (!takes_turns() || !ask(MESSAGE(OP_SLEEP, WORDS(deadline)), NULL))
+    if (!takes_turns() ||
+        !ask_until_cut(MESSAGE(OP_SLEEP, WORDS(deadline)), &rest, BY_CANCEL | BY_HANDLER))
         while (nap_until(&deadline)) continue;
     pthread_testcancel();
-    return 0;
+    if (rest && left) *left = (struct timespec){(int64_t)rest / SECOND, (int64_t)rest % SECOND};
+    return rest ? fail(EINTR) : 0;
 }
 
 static bool is_modelled(clockid_t clock) {
@@ -105,32 +109,38 @@ EXPORTED int clock_nanosleep(clockid_t clock, int flags, const struct timespec *
                              struct timespec *left) {
     if (!is_modelled(clock) || !time || time->tv_sec < 0 || !is_valid_time(time))
         return REAL(clock_nanosleep)(clock, flags, time, left);
-    return sleep_until(flags & TIMER_ABSTIME ? deadline_at(time) : deadline_after(time));
+    if (flags & TIMER_ABSTIME) return sleep_until(deadline_at(time), NULL) ? EINTR : 0;
+    return sleep_until(deadline_after(time), left) ? EINTR : 0;
 }
 
 EXPORTED int nanosleep(const struct timespec *time, struct timespec *left) {
     if (!time || time->tv_sec < 0 || !is_valid_time(time)) return REAL(nanosleep)(time, left);
-    return sleep_until(deadline_after(time));
+    return sleep_until(deadline_after(time), left);
 }
 
 EXPORTED int usleep(useconds_t microseconds) {
-    return sleep_until(-1 - (int64_t)microseconds * 1000);
+    return sleep_until(-1 - (int64_t)microseconds * 1000, NULL);
 }
 
-EXPORTED unsigned sleep(unsigned seconds) { return (unsigned)sleep_until(-1 - seconds * SECOND); }
+EXPORTED unsigned sleep(unsigned seconds) {
+    struct timespec left = {0, 0};
+    sleep_until(-1 - seconds * SECOND, &left);
+    return (unsigned)left.tv_sec;
+}
 
 /* With no descriptors to watch, these two are old ways to sleep. */
 EXPORTED int poll(struct pollfd *watched, nfds_t count, int milliseconds) {
     if (count || milliseconds <= 0) return REAL(poll)(watched, count, milliseconds);
-    return sleep_until(-1 - milliseconds * (SECOND / 1000));
+    return sleep_until(-1 - milliseconds * (SECOND / 1000), NULL);
 }
 
 EXPORTED int select(int count, fd_set *in, fd_set *out, fd_set *odd, struct timeval *time) {
     if (count || !time || time->tv_sec < 0 || time->tv_usec < 0 || time->tv_usec >= SECOND / 1000)
         return REAL(select)(count, in, out, odd, time);
-    struct timespec duration = {time->tv_sec, time->tv_usec * 1000};
-    *time = (struct timeval){0, 0};
-    return sleep_until(deadline_after(&duration));
+    struct timespec duration = {time->tv_sec, time->tv_usec * 1000}, left = {0, 0};
+    int result = sleep_until(deadline_after(&duration), &left);
+    *time = (struct timeval){left.tv_sec, left.tv_nsec / 1000};
+    return result;
 }
 
 EXPORTED int sched_yield(void) {
