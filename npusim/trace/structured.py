@@ -44,7 +44,7 @@ def event_fields(record: Record) -> dict[str, Any]:
     if type(call := getattr(record, "queued_by", None)) is ReplayedCall:
         replayed = {"graph": call.graph, "lane": call.lane, "name": call.name}
         fields["replayed"] = replayed | {"detail": _plain(call.detail or {})}
-    if hasattr(record, "_notes", "_usage"):
+    if hasattr(record, "_notes"):
         fields |= _plain(record._notes)
         if learned := fields.pop("also_after", None):
             fields["after"] = list(dict.fromkeys([*fields.get("after", ()), *learned]))

@@ -4,7 +4,7 @@ import asyncio
 
 from npusim.acl.python.script import Function
 from npusim.acl.standins import StandIns
-from npusim.api.scenario import first_line
+from npusim.api.scenario import definition_of
 from npusim.engine.hosting import run_blocking
 from npusim.session.replay import make_options
 from npusim.session.run import Run
@@ -15,7 +15,7 @@ SEEDS = (None, 1, 2, 3)
 def play(program, grace=30.0, kernels=(), **options):
     """The long grace keeps a busy machine from taking a turn away."""
     run = Run(make_options(options))
-    target = Function(program, first_line(program), StandIns(kernels, {}), grace)
+    target = Function(program, definition_of(program), StandIns(kernels, {}), grace)
     return run_blocking(lambda: run.play(target), run.interrupt)
 
 

@@ -1,0 +1,1 @@
+from tests.c.conftest import _shared, builder, sdk  # noqa: F401
