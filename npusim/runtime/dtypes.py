@@ -28,9 +28,14 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+def _call_quietly(function: Callable[..., Any], *args: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return function(*args)
+
+
 def quiet_caller() -> Callable[..., Any]:
     """Calls functions with NumPy's warnings off. Entering `errstate` each time is slow."""
     if np.__version__.startswith("1."):  # which keeps that state by thread, not by context
-        return lambda function, *args: np.errstate(all="ignore")(function)(*args)
+        return _call_quietly
     with np.errstate(all="ignore"):
         return contextvars.copy_context().run

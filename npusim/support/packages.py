@@ -6,6 +6,7 @@ import ast
 import importlib.util
 import os
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from npusim.support.bad_input import BadInput
@@ -56,17 +57,16 @@ def refuse_a_namesake(file: str, home: Home) -> None:
 
 
 def _levels_imported(source: str) -> int:
-    """The most dots in a relative import that the file can't do without."""
+    """The most dots in a relative import that the file has no other way to make."""
     with warnings.catch_warnings(action="ignore"):
         nodes: list[ast.AST] = [ast.parse(source)]
     for node in nodes:  # grows as it is read
-        if not (isinstance(node, ast.Try) and any(map(_is_for_imports, node.handlers))):
+        if not (isinstance(node, ast.Try) and _imported(node.body) & _imported(node.handlers)):
             nodes += [each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr)]
     return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
 
 
-def _is_for_imports(handler: ast.ExceptHandler) -> bool:
-    if isinstance(handler.body[-1], ast.Raise):
-        return False
-    caught = "Exception" if handler.type is None else ast.unparse(handler.type)
-    return any(name in caught for name in ("ImportError", "ModuleNotFoundError", "Exception"))
+def _imported(nodes: Sequence[ast.AST]) -> set[str]:
+    """The names that imports bind. A handler that binds the same ones again is a fallback."""
+    aliases = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.alias))
+    return {alias.asname or alias.name for alias in aliases}

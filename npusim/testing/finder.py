@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import fnmatch
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 import pytest
+
+from npusim.testing.asking import asks_for_acl
 
 _MAX_FOLDERS = 5_000
 
@@ -55,18 +59,15 @@ class LastResort:
         given = [Path(arg.partition("::")[0]) for arg in config.known_args_namespace.file_or_dir]
         places = [*(config.invocation_params.dir / path for path in given), config.rootpath]
         patterns = [*config.getini("python_files"), "conftest.py"]
-        nodes = [
-            node
-            for file in dict.fromkeys(_files(places, patterns, config.getini("norecursedirs")))
-            for node in _nodes(file)
-        ]
-        if any(map(_is_a_plain_test_of_ours, nodes)):
-            return True
-        asks = "acl" in config.getini("usefixtures") or any(map(_asks_for_acl, nodes))
-        return asks and not any(map(_is_their_own_fixture, nodes))
+        files = dict.fromkeys(_files(places, patterns, config.getini("norecursedirs")))
+        trees = _trees(list(files))
+        always = "acl" in config.getini("usefixtures")
+        return asks_for_acl(trees, config.getini("python_functions"), always)
 
 
 def _files(places: Sequence[Path], wanted: Sequence[str], skipped: Sequence[str]) -> Iterator[Path]:
+    """Test files, and the modules beside them, which may hold their fixtures and decorators."""
+
     def matches(name: str, patterns: Sequence[str]) -> bool:
         return any(fnmatch.fnmatch(name, os.path.basename(pattern)) for pattern in patterns)
 
@@ -76,42 +77,21 @@ def _files(places: Sequence[Path], wanted: Sequence[str], skipped: Sequence[str]
         for count, (folder, folders, names) in enumerate(os.walk(place)):
             is_left_out = count > _MAX_FOLDERS or "pyvenv.cfg" in names
             folders[:] = [] if is_left_out else [f for f in folders if not matches(f, skipped)]
-            yield from (Path(folder, name) for name in names if matches(name, wanted))
+            if any(matches(name, wanted) for name in names):
+                yield from (Path(folder, name) for name in names if name.endswith(".py"))
 
 
-def _nodes(file: Path) -> list[ast.AST]:
-    try:
-        source = file.read_bytes()
-        return list(ast.walk(ast.parse(source))) if b"acl" in source or b"npusim" in source else []
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return []
-
-
-def _decorators(node: ast.AST) -> list[str]:
-    found = getattr(node, "decorator_list", ())
-    return [ast.unparse(each.func if isinstance(each, ast.Call) else each) for each in found]
-
-
-def _is_a_plain_test_of_ours(node: ast.AST) -> bool:
-    return isinstance(node, ast.FunctionDef) and bool(
-        {"npusim.test", "test"} & {*_decorators(node)}
-    )
-
-
-def _is_a_fixture(node: ast.AST) -> bool:
-    return any(name.endswith("fixture") for name in _decorators(node))
-
-
-def _asks_for_acl(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        by_name = getattr(node.func, "attr", None) in ("usefixtures", "getfixturevalue")
-        return by_name and any(getattr(arg, "value", None) == "acl" for arg in node.args)
-    return (
-        isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        and (node.name.startswith("test") or _is_a_fixture(node))
-        and any(arg.arg == "acl" for arg in [*node.args.args, *node.args.kwonlyargs])
-    )
-
-
-def _is_their_own_fixture(node: ast.AST) -> bool:
-    return getattr(node, "name", None) == "acl" and _is_a_fixture(node) and not _asks_for_acl(node)
+def _trees(files: Sequence[Path]) -> list[ast.Module]:
+    """A suite that never names npusim has no decorator of ours, so few of its files matter."""
+    sources = []
+    for file in files:
+        with contextlib.suppress(OSError):
+            sources.append(file.read_bytes())
+    if not any(b"npusim" in source for source in sources):
+        sources = [source for source in sources if b"acl" in source or b"fixture" in source]
+    trees = []
+    for source in sources:
+        unreadable = contextlib.suppress(SyntaxError, ValueError, RecursionError)
+        with unreadable, warnings.catch_warnings(action="ignore"):
+            trees.append(ast.parse(source))
+    return trees

@@ -190,7 +190,10 @@ def _replay_command(item: pytest.Item, token: str) -> str:
     # `python -m` puts the current folder on the path, which the tests may rely on.
     program = ["python", "-m", "pytest"] if sys.argv[0].endswith("__main__.py") else ["pytest"]
     flags = ["--npu-strict"] * item.config.getoption("npu_strict") + [f"--npu-replay={token}"]
-    return command_line([*program, "::".join([path, *names]), *flags])
+    # The order of a set of strings depends on it, and CI may have set it.
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    hashes = [f"PYTHONHASHSEED={seed}"] if seed.isdecimal() else []
+    return command_line([*hashes, *program, "::".join([path, *names]), *flags])
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

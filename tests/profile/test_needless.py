@@ -1,6 +1,8 @@
 """Synchronizes and waits that order nothing. In each program, `# spare` marks just those."""
 
+import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,31 @@ SPARE = {
         await a.synchronize()
         await a.synchronize()  # spare
         await rt.read_now(x)
+    """,
+    "in a loop, of which one `try` guards the whole": """
+        try:
+            for _ in range(3):
+                a.launch(produce, x)
+                await a.synchronize()  # spare
+        except npusim.AclError:
+            pass
+    """,
+    "where a wrapper is called, if another of its callers needs it": """
+        async def finish(): await a.synchronize()
+        a.launch(produce, x)
+        await finish()  # spare
+        a.launch(consume, x, y)
+        await finish()
+        await rt.read_now(y)
+    """,
+    "in a wrapper that no caller needs": """
+        async def step():
+            a.launch(produce, x)
+            await a.synchronize()  # spare
+        await step()
+        await step()
+        a.launch(consume, x, y)
+        await a.synchronize()
     """,
     "an idle stream": "await b.synchronize()  # spare",
     "between two kernels of one stream": """
@@ -274,6 +301,23 @@ NEEDED = {
         b.wait(event)
         b.launch(consume, other, rt.malloc(32))
     """,
+    "before the clock is read": """
+        for _ in range(3):
+            start = rt.now
+            a.launch(produce, x)
+            await a.synchronize()
+            print(rt.now - start)
+    """,
+    "to catch each step's error": """
+        async def step():
+            a.launch(produce, x)
+            await a.synchronize()
+        for _ in range(3):
+            try:
+                await step()
+            except npusim.AclError:
+                await step()
+    """,
     "that a helper makes": """
         async with ops.PlanCache(rt) as cache:
             wide = await rt.to_device(np.ones((2, 1024), "f4"))
@@ -307,6 +351,31 @@ def test_a_synchronize_in_a_loop_of_which_only_the_last_is_needed(profile):
     assert (each["needless"], each["calls"], each["blocked"]) == (9, 10, us(900))
     assert f"program.py:{each['line']}  await a.synchronize()" in found["shown"]
     assert "1 of them is needed" in found["shown"]
+
+
+@pytest.mark.parametrize(
+    ("timed", "named"),
+    [("step()", 1), ("step(), time.perf_counter()", 0), ("timeit.timeit(step, number=1)", 0)],
+)
+def test_a_script_that_times_its_steps_needs_their_synchronizes(npusim, timed, named):
+    Path("timed.py").write_text(f"""
+import acl, time, timeit
+acl.init(), acl.rt.set_device(0)
+stream, buffer = acl.rt.create_stream()[0], acl.rt.malloc(64, 0)[0]
+def step():
+    acl.rt.memset_async(buffer, 64, 0, 64, stream)
+    acl.rt.synchronize_stream(stream)
+for _ in range(3): {timed}
+acl.rt.reset_device(0)
+""")
+    assert npusim("profile", "timed.py", "--json", "out.json").status == 0
+    assert len(json.loads(Path("out.json").read_text())["needless"]) == named
+
+
+def test_the_advice_for_a_wrappers_caller_names_the_wrapper(profile):
+    found = profile(SPARE["where a wrapper is called, if another of its callers needs it"])
+    (wrapper,) = lines_with("def finish")
+    assert f"leave out the wait at program.py:{wrapper};" in found["shown"]
 
 
 def _generated(rng):

@@ -20,6 +20,9 @@ class Collector:
         """In the order in which they were queued."""
         self.device_peaks: dict[int, int] = {}
         self.pinned_peak = 0
+        self.clock_reads: set[int] = set()
+        """The `seq` of each record after which the program looked at a clock."""
+        self._reads_so_far = 0
         self._process = process
         self._queued: dict[tuple[int | None, int | None, int | None], Task] = {}
         process.recorder.subscribe(self._add)
@@ -31,6 +34,9 @@ class Collector:
             self._queued[task.stream.device.id, task.stream.id, task.id] = task
 
     def _add(self, record: Record) -> None:
+        if self._process.clock_reads != self._reads_so_far and self.records:
+            self._reads_so_far = self._process.clock_reads
+            self.clock_reads.add(self.records[-1].seq)
         self.records.append(record)
         if type(record) is TaskRecord:
             task = self._queued.pop((record.device, record.stream, record.task), None)

@@ -6,9 +6,10 @@ left are spare. What records can't show is taken to rely on everything before it
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TypeAlias
 
+from npusim.graph.profiler.catching import Catching
 from npusim.graph.profiler.knowledge import Actor, Edge, Moment, Uses
 from npusim.graph.writes import WORK
 from npusim.trace.records import Access, CallbackRecord, CallRecord, Record, TaskRecord
@@ -29,8 +30,9 @@ _CUTS_SHORT = ("aclrtFreePhysical", "aclrtDestroyStreamForce")
 _ONLY_ORDER = ("record_event", "reset_event", "wait_event", "graph", "graph_wait")
 
 
-def judged_edges(records: Sequence[Record]) -> list[Edge]:
-    return _Follower(records).edges
+def judged_edges(records: Sequence[Record], clock_reads: Set[int]) -> list[Edge]:
+    """`clock_reads` has the `seq` of each record after which the program looked at a clock."""
+    return _Follower(records, clock_reads).edges
 
 
 def _links(record: Record) -> tuple[int, ...]:
@@ -46,7 +48,7 @@ def _event_of(call: CallRecord) -> object:
 
 
 class _Follower:
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], clock_reads: Set[int]) -> None:
         self.edges: list[Edge] = []
         self._threads: dict[int | None, Actor] = {}
         self._streams: dict[_Stream, Actor] = {}
@@ -60,12 +62,17 @@ class _Follower:
         """Streams with work whose errors no synchronize has been offered."""
         self._collectors: dict[Actor, dict[Actor, Edge]] = {}
         """For each thread and stream, the synchronize that would return that stream's errors."""
+        self._catching = Catching()
         self._survey(records)
         for record in records:
             if type(record) is TaskRecord:
                 self._task(record)
             elif isinstance(record, CallRecord | CallbackRecord):
                 self._host(record)
+            # With several threads, every wait that takes time is needed anyway.
+            if record.seq in clock_reads and not self._has_threads:
+                for thread in self._threads.values():
+                    thread.now().keep_all()
             for seq in _relied_on(record):
                 if self._linked[seq] == record.seq:
                     self._moments.pop(seq, None)
@@ -156,6 +163,7 @@ class _Follower:
                 if stream in self._unchecked or (edge.taught and stream in collectors):
                     self._unchecked.discard(stream)
                     collectors[stream] = edge
+                    edge.needed |= self._catching.catches_errors_of(call.stack)
         # A timeout is a watchdog; and another thread may be told by a flag that we can't see.
         if edge.taught and (self._has_threads or "timeout_ns" in (call.detail or {})):
             edge.needed = True

@@ -102,7 +102,7 @@ def profile_of(run: Collector, marker: Marker | None, warmup: int | None) -> Run
         suggest_fusions(sample, records, run.chip),
         dict(sorted(run.device_peaks.items())),
         run.pinned_peak,
-        needless_waits(records) if ok else None,
+        needless_waits(records, run.clock_reads) if ok else None,
     )
 
 

@@ -108,8 +108,10 @@ def needless_fix(needless: Needless) -> str:
     if (needed := needless.calls - needless.needless) > 0:
         verb = "is" if needed == 1 else "are"
         return f"{needed:,} of them {verb} needed, so wait only there, such as once after a loop"
+    if needless.via:
+        return f"from this line, leave out the wait at {needless.via}; other callers need it"
     if needless.reason == "no_dependency" and "Wait" not in needless.call:
-        return "remove it, unless it is there to read a clock, or to catch an error at this point"
+        return "remove it; the next synchronize will then return any error that this one would"
     return "remove it"
 
 
