@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import attrs
 from npusim.engine.endings import Crashed, Stuck
 from npusim.runtime.errors import AclError
 from npusim.runtime.region import Region
+from npusim.session.giving_up import Raise, raise_of
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding
 from npusim.trace.records import HostRecord
@@ -25,7 +27,8 @@ _KEPT = 1_000
 _POLLING = (Code.RT_REPORT_TIMEOUT, Code.RT_THREAD_SUBSCRIBE)
 _RELEASES = ("Destroy", "Final", "Free", "Unload", "UnLoad", "UnSub")
 # A program that makes only these after a failure is tidying up, not running past it.
-_TIDYING = (*_RELEASES, "Error", "ErrMsg", "Reset")
+_ASKING_WHY = ("Error", "ErrMsg")
+_TIDYING = (*_RELEASES, *_ASKING_WHY, "Reset")
 _BAD_DATA = ("tainted_read", "uninitialized_read")
 
 
@@ -39,7 +42,16 @@ class Returned:
     findings_before: int
     seen: bool | None = None
     """Whether the program has looked at the code. None if the front end can't tell."""
+    first_look: int = 0
+    """How many records there were when it first did."""
     ran_past: bool = False
+    """Its thread went on to do more than tidy up."""
+    has_next_call: bool = False
+    """Its thread has made another call, other than to ask about the error."""
+    raised_next: Raise | None = None
+    """The exception that the thread was handling at that call."""
+    is_blamed: bool = False
+    """It has an `unchecked_error`."""
     harm: tuple[Stack, str] | None = None
     """What followed, where that is sure to be from this failure."""
 
@@ -84,17 +96,25 @@ class ReturnedCodes:
     def _leave_unwritten(self, caller: Caller, regions: list[Region], why: str) -> None:
         host, now = caller.host, caller.host.scheduler.now
         record = HostRecord("unwritten", now, host.id, None, None, None, host.stack, now)
-        record.code, record.detail = Code.SUCCESS, {"why": why}
+        record.code, record.detail = Code.SUCCESS, {"why": why, "work": caller.name}
         record.accesses = tuple(region.access("lose") for region in regions)
         host.process.recorder.emit(record)
 
     def went_on(self, caller: Caller) -> None:
-        if any(word in caller.name for word in _TIDYING):
+        if any(word in caller.name for word in _ASKING_WHY):
             return
+        is_tidying = any(word in caller.name for word in _TIDYING)
         for failure in self._not_yet_passed:
-            failure.ran_past |= failure.thread == caller.host.id
+            if failure.thread == caller.host.id:
+                failure.ran_past |= not is_tidying
+                if not failure.has_next_call:
+                    failure.has_next_call, failure.raised_next = True, raise_of(sys.exception())
         self._not_yet_passed = [each for each in self._not_yet_passed if not each.ran_past]
         self.is_watching = bool(self._not_yet_passed)
+
+    def looked_at(self, failure: Returned) -> None:
+        failure.seen = True
+        failure.first_look = failure.first_look or self._run.recorder.count
 
     def null_used(self, stack: Stack, name: str, parameter: str) -> None:
         if any(word in name for word in _TIDYING):  # many tidy up without asking what they got
@@ -109,6 +129,7 @@ class ReturnedCodes:
         """The first is the cause; those after it mostly follow from it."""
         for failure in self.all:
             if not failure.seen and (harm := self._harm(failure)):
+                failure.is_blamed = True
                 what = f"{failure.name} fails with {failure.error.code}"
                 self._run.process.report(
                     "unchecked_error",
@@ -118,7 +139,7 @@ class ReturnedCodes:
                     (failure.stack, what),
                     harm,
                 )
-                return
+                break
 
     def _findings(self) -> list[Finding]:
         return self._run.recorder.findings(False, "")

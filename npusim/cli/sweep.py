@@ -29,7 +29,7 @@ Schedules = Annotated[
     options.number_option("--schedules", "Try each fault under this many schedules.", most=10**6),
 ]
 EveryPoint = Annotated[
-    bool, typer.Option("--all", help="Try every pass of a loop, instead of a sample.")
+    bool, typer.Option("--all", help="Try every fault, even if there are very many.")
 ]
 Page = Annotated[
     str | None,
@@ -97,7 +97,7 @@ def sweep(
                 result.output,
             )
         if "--html" in files:
-            html = render_sweep_page(result.verdicts, program.title, program.replay_command)
+            html = render_sweep_page(result, program.title, program.replay_command)
             files["--html"].write(html)
         show_sweep(terminal, result, program.replay_command, table=not quiet)
     raise typer.Exit(exits.CLEAN if result.ok else exits.FAILED)

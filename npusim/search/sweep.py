@@ -13,9 +13,12 @@ from npusim.faults.fault import kind_named
 from npusim.search.check import Check
 from npusim.search.sweeping.causes import Causes
 from npusim.search.sweeping.handlers import Handler, find_handlers, unreached_finding
+from npusim.search.sweeping.survey import Candidate, runs_allowed, sample
 from npusim.search.sweeping.trials import CleanRun, FaultedRun, Subject, Trial
-from npusim.search.verdict import WORST_FIRST, Verdict
+from npusim.search.verdict import Verdict
 from npusim.search.workers import ThisProcess, Workers
+from npusim.session.evidence import Baseline
+from npusim.session.grading import WORST_FIRST
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED, has_errors, raise_if_errors
 from npusim.session.run import Target
@@ -100,7 +103,7 @@ def sweep(
     if check is not None and (not callable(check) or inspect.iscoroutinefunction(check)):
         raise BadInput(f"check must be a plain function of the outcome, not {quoted(check)}")
     variants = _under_schedules(options, whole_number("schedules", schedules, 1, 10**6))
-    subject, report = Subject(target, chosen_kinds(kinds), check, every_point), Sweep()
+    subject, report = Subject(target, chosen_kinds(kinds), check), Sweep()
     causes = Causes()
     try:
         clean = _clean_run(subject, variants[0], report)
@@ -108,34 +111,37 @@ def sweep(
             return report
         subject = attrs.evolve(
             subject,
+            clean=clean.baseline or Baseline(),
             clean_alive=clean.alive,
-            clean_tasks=clean.tasks,
+            usage=clean.usage,
             gaps=tuple(f.message for f in clean.findings if f.kind == NOT_EMULATED),
             handlers=find_handlers(clean.lines),
         )
         entered: set[Handler] = set()
-        jobs = [FaultedRun(o, (c,), depth > 1) for c in clean.candidates for o in variants]
-        total = 1 + len(jobs)
-        progress(report.runs, total)
+        allowed = None if every_point else runs_allowed(clean.usage.records)
+        (first,) = _choose(report, [clean.candidates], allowed and allowed // len(variants))
+        jobs = [FaultedRun(o, (c,), depth > 1) for c in first for o in variants]
         while jobs:
-            deeper = []
-            for job, result in zip(jobs, workers.map(subject, jobs), strict=True):
+            total, groups = report.runs + len(jobs), []
+            progress(report.runs, total)
+            for result in workers.map(subject, jobs):
                 _count(report, result)
                 causes.add(result)
                 # A run that died can't tell us which blocks it entered: blame none.
                 entered.update(subject.handlers if result.killed_its_process else result.entered)
-                deeper += [
-                    FaultedRun(job.options, (*job.candidates, c), False) for c in result.candidates
-                ]
-                total += len(result.candidates)
+                groups.append(result.candidates)
                 progress(report.runs, total)
-            jobs = deeper
+            jobs = [
+                FaultedRun(job.options, (*job.candidates, second), False)
+                for job, seconds in zip(jobs, _choose(report, groups, allowed), strict=True)
+                for second in seconds
+            ]
         unreached = [
             unreached_finding(h, clean.replay) for h in subject.handlers if h not in entered
         ]
     except KeyboardInterrupt:
         report.interrupted, unreached = True, []
-    report.findings += causes.findings() + unreached
+    report.findings += causes.findings(report.verdicts) + unreached
     report.output = causes.output()
     return report
 
@@ -159,7 +165,6 @@ def _clean_run(subject: Subject, options: Options, report: Sweep) -> Trial | Non
         ]
         return None
     report.findings = [finding for finding in clean.findings if finding.kind == NOT_EMULATED]
-    report.points, report.left_out = clean.points, clean.points - len(clean.candidates)
     if not clean.candidates:
         message = f"no fault was tried: {', '.join(subject.kinds)} can strike nowhere in this run"
         report.findings.append(
@@ -168,11 +173,19 @@ def _clean_run(subject: Subject, options: Options, report: Sweep) -> Trial | Non
     return clean
 
 
+def _choose(
+    report: Sweep, groups: list[list[Candidate]], allowed: int | None
+) -> list[list[Candidate]]:
+    chosen = groups if allowed is None else sample(groups, allowed)
+    points = sum(map(len, groups))
+    report.points += points
+    report.left_out += points - sum(map(len, chosen))
+    return chosen
+
+
 def _count(report: Sweep, result: Trial) -> None:
     report.runs += 1
-    report.points += result.points
-    report.left_out += result.points - len(result.candidates)
-    if result.verdict is None and result.findings:
+    if result.verdict is None and result.gaps:
         report.not_emulated += 1
     elif result.verdict is None:
         report.not_reached += 1

@@ -1,23 +1,34 @@
-"""A program that checks return codes ends in its own way after a failing one: this reads that."""
+"""Reads how a program ended: on purpose or by accident, and because of which failure.
+
+It looks only at what happened: the exception, what that holds, and the calls around it. So it
+makes no difference whether the program says `assert`, `raise` or `sys.exit`, in a helper or not,
+inside its handler or after it.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dis
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, TypeAlias
 
 import attrs
 
-from npusim.engine.endings import Crashed, Ending
+from npusim.engine.endings import Crashed, Ending, Stuck
 from npusim.runtime.errors import AclError
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.support.ownership import is_ours
 from npusim.trace.findings import Finding, Site
-from npusim.trace.stacks import Stack
+from npusim.trace.stacks import Line, Stack, raised_at
 
-# One that begins at an `await` was put in a future, with `set_exception`. Each Python
-# places that at another instruction.
+Raise: TypeAlias = tuple[type[BaseException], Line]
+"""Stands for an exception, which would keep the program's objects alive."""
+
+# An exception's traceback ends at one of these if the program made it, and at another instruction
+# if Python or compiled code did. One that ends at an `await` was put in a future, with
+# `set_exception`; each Python places that at another instruction.
 _RAISES = (
     "RAISE_VARARGS",
     "SEND",
@@ -26,26 +37,30 @@ _RAISES = (
     "JUMP_BACKWARD_NO_INTERRUPT",
     "RESUME",
 )
+# These are gaps in the emulation. Nobody can say what the program would have done without them.
+_GAPS = ("not_emulated", "missing_stand_in")
 
 
 class HandedOut(Protocol):
-    """A failing code that a call returned."""
+    """A failing code that a call returned. `acl.returned.Returned` says what each field means."""
 
-    @property
-    def error(self) -> AclError: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def stack(self) -> Stack: ...
+    error: AclError
+    name: str
+    stack: Stack
+    seen: bool | None
+    first_look: int
+    ran_past: bool
+    has_next_call: bool
+    raised_next: Raise | None
+
     @property
     def is_a_fault(self) -> bool: ...
     @property
-    def seen(self) -> bool | None:
-        """Whether the program has looked at it. None if the front end can't tell."""
+    def is_blamed(self) -> bool: ...
 
-    @property
-    def ran_past(self) -> bool:
-        """Its thread went on to do more than tidy up."""
+
+def raise_of(error: BaseException | None) -> Raise | None:
+    return None if error is None else (type(error), raised_at(error).innermost)
 
 
 def is_deliberate(error: BaseException | None) -> bool:
@@ -80,20 +95,85 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def explained(crash: Finding, error: BaseException, returned: Iterable[HandedOut]) -> Finding:
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, and those that it holds: by `from`, as arguments, or as a group."""
+    pending, seen = list[object]([error]), list[BaseException]()
+    while pending:
+        link = pending.pop()
+        if isinstance(link, BaseException) and not any(link is other for other in seen):
+            seen.append(link)
+            yield link
+            members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+            pending += [link.__cause__, *link.args, *members]
+
+
+def names_code(error: BaseException, code: int) -> bool:
+    """The code is in the exception's text, or is the exit status, cut to a byte or not."""
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return error.code != 1 and (error.code - code) % 256 == 0
+    for link in causes(error):
+        with contextlib.suppress(Exception):  # the program's own `__str__`
+            if re.search(rf"(?<!\d){code:d}(?!\d)", str(link)):
+                return True
+    return False
+
+
+def gave_up_at(error: BaseException, returned: Iterable[HandedOut]) -> list[HandedOut]:
+    """The failures that the ending names, or that it follows with no other call between."""
+    if not is_deliberate(error):
+        return []
+    raises = [raise_of(link) for link in chain(error)]
+    codes = [each for each in returned if each.seen is not False]
+    direct = [each for each in codes if not each.has_next_call or each.raised_next in raises]
+    last_of_each = {each.error.code: each for each in codes}
+    named = [each for code, each in last_of_each.items() if names_code(error, code)]
+    return [each for each in codes if each in direct or each in named]
+
+
+def led_to_the_end(
+    diagnosis: Finding, ending: Ending | None, process: Process, returned: Sequence[HandedOut]
+) -> bool:
+    """Is there evidence that the call which a diagnosis is about made the run fail?"""
+    if diagnosis.kind in _GAPS:
+        return True
+    errors = [each.error for each in returned if each.is_blamed]
+    stacks = set()
+    if isinstance(ending, Stuck):
+        stacks = {host.awaited[0] for host in process.hosts.values() if host.awaited}
+        stacks |= {process.last_refused.stack} if process.last_refused else set()
+    elif isinstance(ending, Crashed):
+        errors += [each.error for each in gave_up_at(ending.error, returned)]
+        links = (cause for link in chain(ending.error) for cause in causes(link))
+        errors += [link for link in links if isinstance(link, AclError)]
+    else:  # a test has failed, and its run is still open
+        errors += [each.error for each in returned if not each.has_next_call]
+    stacks |= {error._stack for error in errors}
+    stacks |= {error._failure.origin.stack for error in errors if error._failure is not None}
+    return any(site.stack in stacks for site in diagnosis.sites)
+
+
+def explained(crash: Finding, error: BaseException, returned: Sequence[HandedOut]) -> Finding:
     """Advice to correct the `raise` is wrong when that passes a failure on, as it should."""
+    stopped_at = gave_up_at(error, returned)
     if isinstance(error, SystemExit):
-        status = error.code if isinstance(error.code, int) else f"1: {error.code}"
+        status = int(error.code) if isinstance(error.code, int) else f"1: {error.code}"
         sites = tuple(attrs.evolve(site, what="exits") for site in crash.sites)
         message = f"the program exited with status {status}".partition("\n")[0]
         crash = attrs.evolve(crash, message=message, sites=sites, traceback="")
-    stopped_at = [each for each in returned if each.seen is not False and not each.ran_past]
-    if not stopped_at or not is_deliberate(error):
+        # A status can name no code, and the program may have tidied up first.
+        tidied_after = [each for each in returned if each.seen is not False and not each.ran_past]
+        stopped_at = tidied_after or stopped_at
+    if not stopped_at:
         return crash
     cause = stopped_at[0]
-    site = Site(cause.stack, f"{cause.name} fails with {cause.error.code}")
-    fix = f"it gives up after that call has failed: see `npusim explain {cause.error.code:d}`"
-    return attrs.evolve(crash, sites=(*crash.sites, site) if site.file else crash.sites, fix=fix)
+    failure, code = cause.error._failure, cause.error.code
+    more = [Site(cause.stack, f"{cause.name} fails with {code}")]
+    if failure is not None and failure.origin.task is not None:
+        more.append(Site(failure.origin.stack, "queues the task that failed"))
+    more += filter(None, [cause.error._cause])
+    why = "" if cause.is_a_fault or not cause.error.reason else f" ({cause.error.reason})"
+    fix = f"it gives up after that call has failed{why}: see `npusim explain {code:d}`"
+    return attrs.evolve(crash, sites=(*crash.sites, *(s for s in more if s.stack)), fix=fix)
 
 
 def unjoined(process: Process, with_daemons: bool) -> list[HostThread]:

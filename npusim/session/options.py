@@ -15,6 +15,7 @@ from npusim.faults.fault import Fault
 from npusim.faults.plan import Faults, gather_faults
 from npusim.runtime.process import Limits
 from npusim.runtime.profile import PROFILES, Profile, load_profile
+from npusim.session.comparison import Comparison
 from npusim.session.suppress import Suppression, parse_suppressions
 from npusim.support.bad_input import BadInput, fold, one_of, quoted, unknown, whole_number
 from npusim.support.units import parse_time
@@ -71,6 +72,8 @@ class Options:
     visible_devices: str | None = None
     limits: Limits = attrs.field(factory=Limits)
     suppress: tuple[Suppression, ...] = ()
+    comparison: Comparison | None = None
+    """Set by the replay token of a sweep's run, which is then given its verdict again."""
     expected_checksum: str | None = None
     """Set by a replay token."""
 

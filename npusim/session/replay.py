@@ -19,6 +19,7 @@ import attrs
 from npusim.faults.plan import faults_from_tables
 from npusim.runtime.process import Limits
 from npusim.runtime.profile import profile_from_table, profile_to_table
+from npusim.session.comparison import Comparison
 from npusim.session.options import (
     Options,
     RunKeywords,
@@ -81,6 +82,8 @@ def encode(options: Options, checksum: str) -> str:
         rest["visible"] = options.visible_devices
     if options.limits != _DEFAULTS.limits:
         rest["limits"] = attrs.astuple(options.limits)
+    if options.comparison is not None:
+        rest["c"] = options.comparison.as_list()
     seed = options.schedule if isinstance(options.schedule, int) else "n"
     token = f"{TOKEN_VERSION}:{seed}:{checksum}"
     if not rest:
@@ -89,6 +92,12 @@ def encode(options: Options, checksum: str) -> str:
     data = json.dumps(rest, separators=(",", ":")).encode()
     packed = deflater.compress(data) + deflater.flush() + _seal(data)
     return f"{token}{_MORE}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+
+
+def with_comparison(token: str, comparison: Comparison) -> str:
+    """The same run, which is given its sweep's verdict again."""
+    options = attrs.evolve(decode(token), comparison=comparison)
+    return encode(options, options.expected_checksum or NO_CHECKSUM)
 
 
 def _seal(data: bytes) -> bytes:
@@ -121,7 +130,7 @@ def _unpack(text: str) -> dict[str, Any]:
         if not inflater.eof or inflater.unused_data != _seal(data):
             raise ValueError
         # Older tokens have "races". It is ignored, since only a run can prove a race.
-        keys = ["schedule", "faults", "devices", "profile", "visible", "limits", "races"]
+        keys = ["schedule", "faults", "devices", "profile", "visible", "limits", "races", "c"]
         rest = known_keys(json.loads(data), keys)
         fields: dict[str, Any] = {}
         if "schedule" in rest:
@@ -134,10 +143,20 @@ def _unpack(text: str) -> dict[str, Any]:
             fields["profile"] = profile_from_table(rest["profile"])
         if "visible" in rest:
             fields["visible_devices"] = str(rest["visible"])
+        if "c" in rest:  # a short key, since every row of a sweep has it
+            fields["comparison"] = Comparison(*rest["c"])
         if "limits" in rest:
             fields["limits"] = Limits(*(whole_number("a limit", n, 1) for n in rest["limits"]))
     except BadInput:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, zlib.error):
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        zlib.error,
+    ):
         raise BadInput("it is cut short or damaged; copy the whole token") from None
     return fields

@@ -11,7 +11,8 @@ from rich.text import Text
 
 from npusim.search.sweep import Sweep
 from npusim.search.sweeping.handlers import UNREACHED
-from npusim.search.verdict import WORST_FIRST, Verdict
+from npusim.search.verdict import Verdict
+from npusim.session.grading import WORST_FIRST
 from npusim.trace.findings import Finding, Site
 from npusim.views.findings import show_findings, show_output, tally
 from npusim.views.report import write_report
@@ -45,7 +46,7 @@ def _unreached(findings: Sequence[Finding]) -> list[Text]:
     lines = [
         styled((f"warning[{UNREACHED}]", "bold yellow"), (f": no fault reached {blocks}", "bold"))
     ]
-    sites = [finding.sites[0] for finding in findings]
+    sites = [finding.sites[0].stack.innermost for finding in findings]
     width = max(cell_len(where(site)) for site in sites) + 2
     for site in sites:
         head = set_cell_size(where(site), width)
@@ -56,10 +57,7 @@ def _unreached(findings: Sequence[Finding]) -> list[Text]:
 def _notes(sweep: Sweep) -> list[str]:
     notes = []
     if sweep.left_out:
-        notes.append(
-            f"loops were sampled, which left out {sweep.left_out:,} of "
-            f"{counted(sweep.points, 'fault')}; --all tries every one"
-        )
+        notes.append("there were too many faults, so loops were sampled; --all tries every one")
     if sweep.not_reached:
         notes.append(
             f"{counted(sweep.not_reached, 'run')} never met the fault, and got no verdict: "
@@ -79,6 +77,10 @@ def _summary(sweep: Sweep) -> Text:
     for name in (name for name in WORST_FIRST if counts[name]):
         parts += [", ", (f"{counts[name]:,} {name}", VERDICT_STYLES[name])]
     facts = f"; {tally(sweep.findings)}; {counted(sweep.runs, 'run')}"
+    if differing := sum(run.results_differ for run in sweep.verdicts):
+        facts += f"; {differing:,} recovered with other results"
+    if sweep.left_out:
+        facts += f"; sampled: {sweep.left_out:,} of {counted(sweep.points, 'fault')} not tried"
     return styled(ending(sweep.ok, sweep.interrupted), ": ", *(parts[1:] or ["no verdicts"]), facts)
 
 
@@ -106,6 +108,7 @@ def _verdict(run: Verdict) -> dict[str, Any]:
             "second_fault": run.second_fault.as_table(),
             "second_site": _site(run.second_site),
         }
+    entry |= {"results_differ": run.results_differ, "other_errors": list(run.other_errors)}
     return entry | {"why": run.why, "replay": run.replay}
 
 

@@ -1,16 +1,18 @@
-"""The table of a sweep's verdicts: a row for each source line and fault, worst first."""
+"""The table of a sweep's verdicts: a row for each site and fault, worst first."""
 
 from __future__ import annotations
 
 import linecache
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from npusim.search.verdict import WORST_FIRST, Verdict, VerdictName
-from npusim.trace.findings import Site, printable
-from npusim.trace.stacks import place
+from npusim.search.verdict import Verdict
+from npusim.session.grading import WORST_FIRST, VerdictName
+from npusim.trace.findings import other_frames, printable
+from npusim.trace.stacks import Line, Stack, place
 from npusim.views.terminal import Terminal, counted, styled
 
 VERDICT_STYLES: dict[VerdictName, str] = {
@@ -34,9 +36,11 @@ def show_verdicts(
 ) -> None:
     """A row's command replays its first run. It has a line to itself, to be copied whole."""
     rows, folded = _fold(terminal, _rows(verdicts))
+    shown = frames_shown(verdicts)
+    firsts = [shown[runs[0].site.stack].line for runs in rows]
     cells = [
-        (runs[0].verdict, where(runs[0].site), source(runs[0].site), f"{len(runs):,}")
-        for runs in rows
+        (runs[0].verdict, where(line), source(line), f"{len(runs):,}")
+        for runs, line in zip(rows, firsts, strict=True)
     ]
     widths = [max(map(cell_len, column)) for column in zip(_HEADINGS, *cells, strict=True)]
     screen = terminal.console.width if terminal.console.is_terminal else _WIDTH_IN_A_PIPE
@@ -54,8 +58,10 @@ def show_verdicts(
             lines.append(Text())
         verdict, line, text, count = padded(row)
         head = styled((verdict, VERDICT_STYLES[first.verdict]), (line, "cyan"), text, count)
-        lines += terminal.hanging(head, styled((_faults(runs), "yellow")))
+        note = printable(shown[first.site.stack].note)
+        lines += terminal.hanging(head, styled((_faults(runs, shown), "yellow"), (note, "dim")))
         lines.append(styled("  ", (replay_command(first.replay), "dim")))
+        lines += [styled("  ", clipped(printable(text), screen - 2)) for text in _remarks(runs)]
         above = first
     if folded:
         passed = counted(sum(map(len, folded)), "run")
@@ -64,12 +70,33 @@ def show_verdicts(
     terminal.show(*lines)
 
 
-def where(site: Site) -> str:
-    return printable(place(site.stack))
+class Shown(NamedTuple):
+    line: Line
+    note: str
+    """The wrappers inside that frame."""
 
 
-def source(site: Site) -> str:
-    return printable(linecache.getline(site.file, site.line).strip())
+def frames_shown(verdicts: Sequence[Verdict]) -> dict[Stack, Shown]:
+    """For each site, the frame that tells it from the others: in a wrapper, that is a caller's."""
+    sites = (site for run in verdicts for site in (run.site, run.second_site) if site is not None)
+    by_call: dict[Line, dict[Stack, None]] = {}
+    for site in sites:
+        by_call.setdefault(site.stack.innermost, {})[site.stack] = None
+    shown = {}
+    for stacks in by_call.values():
+        for stack in stacks:
+            depth = stack.distinctive_depth(stacks)
+            line = stack[depth] if stack else stack.innermost
+            shown[stack] = Shown(line, other_frames(stack, depth, len(stack) - depth - 1))
+    return shown
+
+
+def where(line: Line) -> str:
+    return printable(place(line))
+
+
+def source(line: Line) -> str:
+    return printable(linecache.getline(*line).strip())
 
 
 def clipped(text: str, room: int) -> str:
@@ -78,10 +105,11 @@ def clipped(text: str, room: int) -> str:
 
 def _rows(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
     """Faults that a line handles well share a row. Pairs of faults go by the first of them."""
-    rows: dict[tuple[int, bool, str, int, str], list[Verdict]] = {}
+    rows: dict[tuple[int, bool, Stack, str, bool], list[Verdict]] = {}
     for run in verdicts:
         rank, is_pair = WORST_FIRST.index(run.verdict), run.second_fault is not None
-        key = rank, is_pair, run.site.file, run.site.line, "" if run.ok else run.fault.kind
+        kind, frames = "" if run.ok else run.fault.kind, Stack(reversed(run.site.stack))
+        key = rank, is_pair, frames, kind, run.results_differ
         rows.setdefault(key, []).append(run)
     return [rows[key] for key in sorted(rows)]
 
@@ -91,20 +119,31 @@ def _fold(
 ) -> tuple[list[list[Verdict]], list[list[Verdict]]]:
     """The rows to show, and the good ones that would scroll bad ones off the screen."""
     bad = [runs for runs in rows if not runs[0].ok]
-    # A row takes two lines, and the findings need about half of the screen.
-    if not bad or not terminal.console.is_terminal or 4 * len(rows) <= terminal.console.height:
+    # A row takes two or three lines, and the findings need about half of the screen.
+    if not bad or not terminal.console.is_terminal or 5 * len(rows) <= terminal.console.height:
         return rows, []
     return bad, rows[len(bad) :]
 
 
 def _moves_on(above: Verdict, below: Verdict) -> bool:
-    return not below.ok and where(above.site) != where(below.site)
+    return not below.ok and above.site.stack != below.site.stack
 
 
-def _faults(runs: Sequence[Verdict]) -> str:
+def _remarks(runs: Sequence[Verdict]) -> list[str]:
+    """What a good verdict alone would hide. A bad one has a finding below the table."""
+    remarks = []
+    if runs[0].verdict == "reported" or runs[0].results_differ:
+        first, *others = dict.fromkeys(run.why for run in runs)
+        remarks.append(f"(1 of {len(others) + 1}) " * bool(others) + first)
+    if errors := dict.fromkeys(kind for run in runs for kind in run.other_errors):
+        remarks.append(f"it also has an error, shown below: {', '.join(errors)}")
+    return remarks
+
+
+def _faults(runs: Sequence[Verdict], shown: dict[Stack, Shown]) -> str:
     text = ", ".join(dict.fromkeys(run.fault.kind for run in runs))
     seconds = dict.fromkeys(
-        f"{run.second_fault.kind} at {where(run.second_site)}"
+        f"{run.second_fault.kind} at {where(shown[run.second_site.stack].line)}"
         for run in runs
         if run.second_fault is not None and run.second_site is not None
     )

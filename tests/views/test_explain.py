@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from npusim import run, sweep
-from npusim.search.verdict import WORST_FIRST
+from npusim.session.grading import WORST_FIRST
 from npusim.session.suppress import SUPPRESSIBLE
 from npusim.support.bundled import bundled
 from npusim.views.glossary import glossary

@@ -9,7 +9,7 @@ from npusim.acl.calls.data_buffers import alive
 from npusim.acl.data_types import NUMBERS
 from npusim.acl.signature import constant
 from npusim.acl.standins.execution import HOW_TO_BATCH, Models
-from npusim.acl.standins.loaded_model import BATCH_INPUT, LoadedModel, refusal
+from npusim.acl.standins.loaded_model import BATCH_INPUT, LoadedModel
 from npusim.acl.standins.model import Tensor
 from npusim.acl.table import HANDLE_KINDS, emulates
 from npusim.runtime.errors import AclError
@@ -91,12 +91,12 @@ def index_of(c: Caller, description: Description, wanted: str | None) -> int:
     if wanted is None:
         c.null("name")
     names = [tensor.name for tensor in _tensors(c, description)]
-    if wanted in names:
-        return names.index(wanted)
-    if wanted != BATCH_INPUT.name:
-        c.refuse(Code.INVALID_PARAM, unknown(_side(c), wanted, names))
-    with c.query() as call:
-        raise refusal(call, f"the model has no {_side(c)} `{wanted}`", HOW_TO_BATCH)
+    # It is a fair question, so "no" is not a finding.
+    if wanted not in names:
+        no_batches = f"the model has no {_side(c)} `{wanted}`; {HOW_TO_BATCH}"
+        why = no_batches if wanted == BATCH_INPUT.name else unknown(_side(c), wanted, names)
+        c.refuse(Code.INVALID_PARAM, why)
+    return names.index(wanted)
 
 
 @emulates("aclmdlGetInputDims", "aclmdlGetOutputDims", "aclmdlGetCurOutputDims", local=True)

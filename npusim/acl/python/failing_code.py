@@ -10,12 +10,12 @@ import ast
 import functools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Literal, TypeAlias
 
 from npusim.acl.python.syntax import Syntax, syntax_of
-from npusim.acl.returned import Returned
+from npusim.acl.returned import Returned, ReturnedCodes
 from npusim.support.ownership import is_ours
 
 _Fate: TypeAlias = Literal["in_sight", "returned", "handed_on"]
@@ -27,12 +27,13 @@ _TESTS = (ast.Expr, ast.Compare, ast.If, ast.While, ast.Assert, ast.UnaryOp, ast
 
 
 class FailingCode(int):
-    _returned: Returned
+    _on_look: Callable[[], None]
 
     @classmethod
-    def of(cls, returned: Returned, caller: FrameType | None) -> FailingCode:
+    def of(cls, codes: ReturnedCodes, returned: Returned, caller: FrameType | None) -> FailingCode:
         code = cls(returned.error.code)
-        code._returned, returned.seen = returned, None if _is_handed_on(caller) else False
+        code._on_look = functools.partial(codes.looked_at, returned)
+        returned.seen = None if _is_handed_on(caller) else False
         return code
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -45,7 +46,7 @@ def _note_looks(name: str) -> None:
     def look(self: FailingCode, *others: object) -> Any:
         for code in (self, *others):
             if isinstance(code, FailingCode):
-                code._returned.seen = True
+                code._on_look()
         return plain(self, *others)
 
     setattr(FailingCode, name, look)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 import attrs
 
 from npusim.search.sweeping.trials import Trial
-from npusim.search.verdict import WORST_FIRST, Verdict, where_struck
+from npusim.search.verdict import Verdict, where_struck
+from npusim.session.grading import WORST_FIRST
 from npusim.trace.findings import Finding, Severity
-from npusim.trace.stacks import place
+from npusim.trace.stacks import Stack, place
 
 
 @attrs.define
@@ -27,11 +30,12 @@ class _Cause:
             return WORST_FIRST.index(self.run.verdict)
         return len(WORST_FIRST) + (self.severity == "warning")
 
-    def summed_up(self) -> Finding:
+    def summed_up(self, beside: Iterable[Stack]) -> Finding:
         run, finding = self.run, self.finding
-        after, struck = where_struck(run), [run.site]
+        after, struck = where_struck(run, beside), [run.site]
         if run.second_fault and (second := run.second_site):
-            after += f" and {run.second_fault.kind} at {place(second.stack)}"
+            line = second.stack.distinctive_line(beside)
+            after += f" and {run.second_fault.kind} at {place(line)}"
             struck.append(second)
         verdict = f"{run.verdict} " if self.explains_the_verdict else ""
         more = f" (and in {self.runs - 1:,} more run{'s' * (self.runs > 2)})" * (self.runs > 1)
@@ -46,16 +50,18 @@ class _Cause:
 
 
 class Causes:
-    """Many faults meet one bug. Those that end at the same line give one finding."""
+    """Many faults meet one bug. Those that end at the same site give one finding."""
 
     def __init__(self) -> None:
         self._causes: dict[object, _Cause] = {}
         self._not_emulated: dict[str, Finding] = {}
 
     def add(self, trial: Trial) -> None:
+        for gap in trial.gaps:
+            known = self._not_emulated.get(gap.message)
+            if known is None or (known.severity, gap.severity) == ("warning", "error"):
+                self._not_emulated[gap.message] = gap
         if (run := trial.verdict) is None:
-            for finding in trial.findings:
-                self._not_emulated.setdefault(finding.message, finding)
             return
         met = {}
         for finding in filter(None, [trial.reason, *trial.findings, *trial.left_behind]):
@@ -68,8 +74,10 @@ class Causes:
         for cause in met.values():
             cause.runs += 1
 
-    def findings(self) -> list[Finding]:
-        return [*(cause.summed_up() for cause in self._worst_first()), *self._not_emulated.values()]
+    def findings(self, verdicts: Sequence[Verdict]) -> list[Finding]:
+        struck = {run.site.stack for run in verdicts}
+        summed_up = [cause.summed_up(struck) for cause in self._worst_first()]
+        return [*summed_up, *self._not_emulated.values()]
 
     def output(self) -> str:
         return next((cause.output for cause in self._worst_first()), "")

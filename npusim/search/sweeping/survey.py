@@ -13,10 +13,13 @@ from npusim.faults.injector import Armed
 from npusim.faults.point import FaultPoint
 from npusim.trace.stacks import NOWHERE, Stack
 
-SAMPLES_A_LINE = 5
+MAX_RUNS = 1_000
+MAX_RECORDS = 1_000_000
+"""Over all the runs. Counts, not seconds, so that every machine tries the same faults."""
+SAMPLES_A_LOOP = 5
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Candidate:
     probe: Fault
     nth: int
@@ -61,19 +64,42 @@ class Survey:
                 yield Armed(Fault(kind.name, **selector, **kind.swept_with), kind, "", NOWHERE)
 
 
-def sample(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Of each fault at each line: the first, the last, a few evenly between, and every device."""
-    groups: dict[tuple[Fault, Stack], list[int]] = {}
-    for index, candidate in enumerate(candidates):
-        groups.setdefault((candidate.probe, candidate.stack), []).append(index)
-    kept: set[int] = set()
-    for group in groups.values():
-        last = len(group) - 1
-        spaced = [group[step * last // (SAMPLES_A_LINE - 1)] for step in range(SAMPLES_A_LINE)]
-        # Even steps can keep time with a loop over the devices, and so never meet some.
-        struck, missed = {candidates[index].device for index in spaced}, dict[object, list[int]]()
-        for index in group:
-            if (device := candidates[index].device) not in struck:
-                missed.setdefault(device, []).append(index)
-        kept.update(spaced, (passes[len(passes) // 2] for passes in missed.values()))
-    return [candidates[index] for index in sorted(kept)]
+def runs_allowed(records: int) -> int:
+    """How many runs a sweep can afford, if each makes about this many records."""
+    return min(MAX_RUNS, MAX_RECORDS // max(1, records))
+
+
+def sample(groups: Sequence[Sequence[Candidate]], allowed: int) -> list[list[Candidate]]:
+    """The candidates to try, from each of these runs' lists: all of them, if that is `allowed`.
+
+    Otherwise loops are thinned, the longest first, until the rest fit. A loop is the passes of
+    one fault at one call stack. Every loop keeps a few, so the result may still be over `allowed`.
+    """
+    loops: dict[tuple[int, Fault, Stack], list[Candidate]] = {}
+    for run, candidates in enumerate(groups):
+        for candidate in candidates:
+            loops.setdefault((run, candidate.probe, candidate.stack), []).append(candidate)
+    excess = sum(map(len, groups)) - allowed
+    left_out: list[set[Candidate]] = [set() for _ in groups]
+    for (run, *_), passes in sorted(loops.items(), key=lambda item: -len(item[1])):
+        if excess <= 0:
+            break
+        dropped = set(passes).difference(_a_few_of(passes))
+        left_out[run] |= dropped
+        excess -= len(dropped)
+    return [
+        [candidate for candidate in candidates if candidate not in dropped]
+        for candidates, dropped in zip(groups, left_out, strict=True)
+    ]
+
+
+def _a_few_of(passes: Sequence[Candidate]) -> list[Candidate]:
+    """The first, the last, a few evenly between, and one on every device."""
+    last = len(passes) - 1
+    spaced = [passes[step * last // (SAMPLES_A_LOOP - 1)] for step in range(SAMPLES_A_LOOP)]
+    # Even steps can keep time with a loop over the devices, and so never meet some.
+    struck, missed = {each.device for each in spaced}, dict[int | None, list[Candidate]]()
+    for each in passes:
+        if each.device not in struck:
+            missed.setdefault(each.device, []).append(each)
+    return spaced + [on_one[len(on_one) // 2] for on_one in missed.values()]

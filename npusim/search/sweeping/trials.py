@@ -8,23 +8,19 @@ from functools import partial
 import attrs
 
 from npusim.faults.fault import Fault
-from npusim.runtime.process import Limits
+from npusim.runtime.limits import Usage
 from npusim.search.apart import apart
 from npusim.search.check import Check, failed_check
 from npusim.search.death import death_finding
 from npusim.search.sweeping.handlers import Handler, HandlerWatch
-from npusim.search.sweeping.survey import Candidate, Survey, sample
-from npusim.search.verdict import (
-    Alive,
-    Verdict,
-    VerdictName,
-    alive,
-    failed_handler,
-    judge,
-    left_behind,
-)
+from npusim.search.sweeping.survey import Candidate, Survey
+from npusim.search.verdict import Verdict
+from npusim.session.comparison import Comparison
+from npusim.session.evidence import Baseline, Evidence
+from npusim.session.grading import Alive, Grader, VerdictName, alive
 from npusim.session.options import Options
-from npusim.session.outcome import NOT_EMULATED
+from npusim.session.outcome import NOT_EMULATED, has_errors
+from npusim.session.replay import with_comparison
 from npusim.session.run import Run, Target
 from npusim.support.forking import Died
 from npusim.trace.codes import is_failure
@@ -32,9 +28,6 @@ from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Subscriber
 from npusim.trace.records import CallbackRecord, CallRecord, Record
 from npusim.trace.stacks import Line
-
-_SPARE_TASKS = 5_000
-_RETRIES = 20
 
 # A verdict has already taken these into account.
 _GRADED = ("exception", "unchecked_error", "tainted_read", "leak", "unfired_fault", NOT_EMULATED)
@@ -47,9 +40,9 @@ class Subject:
     target: Target
     kinds: tuple[str, ...]
     check: Check | None
-    every_point: bool
-    clean_alive: Alive = attrs.field(factory=dict)
-    clean_tasks: int = 0
+    clean: Baseline = attrs.field(factory=Baseline)
+    clean_alive: Alive = ()
+    usage: Usage = attrs.field(factory=Usage)
     gaps: tuple[str, ...] = ()
     """What isn't emulated, and the clean run got by without."""
     handlers: Sequence[Handler] = ()
@@ -65,22 +58,20 @@ class Trial:
     verdict: Verdict | None = None
     findings: list[Finding] = attrs.field(factory=list)
     """In a run with faults: its errors other than `reason`."""
+    gaps: list[Finding] = attrs.field(factory=list)
+    """What it needed that isn't emulated, beyond what the clean run did."""
     reason: Finding | None = None
     """What explains a bad verdict."""
     candidates: list[Candidate] = attrs.field(factory=list)
-    points: int = 0
-    tasks: int = 0
+    usage: Usage = attrs.field(factory=Usage)
     entered: set[Handler] = attrs.field(factory=set)
-    alive: Alive = attrs.field(factory=dict)
+    alive: Alive = ()
+    baseline: Baseline | None = None
     lines: dict[Line, None] = attrs.field(factory=dict)
     killed_its_process: bool = False
     left_behind: list[Finding] = attrs.field(factory=list)
     """Warnings of what a program that gave up did not release or join."""
     output: str = ""
-
-    def take(self, survey: Survey, every_point: bool) -> None:
-        self.points = len(survey.candidates)
-        self.candidates = survey.candidates if every_point else sample(survey.candidates)
 
 
 @attrs.frozen
@@ -102,12 +93,13 @@ class CleanRun:
 
         run = Run(self.options, [note_line], keep_log=subject.check is not None)
         run.injector.survey(survey)
+        run.recorder.subscribe(evidence := Evidence(run.process))
         outcome = await run.play(target)
         result = Trial(outcome.replay, None, outcome.findings, alive=alive(run), lines=lines)
         if outcome.ok and subject.check and (complaint := failed_check(subject.check, outcome)):
             result.findings.append(complaint)
-        result.tasks = run.process.limits.max_tasks - run.process.tasks_left
-        result.take(survey, subject.every_point)
+        result.candidates, result.usage = survey.candidates, run.process.usage()
+        result.baseline = evidence.own
         return result
 
 
@@ -136,8 +128,8 @@ class FaultedRun:
 
     async def _play(self, subject: Subject, target: Target) -> Trial:
         run = Run(self._with_faults, keep_log=subject.check is not None)
-        if self.options.limits.max_tasks == Limits().max_tasks:  # an endless retry must end soon
-            run.cap_tasks(min(Limits().max_tasks, _SPARE_TASKS + _RETRIES * subject.clean_tasks))
+        run.process.scale_limits(subject.usage)  # an endless retry must end soon
+        grader = Grader(run, subject.clean)
         ours = run.injector.armed[len(self.options.faults) :]
         unreached = [handler for handler in subject.handlers if handler not in subject.reached]
         watch, survey = HandlerWatch(unreached, run), Survey(subject.kinds, listing=False)
@@ -156,31 +148,40 @@ class FaultedRun:
         if len(sites) < len(ours):
             return result
         errors = [finding for finding in outcome.findings if finding.severity == "error"]
-        if lacking := [
-            f for f in errors if f.kind == NOT_EMULATED and f.message not in subject.gaps
-        ]:
-            result.findings = lacking
-            return result
-        name, reason = judge(run, outcome, subject.check, subject.clean_alive)
-        if name == "wrong" and reason is not None:
-            reason = _with_lead(reason, outcome.findings)
-        why = reason.message if reason else _GOOD_REASONS[name] + failed_handler(outcome)
-        result.verdict = self._verdict(name, sites, outcome.replay, why)
-        result.reason = reason
-        result.findings = [
-            finding for finding in errors if finding.kind not in _GRADED and finding is not reason
+        result.gaps = [
+            f for f in outcome.findings if f.kind == NOT_EMULATED and f.message not in subject.gaps
         ]
+        if has_errors(result.gaps):
+            return result
+        comparison = grader.compare(subject.clean_alive)
+        grade = grader.grade(outcome.findings, comparison)
+        results_differ, needed = comparison.results_differ, grader.needed_for(grade)
+        if grade.needs_check and subject.check is not None:
+            complaint = failed_check(subject.check, outcome)
+            grade = grade.after_check(_with_lead(complaint, outcome.findings))
+            needed = attrs.evolve(needed, failed_check=complaint is not None)
+        name, left = grade.verdict, grader.left_behind()
+        result.replay = token = with_comparison(outcome.replay, needed)
+
+        others = [f for f in errors if f.kind not in _GRADED and f is not grade.replaces]
+        result.verdict = attrs.evolve(
+            self._verdict(name, sites, token, grade.why),
+            results_differ=name == "recovered" and results_differ,
+            other_errors=tuple(dict.fromkeys(finding.kind for finding in others)),
+        )
         if name in ("hang", "crash", "wrong"):  # a dropped code may be how it came to that
-            result.findings += [f for f in errors if f.kind == "unchecked_error" and run.returned]
+            others += [f for f in errors if f.kind == "unchecked_error" and run.returned]
         if name in ("reported", "leak", "crash") and run.dialect != "async":
-            left = left_behind(run, outcome, subject.clean_alive)
-            result.left_behind = [finding for finding in left if finding is not reason]
+            left = [finding for finding in left if finding is not grade.replaces]
+            result.left_behind = [attrs.evolve(finding, replay=token) for finding in left]
+        result.reason = grade.reason and attrs.evolve(grade.reason, replay=token)
+        result.findings = [attrs.evolve(finding, replay=token) for finding in others]
         if name not in ("hang", "crash"):
-            result.take(survey, subject.every_point)
+            result.candidates = survey.candidates
         return result
 
     def died(self, subject: Subject, death: Died | None = None) -> Trial:
-        reason = death_finding(self._with_faults, death)
+        reason = death_finding(attrs.evolve(self._with_faults, comparison=Comparison()), death)
         sites = [Site(c.stack, f"{c.fault.kind} strikes here") for c in self.candidates]
         verdict = self._verdict("crash", sites, reason.replay, reason.message)
         return Trial(reason.replay, verdict, reason=reason, killed_its_process=True)
@@ -192,16 +193,10 @@ class FaultedRun:
         return Verdict(name, faults[0], sites[0], token, why, second[0], second[1], device)
 
 
-_GOOD_REASONS = {
-    "reported": "the failure reached the caller",
-    "recovered": "it finished, with no spoiled data and nothing more left alive",
-}
-
-
-def _with_lead(wrong: Finding, findings: list[Finding]) -> Finding:
+def _with_lead(wrong: Finding | None, findings: list[Finding]) -> Finding | None:
     """If the program read spoiled data, that is very likely how its result went wrong."""
     tainted = next((finding for finding in findings if finding.kind == "tainted_read"), None)
-    if tainted is None:
+    if wrong is None or tainted is None:
         return wrong
     return attrs.evolve(wrong, sites=(*tainted.sites, *wrong.sites), fix=tainted.fix)
 

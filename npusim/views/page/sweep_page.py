@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from npusim.search.verdict import WORST_FIRST, Verdict
-from npusim.trace.stacks import place
+from npusim.search.sweep import Sweep
+from npusim.search.verdict import Verdict
+from npusim.session.grading import WORST_FIRST
+from npusim.trace.findings import Finding
+from npusim.trace.stacks import Stack, place
 from npusim.views.page.assemble import assemble
+from npusim.views.summary import ending
+from npusim.views.verdicts import Shown, frames_shown
 
 
-def render_sweep_page(
-    verdicts: Sequence[Verdict], title: str, replay_command: Callable[[str], str]
-) -> str:
-    files = list(dict.fromkeys(run.site.file for run in verdicts))
+def render_sweep_page(sweep: Sweep, title: str, replay_command: Callable[[str], str]) -> str:
+    shown = frames_shown(sweep.verdicts)
+    files = list(dict.fromkeys(shown[run.site.stack].line.file for run in sweep.verdicts))
     data = {
+        "ending": ending(sweep.ok, sweep.interrupted)[0],
+        "leftOut": sweep.left_out,
         "worstFirst": WORST_FIRST,
         "files": [{"name": os.path.basename(file), "lines": _lines(file)} for file in files],
-        "runs": [_run(run, files.index(run.site.file), replay_command) for run in verdicts],
+        "runs": [_run(run, shown, files, replay_command) for run in sweep.verdicts],
+        "findings": [_finding(finding, replay_command) for finding in sweep.findings],
     }
     return assemble("sweep", title, data)
 
@@ -28,18 +35,29 @@ def _lines(file: str) -> list[str]:
     return [line.rstrip() for line in linecache.getlines(file)]
 
 
-def _run(run: Verdict, file: int, replay_command: Callable[[str], str]) -> dict[str, Any]:
+def _run(
+    run: Verdict, shown: dict[Stack, Shown], files: list[str], replay_command: Callable[[str], str]
+) -> dict[str, Any]:
+    line, note = shown[run.site.stack]
     fault = " ".join(f"{key}={value}" for key, value in list(run.fault.as_table().items())[1:])
+    fault += note
     if run.second_fault is not None and run.second_site is not None:
-        where = place(run.second_site.stack)
-        fault += f"; then {run.second_fault.kind} at {where}"
+        fault += f"; then {run.second_fault.kind} at {place(shown[run.second_site.stack].line)}"
     return {
         "verdict": run.verdict,
-        "ok": run.ok,
-        "file": file,
-        "line": run.site.line,
+        "ok": run.ok and not run.other_errors,
+        "errors": run.other_errors,
+        "file": files.index(line.file),
+        "line": line.line,
         "kind": run.fault.kind,
         "fault": fault,
         "why": run.why,
         "replay": replay_command(run.replay),
     }
+
+
+def _finding(finding: Finding, replay_command: Callable[[str], str]) -> dict[str, Any]:
+    heading, _, details = str(finding).partition("\n")
+    if finding.replay:
+        details += f"\n  replay: {replay_command(finding.replay)}"
+    return {"severity": finding.severity, "heading": heading, "details": details}

@@ -61,11 +61,13 @@ function sourceRow(number, source, runs, kinds, open) {
 }
 
 function cellButton(runs, open) {
-  const { verdict, line, kind, ok } = runs[0];
+  const { verdict, line, kind, ok, errors } = runs[0];
   const count = runs.filter((run) => run.verdict === verdict).length;
   const share = count < runs.length ? `${count}/${runs.length}` : `${count}`;
-  return badge(verdict, ok ? share : `${verdict} ${share}`, "button", {
-    "aria-label": `line ${line}, ${kind}: ${verdict} in ${count} of ${counted(runs.length, "run")}`,
+  const words = [verdict, ...errors].join(" + ");
+  return badge(verdict, ok ? share : `${words} ${share}`, "button", {
+    "data-ok": ok,
+    "aria-label": `line ${line}, ${kind}: ${words} in ${count} of ${counted(runs.length, "run")}`,
     "aria-pressed": false,
     click: (event) => open(runs, event.currentTarget),
   });

@@ -6,7 +6,7 @@ import { badge, VERDICTS } from "./verdicts.js";
 
 const sweep = pageData();
 const rank = (run) => sweep.worstFirst.indexOf(run.verdict);
-sweep.runs.sort((a, b) => rank(a) - rank(b));
+sweep.runs.sort((a, b) => a.ok - b.ok || rank(a) - rank(b));
 
 function openCell(runs, button) {
   byId("grid").querySelector('[aria-pressed="true"]')?.setAttribute("aria-pressed", false);
@@ -25,6 +25,7 @@ function openCell(runs, button) {
           badge(run.verdict, run.verdict),
           " ",
           prose(run.why),
+          run.errors.length && el("strong", {}, `; it also has an error: ${run.errors.join(", ")}`),
           " ",
           el("code", { class: "muted" }, run.fault),
         ),
@@ -37,14 +38,28 @@ function openCell(runs, button) {
 function showSource(whole) {
   byId("whole").setAttribute("aria-pressed", whole);
   drawGrid(byId("grid"), sweep.files, sweep.runs, whole, openCell);
-  const worst = byId("grid").querySelector(`[data-verdict="${sweep.runs[0]?.verdict}"]`);
+  const [first] = sweep.runs;
+  const worst = byId("grid").querySelector(
+    `[data-verdict="${first?.verdict}"][data-ok="${first?.ok}"]`,
+  );
   worst?.click();
   worst?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 setUpAppearance();
 const mishandled = sweep.runs.filter((run) => !run.ok).length;
-fill(byId("summary"), `${counted(sweep.runs.length, "run")} met a fault; ${mishandled} went badly`);
+fill(byId("ending"), sweep.ending).className = sweep.ending;
+fill(
+  byId("summary"),
+  `${counted(sweep.runs.length, "run")} met a fault; ${mishandled} went badly`,
+  sweep.leftOut && `; sampled: ${counted(sweep.leftOut, "fault")} not tried`,
+);
+fill(
+  byId("findings"),
+  sweep.findings.map(({ severity, heading, details }) =>
+    el("details", { class: severity }, el("summary", {}, prose(heading)), el("pre", {}, details)),
+  ),
+).hidden = !sweep.findings.length;
 fill(byId("runs"), "No run met a fault, so there are no verdicts.");
 fill(
   byId("legend"),

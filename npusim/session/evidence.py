@@ -1,0 +1,300 @@
+"""Gathers, from a run's records, the facts on which a sweep's verdict rests.
+
+A verdict must not depend on how the program is written, so it uses only what the run did: when
+the program was told of the failure, which results it then read, and which waits timed out.
+The clean run gathers the same facts, and gives them to the other runs as a `Baseline`.
+
+A *result* is the bytes that one copy or kernel brings to the host. Results are compared by their
+checksums, in any order, since a retry or another schedule may change the order.
+"""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from collections import Counter
+
+import attrs
+import numpy as np
+
+from npusim.runtime.allocator import DEVICE_BASE, SPACE_BYTES
+from npusim.runtime.host import HostThread
+from npusim.runtime.process import Process
+from npusim.runtime.region import BadAddress, Region
+from npusim.runtime.wait_chain import wait_chain
+from npusim.session.comparison import Comparison
+from npusim.session.giving_up import Raise, raise_of
+from npusim.support.units import SECOND
+from npusim.trace.codes import Code, is_failure
+from npusim.trace.findings import Finding, Site
+from npusim.trace.records import (
+    Access,
+    CallbackRecord,
+    CallRecord,
+    FaultRecord,
+    HostRecord,
+    QueryRecord,
+    Record,
+    TaskRecord,
+)
+from npusim.trace.stacks import Stack
+from npusim.trace.work import work_of
+
+_SYNC_TIMEOUTS = (Code.RT_STREAM_SYNC_TIMEOUT, Code.RT_EVENT_SYNC_TIMEOUT)
+# An event loop waits in one place for all its tasks, so a sleep looks just like a timeout.
+_EVENT_LOOP_WAIT = "asyncio.wait"
+_SHORTEST_WAIT = SECOND // 1_000
+"""Anything shorter only tries, as `get_nowait` does."""
+
+
+@attrs.define
+class Baseline:
+    """What a run did, as far as another is compared with it."""
+
+    results: set[int] = attrs.Factory(set)
+    asked: Counter[str] = attrs.Factory(Counter)
+    """How many calls asked for each sort of work."""
+    done: Counter[str] = attrs.Factory(Counter)
+    """How many times each sort of work wrote to memory."""
+    waits: dict[Stack, bool] = attrs.Factory(dict)
+    """Where threads waited or slept, and whether they ever timed out there."""
+
+
+class Evidence:
+    """A subscriber. `clean` is None in the clean run itself, and in a replay."""
+
+    def __init__(self, process: Process, clean: Baseline | None = None) -> None:
+        self._process = process
+        self._clean = clean
+        self.own = Baseline()
+        self.sites: dict[int, Site] = {}
+        """Those of the records that a `Comparison` names."""
+        self.wanted: tuple[int, ...] = ()
+        """In a replay, the numbers of those records."""
+        self.codes: set[Code] = set()
+        """Those that calls have returned since the fault."""
+        self.told: set[int | None] = set()
+        """The threads that have heard of trouble since the fault."""
+        self.has_failed_task = False
+        self.refusals: set[Stack] = set()
+        self._fault: FaultRecord | None = None
+        self._last_told = self._last_new_work = self._last_result = 0
+        self._last_task_time = 0
+        self._refused_work: set[str] = set()
+        self._last_work_by: dict[int | None, int] = {}
+        self._results_vary = False
+        """They differed before the fault, as with random inputs, so a difference proves nothing."""
+        self._unread: dict[int, list[Access]] = {}
+        """By buffer, the new results that lie in pinned memory."""
+        self._new_reads: dict[Raise | None, int] = {}
+        """The first read of a new result, for each exception that was being handled."""
+        self._handling: dict[int, Raise] = {}
+        """By the record's number, the exception that was being handled at a read."""
+        self._timeouts: dict[tuple[int | None, bool], CallRecord | TaskRecord] = {}
+        """The last that nothing could have answered, by thread and by being an event loop's."""
+
+    def __call__(self, record: Record) -> None:
+        if type(record) is TaskRecord:
+            self._task(record)
+        elif type(record) is HostRecord:
+            self._host(record)
+        elif isinstance(record, CallRecord):
+            self._call(record)
+        elif type(record) is FaultRecord:
+            self._fault = record
+        elif type(record) is CallbackRecord and record.kind == "exception_callback":
+            self._tell(record)
+        if record.seq in self.wanted:
+            self._keep_site(record)
+
+    def _task(self, record: TaskRecord) -> None:
+        self._last_task_time = record.time_ns
+        if record.reason is not None and record.state in ("failed", "done"):
+            self.has_failed_task = True
+        if record.code == Code.RT_TASK_TIMEOUT and self._process.scheduler.next_machine() is None:
+            self._device_wait_timed_out(record)
+        if record.state == "done" and record.accesses:
+            self.own.done[work_of(record.queued_by)] += 1
+            for access in record.accesses:
+                if access.block.pinned and access.mode in ("write", "update"):
+                    self._result(record, record.accesses[0] if record.kind == "memcpy" else access)
+
+    def _call(self, record: CallRecord) -> None:
+        self.own.asked[work := work_of(record)] += 1
+        if type(record) is QueryRecord:
+            if record.origin is not None:
+                self._tell(record)
+        elif record.code is not None and is_failure(record.name, record.code):
+            if record.code in _SYNC_TIMEOUTS and self._awaits_unqueued_work():
+                self._device_wait_timed_out(record)
+            if self._fault is not None:
+                self.codes.add(record.code)
+            self._tell(record)
+        elif record.task is not None:
+            self._last_work_by[record.thread] = self._last_new_work = record.seq
+        elif record.accesses and (first := record.accesses[0]).mode in ("read", "write"):
+            self.own.done[work] += 1
+            self._last_work_by[record.thread] = record.seq
+            to_the_host = len(record.accesses) == 1 or record.accesses[1].block.pinned
+            if first.mode == "read" and not first.block.pinned and to_the_host:
+                self._result(record, first)
+
+    def _host(self, record: HostRecord) -> None:
+        detail = record.detail or {}
+        if record.name == "unwritten":
+            self.refusals.add(record.stack)
+            self._refused_work.add(detail["work"])
+        elif record.name == "read" and record.accesses:
+            read = record.accesses[0]
+            self._read(record, any(_meet(read, new) for new in self._unread.get(read.buffer, ())))
+        elif detail.get("timed_out") or self._is_cut_short_by_an_alarm(record):
+            self.own.waits[record.stack] = True
+            self._host_wait_timed_out(record)
+        else:
+            self.own.waits.setdefault(record.stack, False)
+
+    def _is_cut_short_by_an_alarm(self, wait: HostRecord) -> bool:
+        is_over = self._process.scheduler.ending is not None
+        return wait.code is None and not is_over and "waits_for" in (wait.detail or {})
+
+    def _tell(self, record: Record) -> None:
+        if self._fault is not None:
+            self.told.add(record.thread)
+            self._last_told = record.seq
+
+    def _keep_site(self, record: Record) -> None:
+        self.sites[record.seq] = Site(record.stack, record.name, record.seq)
+
+    # Results
+
+    def _result(self, record: CallRecord | TaskRecord, source: Access) -> None:
+        is_new = False
+        if not self.wanted and (checksum := _checksum(self._process, source)) is not None:
+            self.own.results.add(checksum)
+            is_new = self._clean is not None and checksum not in self._clean.results
+        self._last_result = record.seq
+        self._results_vary |= is_new and self._fault is None
+        if not (target := record.accesses[-1] if source.mode == "read" else source).block.pinned:
+            self._read(record, is_new)  # we can't see the program read its ordinary memory
+        elif None not in self._new_reads and not self._results_vary:
+            kept = [each for each in self._unread.get(target.buffer, ()) if not _meet(each, target)]
+            self._unread[target.buffer] = kept + [target] * is_new
+
+    def _read(self, record: CallRecord | TaskRecord, is_new: bool) -> None:
+        if self._fault is None:
+            return
+        # A read through a pointer gets its record later, when another exception may be current.
+        is_late = (getattr(record, "detail", None) or {}).get("observed")
+        if (handling := None if is_late else raise_of(sys.exception())) is not None:
+            self._handling[record.seq] = handling
+        if not (is_new or "poisoned" in getattr(record, "_notes", ())):
+            return
+        as_a_finding = Finding("tainted_read", "warning", "", (Site(record.stack, ""),), "")
+        if self._process.recorder.suppresses(as_a_finding):  # it reads them to check them
+            self._tell(record)
+        elif is_new and handling not in self._new_reads:
+            self._new_reads[handling] = record.seq
+            self._keep_site(record)
+
+    def is_before(self, read: int | None, error: BaseException | None) -> bool:
+        """The read with this number was not made while that exception was on its way out."""
+        return error is None or self._handling.get(read or 0) != raise_of(error)
+
+    # Timeouts
+
+    def _host_wait_timed_out(self, record: HostRecord) -> None:
+        if self._clean is None or self._fault is None:
+            return
+        is_a_loop = record.name == _EVENT_LOOP_WAIT
+        self._timeouts.pop((record.thread, True), None)
+        # Elsewhere a timeout may be what the program expects, as in a pause before a retry.
+        expects_an_answer = is_a_loop or self._clean.waits.get(record.stack) is False
+        if expects_an_answer and self._nothing_could_answer(record, self._clean):
+            self._timeouts[record.thread, is_a_loop] = record
+
+    def _nothing_could_answer(self, wait: HostRecord, clean: Baseline) -> bool:
+        def may_yet_act(host: HostThread) -> bool:
+            """A thread that wakes only to do what it does in every run is a poller."""
+            has_work = host.in_callback or host.mailbox.ready
+            return bool(has_work or (host.thread.ticket and host.stack not in clean.waits))
+
+        process = self._process
+        others = [host for host in process.hosts.values() if host.id != wait.thread]
+        return (
+            bool(self.told or self.has_failed_task)
+            and wait.time_ns - wait.start_ns >= _SHORTEST_WAIT
+            and self._last_task_time < (wait.start_ns + wait.time_ns) // 2  # all went quiet
+            and process.scheduler.next_machine() is None
+            and not any(may_yet_act(host) for host in others if not _polls_reports(host))
+        )
+
+    def _awaits_unqueued_work(self) -> bool:
+        streams = [s for device in self._process.devices for s in device.all_streams() if s.blocked]
+        return any(awaited.never_queued for _, _, awaited in wait_chain(streams))
+
+    def _device_wait_timed_out(self, record: CallRecord | TaskRecord) -> None:
+        """A handler that waits with a timeout for what may be stuck is right to do so."""
+        went_on = record.thread not in self.told or self._last_new_work > self._last_told
+        if self.told and self._process.last_refused is not None and went_on:
+            self._timeouts[record.thread, False] = record
+
+    def _unanswered(self, error: BaseException | None, ender: int | None) -> int:
+        """`ender` is the thread whose exception ended the run."""
+        for (thread, is_a_loop), record in self._timeouts.items():
+            last_work = self._last_work_by.get(thread, 0)
+            if is_a_loop:
+                is_a_hang = thread == ender and isinstance(error, TimeoutError)
+            elif thread in (1, ender):
+                is_a_hang = last_work < record.seq
+            else:  # a worker may run out of requests, and a failure may have ended the program
+                is_a_hang = not last_work and thread not in self.told and ender not in self.told
+            if is_a_hang:
+                self._keep_site(record)
+                return record.seq
+        return 0
+
+    def compare(self, error: BaseException | None, ender: int | None) -> Comparison:
+        """With the clean run, once this one has ended."""
+        clean, own, fault = self._clean, self.own, self._fault
+        assert clean is not None and fault is not None
+        reads = [seq for seq in self._new_reads.values() if self.is_before(seq, error)]
+        new_result = 0 if self._results_vary else min(reads, default=0)
+        has_all = clean.results <= own.results
+        is_short = any(own.done[work] < clean.done[work] for work in self._refused_work)
+        is_the_same = has_all and not new_result and bool(clean.results)
+        return Comparison(
+            new_result,
+            self._unanswered(error, ender),
+            lacks_results=not has_all and not self._results_vary,
+            retried=is_the_same
+            and own.asked[fault.target] > clean.asked[fault.target]
+            and self._last_result > self._last_told,
+            lost_work=is_short and bool(new_result),
+            replaced_work=is_short
+            and is_the_same
+            and any(count > clean.done[work] for work, count in own.done.items()),
+        )
+
+
+def _polls_reports(host: HostThread) -> bool:
+    return bool(host.subscriptions) and not (host.in_callback or host.mailbox.ready)
+
+
+def _meet(one: Access, other: Access) -> bool:
+    return one.low < other.high and other.low < one.high
+
+
+def _checksum(process: Process, access: Access) -> int | None:
+    """Of what the bytes hold now. None if they can't be read."""
+    space = process.host_memory
+    if not access.block.pinned:
+        number = (access.address - DEVICE_BASE) // SPACE_BYTES
+        space = next((device.memory for device in process.devices if device.id == number), space)
+    if (allocation := space.last_below(access.low + 1)) is None:
+        return None
+    shape, strides = (*access.shape, access.itemsize), (*access.strides, 1)
+    try:
+        values = Region(allocation, access.address, np.dtype(np.uint8), shape, strides).read()
+    except BadAddress:
+        return None
+    return zlib.crc32(np.ascontiguousarray(values).data) | values.size << 32
