@@ -21,9 +21,11 @@ BOUNDS = {
     "timing": "a failure that only other timings showed",
     "polling": "a polling loop",
     "full stream": "a full stream",
+    "limit": "a run that reached one of npusim's limits",
     "proofs": "too few runs to look for the proof of every possible race",
     "nondeterminism": "a program that varies under the same schedule",
 }
+_OF_ANY_STRATEGY = ("limit", "unemulated", "proofs")
 
 
 @attrs.define(eq=False, repr=False)
@@ -40,7 +42,7 @@ class Exploration:
     orderings: int | None = None
     """How many the exhaustive strategy has covered, if it took part."""
     bounds: list[str] = attrs.field(factory=list)
-    """What kept the exhaustive strategy from covering all of them: see docs/explore.md."""
+    """What else bounded the search, or kept it from covering all of them: see docs/explore.md."""
     stopped_by: str | None = None
     """The bound that ended the search, or None if it had nothing left to try."""
     interrupted: bool = False
@@ -64,11 +66,8 @@ class Exploration:
         if self.complete:
             return f"{text}; all {self.orderings:,} ordering{'s' * (self.orderings != 1)} explored"
         # A search that is mostly random has no use for the details of its exhaustive start.
-        is_mostly_random = "share" in self.bounds
-        bounds = [
-            self.stopped_by,
-            *(b for b in self.bounds if b == "proofs" or not is_mostly_random),
-        ]
+        shown = [b for b in self.bounds if "share" not in self.bounds or b in _OF_ANY_STRATEGY]
+        bounds = [self.stopped_by, *shown]
         reasons = [BOUNDS.get(bound, bound) for bound in dict.fromkeys(bounds) if bound]
         return f"{text}; bounded by {'; '.join(reasons)}" if reasons else text
 

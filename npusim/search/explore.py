@@ -40,6 +40,8 @@ DEFAULT_FAILURES = 20
 _MIXED_IN_TURN = ("pct", "overtake", "random")
 _MIXED_EXHAUSTIVE_SHARE = 10
 _MIXED_EXHAUSTIVE_MOST = 50
+_GAPS = {"limit": "limit", NOT_EMULATED: "unemulated"}
+"""The findings that leave the rest of a run unchecked, and the bound that says so."""
 _SEEDS_APART = 2**32
 _SEEDS_WRAP_AT = 2**127 - 1  # a prime, below the largest seed that a token may hold
 
@@ -75,6 +77,7 @@ def explore(
     prover = Prover(subject, workers, first_seed)
     trials = _trials(subject, workers, strategy, schedules, first_seed, deadline)
     has_failed_later = False
+    gaps: dict[str, None] = {}
     try:
         progress(0, schedules)
         for trial in prover.with_proofs(trials):
@@ -89,6 +92,7 @@ def explore(
                     has_failed_later = report.runs > 1 and not is_ordering
             progress(report.runs, schedules)
             kinds = [finding.kind for finding in trial.findings if finding.severity == "error"]
+            gaps |= {_GAPS[kind]: None for kind in kinds if kind in _GAPS}
             if trial.killed_its_process and report.runs == 1:
                 report.stopped_by = "crash"
             elif report.runs == 1 and NOT_EMULATED in kinds:
@@ -106,8 +110,7 @@ def explore(
     if coverage is not None:
         went_on = report.runs - prover.runs > 1 + coverage.runs
         _note_coverage(report, coverage, strategy, went_on, has_failed_later)
-    if prover.has_untried_doubts:
-        report.bounds.append("proofs")
+    report.bounds += [*gaps, *["proofs"] * prover.has_untried_doubts]
     _shrink_findings(report, subject, evidence, workers, lambda: progress(report.runs, report.runs))
     return report
 

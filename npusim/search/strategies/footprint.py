@@ -22,6 +22,7 @@ from npusim.trace.extents import overlap
 from npusim.trace.records import Access, CallRecord, FaultRecord, HostRecord, Record, TaskRecord
 
 PYTHON = "the program's own objects"
+_VARIABLES = "the variables that kernels read"
 
 # They only queue a task, or change what no task looks at.
 _HARMLESS = (
@@ -85,7 +86,7 @@ class Bindings:
         for key, (variable, old) in self._values.items():
             if (new := variable.get()) is not old:
                 self._values[key] = variable, new
-                footprint.writes.add(("variable", variable.name))
+                footprint.writes.add(_VARIABLES)
         context = thread.owner.context
         if context and any(record.name.startswith(_LAUNCHES) for record in records):
             for task in (stream.queue[-1] for stream in context.streams if stream.queue):
@@ -105,7 +106,8 @@ def before_step(machine: object) -> tuple[Footprint, CallRecord | None]:
         footprint.writes.add(PYTHON)
     if isinstance(task, Launch):
         is_pure, variables = python_of(task)
-        footprint.reads.update(("variable", variable.name) for variable in variables)
+        if variables:
+            footprint.reads.add(_VARIABLES)
         if not is_pure:
             footprint.writes.add(PYTHON)
     if isinstance(task, Replay):  # the launches of one graph take turns
