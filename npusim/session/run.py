@@ -26,7 +26,15 @@ from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
 from npusim.session.dialects import Dialect, Naming, in_dialect
 from npusim.session.divergence import report_if_diverged, with_python_version
-from npusim.session.giving_up import HandedOut, chain, ends_the_program, explained, report_unjoined
+from npusim.session.giving_up import (
+    HandedOut,
+    chain,
+    ends_the_program,
+    explained,
+    led_to_the_end,
+    report_unjoined,
+)
+from npusim.session.grading import Grader
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED, Outcome, has_errors
 from npusim.session.suppress import is_suppressed
@@ -87,6 +95,11 @@ class Run:
         self._was_interrupted = False
         self.returned: Sequence[HandedOut] = ()
         """The failing codes so far, where calls return them and don't raise."""
+        self.recorder.led_to_the_end = lambda diagnosis: led_to_the_end(
+            diagnosis, self.scheduler.ending, self.process, self.returned
+        )
+        self.grader = None if options.comparison is None else Grader(self)
+        """In the replay of a sweep's run."""
 
     def _explain(self, stuck: Stuck) -> None:
         if self.failure_is_ours:
@@ -106,11 +119,6 @@ class Run:
             self.finish()
             raise
         return self.finish()
-
-    def cap_tasks(self, limit: int) -> None:
-        """A lower limit than the options', which goes into the token only if it is reached."""
-        self.process.limits = attrs.evolve(self.process.limits, max_tasks=limit)
-        self.process.tasks_left = limit
 
     def interrupt(self) -> None:
         """End the run at its next call. Safe from any thread."""
@@ -153,6 +161,8 @@ class Run:
             report_unfired(self.process, self.injector.armed)
         token = self._token() if self.always_makes_a_token or recorder.has_findings else ""
         findings = self.findings(failed, token)
+        if self.grader is not None:
+            findings = self.grader.with_verdict(findings, token)
         now = self.scheduler.now
         if not isinstance(ending, Interrupted):
             record_unfinished(self.process)

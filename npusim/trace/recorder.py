@@ -42,6 +42,8 @@ class Recorder:
         self._subscribers = tuple(subscribers)
         self.suppresses: Callable[[Finding], bool] = lambda finding: False
         """For a check that lets one finding stand for others: a suppressed one must not."""
+        self.led_to_the_end: Callable[[Finding], bool] = lambda finding: False
+        """Asked of a finding that escalates, once the run has failed."""
         self._next_mark = 1
         self._next_wanted = 1
         """No subscriber wants a record with a lower number, nor does the checksum."""
@@ -101,7 +103,7 @@ class Recorder:
     def report(self, finding: Finding, cause: object = None, escalates: bool = False) -> None:
         """Keep a finding, unless one of its kind has the same `cause`: by default, its stacks.
 
-        One that `escalates` is a warning if the program copes, and an error if it then fails.
+        One that `escalates` is a warning if the program copes, and an error if that makes it fail.
         """
         if cause is None:
             cause = tuple(site.stack for site in finding.sites) or finding.message
@@ -117,6 +119,11 @@ class Recorder:
         if (kept := self._findings.get((kind, cause))) is not None:
             self._findings[kind, cause] = attrs.evolve(kept[0], fix=fix), kept[1]
 
+    def revise(self, index: int, **fields: Any) -> None:
+        """Change the finding that has this place in `findings`."""
+        key, (finding, escalates) = list(self._findings.items())[index]
+        self._findings[key] = attrs.evolve(finding, **fields), escalates
+
     def retract(self, kind: str, cause: object) -> None:
         self._findings.pop((kind, cause), None)
 
@@ -128,7 +135,9 @@ class Recorder:
             attrs.evolve(
                 finding,
                 replay=replay,
-                severity="error" if failed and escalates else finding.severity,
+                severity="error"
+                if failed and escalates and self.led_to_the_end(finding)
+                else finding.severity,
             )
             for finding, escalates in self._findings.values()
         ]
