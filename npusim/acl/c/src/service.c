@@ -61,8 +61,8 @@ static bool find_module(void *address) { return dl_iterate_phdr(try_module, addr
 #endif
 
 /* Followed by `guard` bytes that fault. */
-static void *map(size_t size, size_t guard) {
-    char *base = mmap(NULL, size + guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static void *map(size_t size, size_t guard, int sharing) {
+    char *base = mmap(NULL, size + guard, PROT_NONE, sharing | MAP_ANONYMOUS, -1, 0);
     return base == MAP_FAILED || mprotect(base, size, PROT_READ | PROT_WRITE) ? NULL : base;
 }
 
@@ -86,6 +86,8 @@ void abandon_kernel(int signal, const uint64_t *frames, size_t count) {
     siglongjmp(kernel.escape, 1);
 }
 
+__attribute__((weak)) uint64_t dry_run(void (*function)(void *), void *args); /* dry_run.c */
+
 static void add_thread(void) {
     int socket = start_callback_thread();
     send_message(self.socket,
@@ -106,12 +108,14 @@ void serve(void) {
         case OP_MODULE:
             if (!find_module(address)) answer(0);
             break;
-        case OP_MAP: answer(WORD(map(first, second))); break;
+        case OP_MAP: answer(WORD(map(first, second, MAP_PRIVATE))); break;
+        case OP_MAP_SHARED: answer(WORD(map(first, second, MAP_SHARED))); break;
         case OP_UNMAP: answer((uint64_t)munmap(address, second)); break;
         case OP_CLOSE: answer(close_pages(address, second)); break;
         case OP_OPEN: answer(open_pages(address, second)); break;
         case OP_THREAD: add_thread(); break;
         case OP_KERNEL: run_kernel((void (*)(void *))(uintptr_t)first, POINTER(second)); break;
+        case OP_DRY_RUN: answer(dry_run((void (*)(void *))(uintptr_t)first, POINTER(second))); break;
         case OP_QUIT:
             state = ENDING;
             flush_output();
