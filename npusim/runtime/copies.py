@@ -80,7 +80,11 @@ class Fill(Task):
 def memcpy(host: HostThread, dst: Memory, src: Memory) -> Blocking[None]:
     yield host.turn()
     with Call(
-        host, "aclrtMemcpy", changes=isinstance(dst, Region), detail=_detail(dst, src)
+        host,
+        "aclrtMemcpy",
+        changes=isinstance(dst, Region),
+        detail=_detail(dst, src),
+        touches=lambda: _accesses(dst, src),
     ) as call:
         refuse_blocking_copy(call, current_context(call))
         _check(call, dst, src)
@@ -90,7 +94,13 @@ def memcpy(host: HostThread, dst: Memory, src: Memory) -> Blocking[None]:
 
 
 def memcpy_async(host: HostThread, stream: Stream, dst: Region, src: Region) -> Task:
-    with Call(host, "aclrtMemcpyAsync", stream, detail=_detail(dst, src)) as call:
+    with Call(
+        host,
+        "aclrtMemcpyAsync",
+        stream,
+        detail=_detail(dst, src),
+        touches=lambda: _accesses(dst, src),
+    ) as call:
         _admit_copy(call, stream, dst, src)
         return enqueue(call, stream, Copy(dst, src))
 
@@ -99,7 +109,12 @@ def memcpy_pageable(host: HostThread, stream: Stream, dst: Memory, src: Memory) 
     """M5: with ordinary host memory, the asynchronous copy is a synchronize and then a copy."""
     yield host.turn()
     with Call(
-        host, "aclrtMemcpyAsync", stream, detail=_detail(dst, src), changes=isinstance(dst, Region)
+        host,
+        "aclrtMemcpyAsync",
+        stream,
+        detail=_detail(dst, src),
+        changes=isinstance(dst, Region),
+        touches=lambda: _accesses(dst, src),
     ) as call:
         _admit_copy(call, stream, dst, src)
         if src.nbytes:
@@ -123,7 +138,9 @@ def fill_async(
 def fill(host: HostThread, dst: Region | Ordinary, item: Array) -> Blocking[None]:
     """M3: like the synchronous copy, it waits for no stream."""
     yield host.turn()
-    with Call(host, "aclrtMemset", detail={"bytes": dst.nbytes, "value": int(item)}) as call:
+    detail = {"bytes": dst.nbytes, "value": int(item)}
+    written = [dst.access("write")] if isinstance(dst, Region) else []
+    with Call(host, "aclrtMemset", detail=detail, touches=lambda: written) as call:
         refuse_blocking_copy(call, current_context(call))
         _move_now(call, dst, np.broadcast_to(item, dst.shape))
     yield Wait(host.deadline(_transfer_time(host.process.profile, dst, dst)))
