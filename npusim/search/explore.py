@@ -82,6 +82,7 @@ def explore(
         progress(0, schedules)
         for trial in prover.with_proofs(trials):
             report.runs += 1
+            subject.first_run = subject.first_run or trial.usage
             coverage = trial.coverage or coverage
             evidence.add(trial)
             if trial.failed:

@@ -10,6 +10,7 @@ import attrs
 
 from npusim.engine.choices import ChoiceKey, Schedule
 from npusim.engine.steering import SteeredScheduler, Strategy
+from npusim.runtime.limits import Usage
 from npusim.search.apart import apart
 from npusim.search.death import death_finding
 from npusim.search.strategies.exhaustive import Exhaustive
@@ -26,12 +27,14 @@ from npusim.trace.stacks import Stack
 Departures: TypeAlias = dict[ChoiceKey, int]
 
 
-@attrs.frozen
+@attrs.define
 class Subject:
     """What all the runs of an exploration share."""
 
     target: Target
     options: Options
+    first_run: Usage | None = None
+    """Once it is known, it sets the scale of the other runs' limits."""
 
     def run(
         self, schedule: Schedule, strategy: Strategy | None = None, *subscribers: Subscriber
@@ -39,6 +42,8 @@ class Subject:
         options = attrs.evolve(self.options, schedule=None if schedule == {} else schedule)
         run = Run(options, subscribers, keep_log=False, strategy=strategy)
         run.scheduler.chooser.departures = {}
+        if self.first_run is not None:
+            run.process.scale_limits(self.first_run)
         return run
 
 
@@ -69,6 +74,7 @@ class Trial:
     doubts: dict[Doubt, None] = attrs.field(factory=dict)
     records: int = 0
     time: int = 0
+    usage: Usage | None = None
     coverage: Coverage | None = None
     killed_its_process: bool = False
     output: str = ""
@@ -119,7 +125,8 @@ async def play(
     departures = chooser.departures if findings and chooser.departures else {}
     unsuppressed = set(map(racing_stacks, findings))
     doubts = {doubt: None for doubt in doubts if frozenset(doubt.stacks) in unsuppressed}
-    return Trial(findings, chooser.seed, departures, doubts, run.recorder.count, run.scheduler.now)
+    size = run.recorder.count, run.scheduler.now, run.process.usage()
+    return Trial(findings, chooser.seed, departures, doubts, *size)
 
 
 async def try_apart(
