@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -13,7 +14,7 @@ from npusim.runtime.errors import AclError
 from npusim.runtime.region import Region
 from npusim.session.giving_up import Raise, raise_of
 from npusim.trace.codes import Code
-from npusim.trace.findings import Finding
+from npusim.trace.findings import Finding, Site
 from npusim.trace.records import HostRecord
 from npusim.trace.stacks import NOWHERE, Stack
 
@@ -41,7 +42,7 @@ class Returned:
     gives_a_value: bool
     findings_before: int
     seen: bool | None = None
-    """Whether the program has looked at the code. None if the front end can't tell."""
+    """Whether the program has looked at the code. False only if it is known to be dropped."""
     first_look: int = 0
     """How many records there were when it first did."""
     ran_past: bool = False
@@ -75,6 +76,8 @@ class ReturnedCodes:
         """That of the call that has just failed, unless it only polled."""
         self._not_yet_passed: list[Returned] = []
         self.is_watching = False
+        self.at_finish: Callable[[], None] = lambda: None
+        """For a front end that follows the codes through the program."""
 
     def note(self, caller: Caller, function: Function, error: AclError) -> None:
         self.latest, host = None, caller.host
@@ -127,6 +130,7 @@ class ReturnedCodes:
 
     def finish(self) -> None:
         """The first is the cause; those after it mostly follow from it."""
+        self.at_finish()
         for failure in self.all:
             if not failure.seen and (harm := self._harm(failure)):
                 failure.is_blamed = True
@@ -140,6 +144,24 @@ class ReturnedCodes:
                     harm,
                 )
                 break
+        for failure in self.all:
+            if failure.error._injected and failure.ran_past:
+                self._name_as_a_cause(failure)
+                break
+
+    def _name_as_a_cause(self, failure: Returned) -> None:
+        """In the next error, whose advice may well be to make the very call that was refused."""
+        for index, finding in enumerate(self._findings()):
+            is_later = index >= failure.findings_before and finding.severity == "error"
+            if is_later and finding.kind not in ("unchecked_error", "tainted_read"):
+                what = f"earlier, {failure.name} fails with {failure.error.code}"
+                self._run.recorder.revise(
+                    index,
+                    sites=(Site(failure.stack, what), *finding.sites),
+                    fix=f"handle the failure of {failure.name}, which the program went past; "
+                    f"if that is not the cause, {finding.fix}",
+                )
+                return
 
     def _findings(self) -> list[Finding]:
         return self._run.recorder.findings(False, "")

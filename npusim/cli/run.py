@@ -20,6 +20,7 @@ from npusim.views.terminal import Terminal, styled
 if TYPE_CHECKING:
     from npusim.cli.program import Program
     from npusim.search.check import Check
+    from npusim.session.grading import VerdictName
     from npusim.session.options import Options
     from npusim.session.run import Target
     from npusim.support.forking import Died
@@ -113,8 +114,18 @@ def _run_once(
         if lanes := short_run.lanes(terminal.console.width):
             terminal.show(*lanes)
         show_findings(terminal, summary.findings, program.replay_command)
+        if one.grader is not None and (grade := one.grader.replayed) is not None:
+            complaint = next((each for each in summary.findings if each.kind == "check"), None)
+            _show_verdict(terminal, grade.after_check(complaint).verdict)
         terminal.show(summary.line())
     return exits.CLEAN if summary.ok else exits.FAILED
+
+
+def _show_verdict(terminal: Terminal, verdict: "VerdictName") -> None:
+    """For the replay of a sweep's run."""
+    from npusim.views.verdicts import VERDICT_STYLES
+
+    terminal.show(styled(("verdict", "bold"), ": ", (verdict, VERDICT_STYLES[verdict])))
 
 
 def _write_reports(
@@ -146,4 +157,6 @@ def _report_death(
         _write_reports(program, files, findings, interrupted=False)
     terminal = Terminal.stderr()
     show_findings(terminal, findings, program.replay_command)
+    if run_options.comparison is not None:
+        _show_verdict(terminal, "crash")
     terminal.show(styled(ending(ok=False, interrupted=False), f": {tally(findings)}"))

@@ -130,9 +130,8 @@ def _binding(name: str, function: Function) -> Callable[..., Any]:
             if (result := results[0]) and gives_a_code:
                 results = result, *[blank(parameter.form) for parameter in function.returned]
                 if library.returned.latest is not None:
-                    result = FailingCode.of(
-                        library.returned, library.returned.latest, sys._getframe(1)
-                    )
+                    receiver = None if results[1:] or gives_its_first_back else sys._getframe(1)
+                    result = FailingCode.of(library.returned, library.returned.latest, receiver)
         finally:
             library.driver.leave()
         if library.let_go:

@@ -6,6 +6,7 @@ import ast
 import linecache
 import math
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
@@ -123,13 +124,15 @@ class HandlerWatch:
                 self._at.setdefault(handler.file, {}).setdefault(line, []).append(handler)
         self._outer_trace = sys.gettrace()
         self._outer_error = sys.exception()
+        self._thread = threading.local()
         self._is_on = False
         self._calls_left: float = 0
 
     def __call__(self, record: Record) -> None:
         if self._run.dialect != "async":
             self._is_on |= type(record) is FaultRecord
-            if self._is_on and sys.gettrace() != self._trace_call:
+            if self._is_on and not hasattr(self._thread, "is_traced"):
+                self._thread.is_traced = True
                 sys.settrace(self._trace_call)
                 self._start()
             return

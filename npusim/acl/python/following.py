@@ -1,0 +1,171 @@
+"""Follows a failing code through the running program, to prove that it is thrown away unused.
+
+Compiled code can read an `int` and leave no trace, so the proof must be that nothing was ever
+given the code. We trace the instructions that a frame really executes while it has the code, and
+count its copies. Loading it from a variable makes a copy. Discarding it, overwriting its variable
+or leaving the frame ends one. Returning it moves one to the caller. A copy that goes anywhere else
+is never seen to end, so the count reaches 0 only if the code went nowhere.
+
+Every doubt leaves the count above 0: an unknown instruction, or a debugger that takes the frame
+over. Tracing ends as soon as the program looks at the code, which is usually a few instructions
+later. A call that succeeds is never traced.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import re
+import sys
+import threading
+from types import CodeType, FrameType
+from typing import Any, TypeAlias
+
+import attrs
+
+from npusim.acl.returned import Returned
+from npusim.support.ownership import is_ours
+
+_Steps: TypeAlias = list[tuple[str, str]]
+"""What one instruction does: verbs, each with its variable. Newer Pythons join two in one."""
+
+_VERBS = re.compile(
+    r"(LOAD|STORE|DELETE)_(?:FAST|NAME)|^(POP)_TOP$|^(JUMP)_(?:FORWARD|BACKWARD)|^(NOP)$"
+)
+
+
+@attrs.define(eq=False)
+class Copies:
+    """Of one code, on the stacks and in the variables of the program's frames."""
+
+    returned: Returned
+    count: int = 1
+
+    def end_one(self) -> None:
+        self.count -= 1
+        if not self.count and self.returned.seen is None:
+            self.returned.seen = False
+
+
+class Followed(int):
+    _copies: Copies
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.watches: dict[_Watch, None] = {}
+        self.outer_tracer: Any = None
+
+
+_thread = _Thread()
+
+
+def hand_to(frame: FrameType, copies: Copies) -> None:
+    """The call that this frame is making is about to give it the code."""
+    if is_ours(frame.f_code.co_filename):
+        return
+    if not isinstance(watch := frame.f_trace, _Watch):
+        watch = frame.f_trace = _Watch(frame)
+        frame.f_trace_opcodes = True
+        _thread.watches[watch] = None
+    watch.on_top = copies
+    watch.codes[copies] = None
+    if (tracer := sys.gettrace()) is not _on_call:
+        _thread.outer_tracer = tracer
+        sys.settrace(_on_call)
+
+
+def stop() -> None:
+    """Give this thread its own tracer back."""
+    _thread.watches.clear()
+    if sys.gettrace() is _on_call:
+        sys.settrace(_thread.outer_tracer)
+
+
+def _on_call(frame: FrameType, event: str, arg: Any) -> Any:
+    if isinstance(frame.f_trace, _Watch):  # a generator goes on
+        return None
+    if any(watch.is_a_module for watch in _thread.watches):  # its variables are globals
+        for name in frame.f_code.co_names:
+            if isinstance(value := frame.f_globals.get(name), Followed):
+                value._copies.count += 1
+    # A tracer written in C, such as coverage's, would put itself back in our place.
+    outer = _thread.outer_tracer
+    return outer(frame, event, arg) if inspect.isroutine(outer) else None
+
+
+class _Watch:
+    """The trace function of one frame."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.is_a_module = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        self.on_top: Copies | None = None
+        """The code on top of the frame's stack, if the last instruction put it there."""
+        self.codes: dict[Copies, None] = {}
+        self._variables: dict[str, Copies] = {}
+        self._instructions = _instructions(frame.f_code)
+        self._last: _Steps | None = None
+        self._outer = frame.f_trace
+
+    def __call__(self, frame: FrameType, event: str, arg: Any) -> Any:
+        steps = self._instructions.get(frame.f_lasti)
+        if event == "opcode":
+            self._execute(steps or [])
+        elif event == "exception":
+            self.on_top = None
+        elif event == "return" and steps != [("YIELD", "")]:
+            self._leave(frame, arg)
+        if event != "opcode" and inspect.isroutine(self._outer):
+            self._outer = self._outer(frame, event, arg)
+        self.codes = {each: None for each in self.codes if each.count and not each.returned.seen}
+        if self.codes and self in _thread.watches:
+            return self
+        frame.f_trace, frame.f_trace_opcodes = self._outer, False
+        _thread.watches.pop(self, None)
+        if not _thread.watches:
+            stop()
+        return self._outer
+
+    def _execute(self, steps: _Steps) -> None:
+        if steps is self._last:  # some Pythons report an instruction's prefix too
+            return
+        self._last = steps
+        for verb, name in steps or [("USE", "")]:
+            code, self.on_top = self.on_top, None
+            if verb in ("STORE", "DELETE") and name in self._variables:
+                self._variables.pop(name).end_one()
+            if verb == "LOAD" and name in self._variables:
+                self.on_top = self._variables[name]
+                self.on_top.count += 1
+            elif verb in ("JUMP", "NOP"):
+                self.on_top = code
+            elif verb == "STORE" and code is not None:
+                self._variables[name] = code
+            elif verb == "POP" and code is not None:
+                code.end_one()
+
+    def _leave(self, frame: FrameType, result: object) -> None:
+        # A coroutine's result may go to its task, and not to the frame below.
+        is_a_plain_call = not frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_GENERATOR)
+        if isinstance(result, Followed) and is_a_plain_call and frame.f_back is not None:
+            hand_to(frame.f_back, result._copies)
+        for code in self._variables.values():
+            code.end_one()
+        self.codes.clear()
+
+
+@functools.lru_cache(maxsize=256)
+def _instructions(code: CodeType) -> dict[int, _Steps]:
+    """By their offsets. One that does nothing with variables has no steps."""
+    found: dict[int, _Steps] = {}
+    steps: _Steps = []
+    for each in reversed(list(dis.get_instructions(code))):
+        if each.opname in ("YIELD_VALUE", "RESUME"):
+            steps = [("YIELD", "")]
+        elif each.opname != "EXTENDED_ARG":  # a prefix, which stands for what follows it
+            verbs = ["".join(groups) for groups in _VERBS.findall(each.opname)]
+            names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+            steps = list(zip(verbs, map(str, names), strict=False)) if verbs else []
+        found[each.offset] = steps
+    return found
