@@ -26,32 +26,21 @@ class Mappings:
     def __init__(self, recorder: Recorder) -> None:
         self.ranges: dict[int, _Range] = {}
         self._recorder = recorder
-        self._users: dict[int, dict[tuple[int, int], Access]] = {}
 
     def reserve(self, access: Access) -> None:
         self.ranges[access.buffer] = _Range()
 
     def forget(self, buffer: int) -> None:
         self.ranges.pop(buffer, None)
-        self._users.pop(buffer, None)
 
-    def map(self, addresses: Access, pages: Access) -> list[int]:
-        """Gives the ranges in which these pages now have more than one address."""
+    def map(self, addresses: Access) -> None:
         known = self.ranges[addresses.buffer]
         known.mapped[addresses.low] = addresses.high
         insort(known.starts, addresses.low)
-        users = self._users.setdefault(pages.buffer, {})
-        aliases = [
-            buffer
-            for (buffer, _), other in users.items()
-            if other.low < pages.high and pages.low < other.high
-        ]
-        users[addresses.buffer, addresses.low] = pages
-        return aliases and [*aliases, addresses.buffer]
 
-    def unmap(self, record: Record, addresses: Access, pages: Access) -> None:
+    def unmap(self, record: Record, addresses: Access) -> None:
         known, span = self.ranges[addresses.buffer], (addresses.low, addresses.high)
-        del known.mapped[addresses.low], self._users[pages.buffer][addresses.buffer, addresses.low]
+        del known.mapped[addresses.low]
         del known.starts[bisect_left(known.starts, addresses.low)]
         known.unmapped.pop(span, None)
         known.unmapped[span] = record
@@ -92,9 +81,3 @@ class Mappings:
                 return
             known.reported.add(key)
         self._recorder.report(finding, frozenset(site.stack for site in sites))
-
-
-def from_and_to(accesses: tuple[Access, ...]) -> tuple[Access, Access]:
-    """What is known of bytes goes with the pages: to the addresses at a map, back at an unmap."""
-    addresses, pages = accesses[:2]
-    return (pages, addresses) if addresses.mode == "map" else (addresses, pages)

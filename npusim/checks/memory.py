@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from npusim.checks.aliases import Aliases
 from npusim.checks.bounds import report_out_of_bounds
 from npusim.checks.history import touch_pinned
 from npusim.checks.lifetime import Lifetimes
-from npusim.checks.mappings import Mappings, from_and_to
+from npusim.checks.mappings import Mappings
 from npusim.checks.order import Order
 from npusim.checks.race import WORD, Races
+from npusim.checks.shadow import Shadow
 from npusim.checks.uninitialized import Uninitialized
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, CallRecord, Record, TaskRecord
+from npusim.trace.usage import Usage
 
 
 class MemoryChecks:
@@ -21,29 +24,47 @@ class MemoryChecks:
         recorder: Recorder,
         order: Order,
         on_race: Callable[[Record], None],
+        poison: Shadow,
     ) -> None:
         self._report = recorder.report
         self._on_race = on_race
         self._lifetimes = Lifetimes(recorder)
         self._mappings = Mappings(recorder)
         self._reserved = self._mappings.ranges
-        self._uninitialized = Uninitialized(recorder)
+        self.aliases = Aliases()
+        self.uninitialized = Uninitialized(recorder)
+        self._shadows = self.uninitialized.shadow, poison
         self.races = Races(recorder, order, self._raced)
 
     def _raced(self, record: Record, access: Access) -> None:
-        self._uninitialized.excuse(access.buffer)
+        for buffer in (access.buffer, *self.aliases.ranges_of(access.buffer)):
+            self.uninitialized.raced(record, buffer)
         self._on_race(record)
 
     def task(self, record: TaskRecord) -> None:
-        if record.state == "done" and record.kind != "memcpy":
+        if (usage := record._usage) is not None:
+            record._usage = None
+            self._use_as_observed(record, usage)
+        elif record.state == "done" and record.kind != "memcpy":
             if rest := touch_pinned(record, record.accesses):
                 self.unpinned(record, rest)
-        elif record.state in ("done", "failed"):
-            self._use(record, record.accesses, is_copy=record.kind == "memcpy" and not record.code)
-        else:  # it touched nothing; what it should have written is poison's business
-            for access in record.accesses:
+        elif record.state == "done":
+            self._use(record, record.accesses, is_copy=not record.code)
+        else:
+            if record.state == "failed" or "may_have_run" in getattr(record, "_notes", ()):
+                for access in self._touch(record, record.accesses):
+                    if access.mode == "watch":  # its other reads gave no result
+                        self.uninitialized.read(record, access)
+            for access in record.accesses:  # what these hold now is poison's business
                 if access.mode in ("write", "update"):
-                    self._uninitialized.write(access)
+                    self.uninitialized.write(access)
+
+    def _use_as_observed(self, record: TaskRecord, usage: Usage) -> None:
+        for access in self._touch(record, record.accesses):
+            if access not in usage.judged:
+                self.uninitialized.read(record, access)
+        for buffer in self.uninitialized.kernel(record, usage):
+            self.races.unpin(buffer)
 
     def unpinned(self, record: TaskRecord, accesses: tuple[Access, ...]) -> None:
         """Check them in full. Those that have come before skip all but the race check from now."""
@@ -57,7 +78,7 @@ class MemoryChecks:
                 and access.block.address <= access.low < access.high
                 and access.high <= access.block.address + access.block.size
                 and not self._lifetimes.has_ended(access.block)
-                and self._uninitialized.stays_written(access)
+                and self.uninitialized.stays_written(access)
             ):
                 self.races.pin(access)
 
@@ -73,7 +94,7 @@ class MemoryChecks:
                 self._mappings.reserve(access)
             elif access.mode == "lend":
                 self.races.unpin(access.buffer)
-                self._uninitialized.lend(access)
+                self.uninitialized.lend(access)
             elif access.mode == "take_back" and access.lease is not None:
                 self._lifetimes.end(record, access.lease.block)
             elif access.mode == "free":
@@ -81,57 +102,72 @@ class MemoryChecks:
                     self.races.touch(record, access)
                 self._lifetimes.end(record, access.block)
                 self._mappings.forget(access.buffer)
+                self.aliases.forget(access.buffer)
                 self.races.forget(access.buffer)
-                self._uninitialized.forget(access.buffer)
+                self.uninitialized.forget(access.buffer)
             elif access.mode not in ("lose", "map", "unmap"):
                 # The call failed, perhaps for this reason.
                 self._is_sound(record, access)
 
     def _remap(self, record: CallRecord, addresses: Access, pages: Access) -> None:
-        self._uninitialized.move(*from_and_to(record.accesses))
+        """Marks go with the pages: to the addresses at a map, and back at an unmap."""
         if addresses.mode == "unmap":
             self.races.touch(record, addresses)
-            self._mappings.unmap(record, addresses, pages)
-        else:  # through a second address, bytes can be written unseen
-            for buffer in self._mappings.map(addresses, pages):
-                self._uninitialized.excuse(buffer)
+            self._mappings.unmap(record, addresses)
+            self.aliases.unmap(addresses)
+            self._move_marks([(addresses, pages)])
+        else:
+            self._mappings.map(addresses)
+            self._move_marks([(pages, addresses), *self.aliases.map(addresses, pages)])
+
+    def mirror(self, accesses: tuple[Access, ...]) -> None:
+        """Give the marks that these have left to the other addresses of their bytes."""
+        for access in accesses:
+            if access.mode in ("write", "update", "lose"):
+                self._move_marks(self.aliases.mirrors(access))
+
+    def _move_marks(self, moves: Iterable[tuple[Access, Access]]) -> None:
+        for source, target in moves:
+            for shadow in self._shadows:
+                shadow.move(source, target)
 
     def _use(self, record: Record, accesses: tuple[Access, ...], is_copy: bool) -> None:
-        races, uninitialized = self.races, self._uninitialized
+        uninitialized, sound = self.uninitialized, self._touch(record, accesses)
+        if is_copy and len(sound) == 2:
+            if not uninitialized.copy(record, *accesses):
+                self.races.unpin(accesses[1].buffer)
+            return
+        for access in () if is_copy else sound:
+            if access.mode != "write":
+                uninitialized.read(record, access)
+        for access in accesses:
+            if access.mode != "read" and access.mode != "watch":
+                uninitialized.write(access)
+
+    def _touch(self, record: Record, accesses: tuple[Access, ...]) -> list[Access]:
+        """Check their lifetimes, bounds and order. Gives those that are inside living memory."""
+        races, reserved, sound = self.races, self._reserved, []
         for access in accesses:
             if access.mode == "watch" or (
                 access.mode == "read" and races.has_signals and access.high - access.low <= WORD
             ):
-                races.acquire(record, access)
+                for each in (access, *self.aliases.on_pages(access)):
+                    races.acquire(record, each)
         for access in accesses:
-            if access.low == access.high:
-                continue
-            mode = access.mode
-            if not self._is_sound(record, access):
-                is_copy = False
-            elif mode != "watch":
-                races.touch(record, access)
-            if mode != "write" and not is_copy:
-                uninitialized.read(record, access)
-        if is_copy:
-            if not uninitialized.copy(record, *accesses):
-                races.unpin(accesses[1].buffer)
-            return
-        for access in accesses:
-            if access.mode != "read" and access.mode != "watch":
-                uninitialized.write(access)
+            if access.low < access.high and self._is_sound(record, access):
+                sound.append(access)
+                if access.mode != "watch":
+                    races.touch(record, access)
+                    for part in self.aliases.on_pages(access) if access.buffer in reserved else ():
+                        races.touch(record, part)
+        return sound
 
     def _is_sound(self, record: Record, access: Access) -> bool:
         inner = access.lease or access
         block = inner.block
         if self._lifetimes.any_ended and self._lifetimes.is_dead(record, access):
-            self._uninitialized.excuse(access.buffer)
             return False
         if inner.low < block.address or inner.high > block.address + block.size:
             report_out_of_bounds(self._report, record, inner)
-            self._uninitialized.excuse(access.buffer)
             return False
-        if access.buffer in self._reserved and self._mappings.is_unmapped(record, access):
-            self._uninitialized.excuse(access.buffer)
-            return False
-        return True
+        return not (access.buffer in self._reserved and self._mappings.is_unmapped(record, access))

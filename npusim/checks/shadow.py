@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from npusim.support.pages import untouched_pages
 from npusim.trace.records import Access
+from npusim.trace.usage import Marks, Where
 
-Marks: TypeAlias = int | NDArray[Any]
-"""One mark for all the bytes, or one for each."""
+__all__ = ["Marks", "Shadow"]
 
 
 class Shadow:
@@ -39,16 +39,25 @@ class Shadow:
             if access.is_contiguous and access.low <= block.address <= access.high - block.size:
                 self.buffers[access.buffer] = new
                 return
-        if isinstance(marks, int):
-            array = untouched_pages(block.size * self._dtype.itemsize).view(self._dtype)
-            if marks:
-                array[:] = marks
-            marks = self.buffers[access.buffer] = array
-        view = _view(marks, access)
+        view = self._array(access)
         if isinstance(new, int):
             view[...] = new
         else:
             view[...] = new.reshape(view.shape) if new.size == view.size else new.max(initial=0)
+
+    def update(self, access: Access, where: Where, new: NDArray[Any]) -> None:
+        """Set the marks at that index, but for those whose new one is 0."""
+        view = self._array(access)
+        view[where] = np.where(new, new, view[where])
+
+    def _array(self, access: Access) -> NDArray[Any]:
+        marks = self.buffers.get(access.buffer, 0)
+        if isinstance(marks, int):
+            array = untouched_pages(access.block.size * self._dtype.itemsize).view(self._dtype)
+            if marks:
+                array[:] = marks
+            marks = self.buffers[access.buffer] = array
+        return _view(marks, access)
 
     def move(self, source: Access, target: Access) -> None:
         """The marks follow their bytes to other addresses. Untouched pages are left so."""

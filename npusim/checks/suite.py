@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from npusim.checks.dropped import DroppedWork
 from npusim.checks.early_wait import EarlyWaits
 from npusim.checks.failures import Failures
 from npusim.checks.history import touch_pinned
-from npusim.checks.mappings import from_and_to
 from npusim.checks.memory import MemoryChecks
 from npusim.checks.order import Order
 from npusim.checks.poison import Poison
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, CallbackRecord, CallRecord, QueryRecord, Record, TaskRecord
 from npusim.trace.repeat import Repeat
+from npusim.trace.usage import Marks
 
 
 class Checks:
@@ -23,7 +24,9 @@ class Checks:
         self._poison = Poison(recorder.report, self._failures)
         self._poisoned = self._poison.shadow.buffers
         self._early_waits = EarlyWaits(recorder.report)
-        self._memory = MemoryChecks(recorder, order, self._raced)
+        self._memory = MemoryChecks(recorder, order, self._raced, self._poison.shadow)
+        self._aliases = self._memory.aliases
+        self._dropped = DroppedWork(recorder.report, order)
         self._failed_tasks: dict[int, TaskRecord] = {}
         self.races = self._memory.races
         self._by_name = {
@@ -41,6 +44,13 @@ class Checks:
         }
         recorder.checker = self
 
+    def written(self, access: Access) -> Marks:
+        return self._memory.uninitialized.marks(access)
+
+    def taints(self, access: Access) -> Marks:
+        """0 for a byte that no failure has spoiled."""
+        return self._poison.shadow.get(access)
+
     def repeat_queued(self, task: Repeat) -> None:
         task.caller = self._threads[task.thread].clock
 
@@ -55,6 +65,8 @@ class Checks:
         task._clock, stream.last = stream.clock, task
         if rest := touch_pinned(task, routine.accesses):
             self._memory.unpinned(task.record, rest)
+            if self._aliases.any_shared:
+                self._memory.mirror(rest)
 
     def feed(self, record: Record) -> None:
         # Most records just take their predecessor's clock, which is done here to save a call.
@@ -72,8 +84,13 @@ class Checks:
             elif self._poisoned and record.accesses:
                 self._poison.task_done(record)
                 self._note_poison(record, record.accesses)
+            if self._aliases.any_shared:
+                self._memory.mirror(record.accesses)
         elif isinstance(record, CallRecord):
             if record.task is None:
+                if record.name == "aclrtDestroyStreamForce" and record.code == 0:
+                    self.order.host(record, ())
+                    self._dropped.destroyed_by_force(record)
                 self.order.host(record, record.links)
             else:
                 record._clock = self._threads[record.thread].clock
@@ -85,6 +102,8 @@ class Checks:
                 self._by_name[record.name](record)
             if record.accesses:
                 self._accessed(record)
+                if self._aliases.any_shared:
+                    self._memory.mirror(record.accesses)
         elif type(record) is CallbackRecord:
             self.order.host(record, record.links)
             self._failures.callback(record)
@@ -92,6 +111,8 @@ class Checks:
     def _went_wrong(self, record: TaskRecord) -> None:
         if record.state == "failed":
             self._failed_tasks[record.seq] = record
+        elif record.state == "aborted":
+            self._dropped.task_aborted(record)
         self._poison.task_went_wrong(record)
         if record.state == "done":
             record._note(poisoned=True)
@@ -102,16 +123,20 @@ class Checks:
 
     def _call_failed(self, record: CallRecord) -> None:
         self._failures.call_failed(record)
+        self._dropped.call_failed(record)
         # Whichever call returns a task's failure, that task is over, and all before it.
         failed = self._failed_tasks.get(record.origin.seq) if record.origin else None
         if failed is not None and type(record) is not QueryRecord:
             self.order.join(record, [failed])
 
     def _accessed(self, record: CallRecord) -> None:
+        if record.name == "filled":  # about these bytes, which is too vague for the race check
+            for access in record.accesses:
+                self._memory.uninitialized.write(access)
+                self._poison.shadow.set(access, 0)
+            return
         self._memory.call(record)
         mode = record.accesses[0].mode
-        if mode in ("map", "unmap"):
-            self._poison.shadow.move(*from_and_to(record.accesses))
         if mode in ("free", "unmap"):
             for access in (each for each in record.accesses if each.mode == "free"):
                 self._poison.shadow.forget(access.buffer)

@@ -1,106 +1,212 @@
-"""A kernel or the host reads memory that nothing has written. Copies only pass the state on."""
+"""A kernel's result, or the host, depends on memory that nothing has written.
+
+Every byte has a mark. Copies only pass the marks on. For a kernel, the runtime's dry runs say which
+bytes it wrote and whether the unwritten ones mattered (`Usage`).
+
+Partly filled buffers are common, and junk in their padding does no harm if nobody looks at it. So
+to use one is a warning, which becomes an error when the host reads a kernel's result that is junk.
+"""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+import attrs
 import numpy as np
 
-from npusim.checks.shadow import Marks, Shadow
+from npusim.checks.shadow import Shadow
 from npusim.checks.wording import site_of, who
-from npusim.trace.findings import Finding, Severity, Site
+from npusim.trace.extents import byte_range, overlap
+from npusim.trace.findings import Finding, Site
 from npusim.trace.recorder import Recorder
-from npusim.trace.records import Access, Record
+from npusim.trace.records import Access, Record, TaskRecord
+from npusim.trace.usage import COMPUTED_FROM_JUNK, UNWRITTEN, WRITTEN, Marks, Usage, is_written
 
-_WRITTEN = 1
+_KIND = "uninitialized_read"
+_FIX = (
+    "fresh memory holds junk: fill it first (`stream.memset`, a copy or a kernel), "
+    "or read only the part that was written"
+)
+
+
+class _Read(NamedTuple):
+    """Who read a buffer, and when. A race may later explain why the bytes were unwritten."""
+
+    actor: int
+    buffer: int
+    seq: int
+
+    @classmethod
+    def of(cls, record: Record, access: Access) -> _Read:
+        return cls(record._clock.actor.slot, access.buffer, record.seq)
+
+
+class _Copy(NamedTuple):
+    """The first copy that took unwritten bytes from their buffer."""
+
+    source: Access
+    site: Site
+    read: _Read
+
+
+class _Reported(NamedTuple):
+    finding: Finding
+    cause: object
+    reads: tuple[_Read, ...]
 
 
 class Uninitialized:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._shadow = Shadow(np.uint8)
-        self._marks = self._shadow.buffers
-        self._copied_from: dict[int, tuple[Access, Site]] = {}
+        self.shadow = Shadow(np.uint8)
+        self._marks = self.shadow.buffers
+        # These three say, by buffer, how it came by its junk.
+        self._copied_from: dict[int, _Copy] = {}
+        self._computed_by: dict[int, _Reported] = {}
+        self._left_by: dict[int, tuple[Access, Site]] = {}
         self._lent: dict[int, list[int]] = {}
         self._leases: dict[int, dict[int, Access]] = {}
         self._once_lent = Shadow(np.uint8)
         """A pool's bytes that have been lent since the pool itself last wrote them."""
         self._second_hand: set[int] = set()
-        self._excused: set[int] = set()
-        self._causes: dict[int, list[object]] = {}
+        self._raced_until: dict[tuple[int, int], int] = {}
+        """By actor and buffer: the number of its last read that raced with a write."""
+        self._causes: dict[tuple[int, int], set[object]] = {}
+
+    def marks(self, access: Access) -> Marks:
+        """`WRITTEN` itself if all the bytes are."""
+        inner = access.lease or access
+        marks = self.shadow.get(inner)
+        if marks is WRITTEN or access.block.is_open:
+            return WRITTEN
+        if not is_written(marks):
+            return marks
+        self.shadow.set(inner, WRITTEN)  # a buffer that is now full gives up its array
+        return WRITTEN
 
     def write(self, access: Access) -> None:
-        if self._marks.get(access.buffer) is not _WRITTEN:
-            self._shadow.set(access, _WRITTEN)
+        if self._marks.get(access.buffer) is not WRITTEN:
+            self.shadow.set(access, WRITTEN)
         if access.lease is not None:
-            self._shadow.set(access.lease, _WRITTEN)
+            self.shadow.set(access.lease, WRITTEN)
         elif access.buffer in self._leases:  # the pool itself is written, behind its blocks' backs
             self._once_lent.set(access, 0)
             for lease in self._leases[access.buffer].values():
                 if lease.low < access.high and access.low < lease.high:
-                    self._shadow.set(lease, _WRITTEN)
+                    self.shadow.set(lease, WRITTEN)
 
     def copy(self, record: Record, source: Access, target: Access) -> bool:
         """False if it passes on unwritten bytes."""
-        origin = source.lease or source
-        marks = self._shadow.get(origin)
-        is_excused = source.buffer in self._excused or source.block.is_open
-        if is_excused or _is_written(marks):
+        if (marks := self.marks(source)) is WRITTEN:
             self.write(target)
             return True
         marks = marks if isinstance(marks, int) else marks.copy()
         if target.buffer in self._leases and np.any(marks):
             self.write(target)  # for those who reach these bytes another way
-        self._shadow.set(target.lease or target, marks)
-        what = f"copies it from {origin.block.label}"
-        copied = source, Site(record.stack, what, record.seq)
-        self._copied_from[target.buffer] = self._copied_from.get(source.buffer, copied)
+        self.shadow.set(target.lease or target, marks)
+        what = f"copies it from {(source.lease or source).block.label}"
+        first = _Copy(source, Site(record.stack, what, record.seq), _Read.of(record, source))
+        self._copied_from[target.buffer] = self._copied_from.get(source.buffer, first)
+        if source.buffer in self._computed_by:
+            self._computed_by[target.buffer] = self._computed_by[source.buffer]
         return False
 
-    def stays_written(self, access: Access) -> bool:
-        """Until unwritten bytes are copied over it, or it becomes a pool."""
-        return access.buffer not in self._leases and _is_written(self._shadow.get(access))
+    def kernel(self, record: TaskRecord, usage: Usage) -> list[int]:
+        """Check and apply what dry runs found. Gives the buffers in which it stores junk."""
+        reports = [self.read(record, access, usage.is_certain) for access in usage.depends_on]
+        reported, spoiled = next(filter(None, reports), None), []
+        stores = usage.stores if record.state == "done" else {}
+        for access in usage.judged:
+            if access in stores:
+                where, marks = stores[access]
+                if access.lease is not None or access.buffer in self._leases:
+                    self._once_lent.set(access, 0)
+                for each in filter(None, (access, access.lease)):
+                    self.shadow.update(each, where, marks if reported else np.minimum(marks, 1))
+                if reported is not None:
+                    self._computed_by[access.buffer] = reported
+                    spoiled.append(access.buffer)
+                elif access.mode == "write":
+                    what = f"{who(record)} leaves some of this output unwritten"
+                    self._left_by[access.buffer] = access, Site(record.stack, what, record.seq)
+            elif access.mode != "read":
+                self.write(access)
+        return spoiled
 
-    def read(self, record: Record, access: Access) -> None:
-        marks = self._shadow.get(access.lease or access)
-        if _is_written(marks):
-            return
-        source, copy = self._copied_from.get(access.buffer, (access, None))
-        if access.buffer in self._excused or source.buffer in self._excused or source.block.is_open:
-            return
+    def stays_written(self, access: Access) -> bool:
+        """Until junk is stored over it, or it becomes a pool."""
+        return access.buffer not in self._leases and is_written(self.shadow.get(access))
+
+    def read(self, record: Record, access: Access, is_certain: bool = True) -> _Reported | None:
+        if (marks := self.marks(access)) is WRITTEN:
+            return None
+        if access.buffer in self._computed_by and np.any(marks == COMPUTED_FROM_JUNK):
+            return self._read_result(record, access, self._computed_by[access.buffer])
+        copy, inner = self._copied_from.get(access.buffer), access.lease or access
+        source = access if copy is None else copy.source
         block = (source.lease or source).block
-        # Half-filled buffers are common, and we can't see which bytes a kernel really uses.
+        if (getattr(record, "detail", None) or {}).get("observed"):
+            marks = self._marks.get(inner.buffer, UNWRITTEN)  # it may be a longer read's first load
         is_partial = bool(np.any(marks))
-        severity: Severity = "warning" if is_partial or self._pool_filled(source) else "error"
-        label = (access.lease or access).block.label
-        part = "part of which" if is_partial else "which"
         state = "nothing has written" + " since it was lent" * (source.lease is not None)
-        if block is not (access.lease or access).block:
+        if block is not inner.block:
             state = f"is a copy of unwritten bytes of {block.label}"
-        message = f"{who(record)} reads {label}, {part} {state}"
-        made = Site(block.made, f"allocates {block.label}, uninitialized")
-        sites = site_of(record, access), *filter(None, [copy]), made
-        cause = record.stack, block.made
-        self._recorder.report(
-            Finding("uninitialized_read", severity, message, sites, _fix(access)), cause
+        reads, part = (
+            "reads" if is_certain else "may read",
+            "part of which" if is_partial else "which",
         )
-        for buffer in (access.buffer, source.buffer):
-            if cause not in self._causes.setdefault(buffer, []):
-                self._causes[buffer].append(cause)
+        message = f"{who(record)} {reads} {inner.block.label}, {part} {state}"
+        sites = [site_of(record, access), *([copy.site] if copy else ())]
+        is_error = is_certain and not is_partial and not self._pool_filled(source)
+        fix = _FIX
+        if access.mode == "write":
+            sites[0] = Site(record.stack, f"reads {byte_range(access)}, an output", record.seq)
+            fix = "the result depends on what this output held: fill it first, and declare it as "
+            fix += "`InOut` (`inout` in C)"
+        elif (left := self._left_by.get(source.buffer)) and overlap(left[0], source):
+            sites.append(left[1])
+            is_error = is_error or not isinstance(record, TaskRecord)
+            fix = "make the kernel write all of its output, or read only the part that it writes"
+        sites.append(Site(block.made, f"allocates {block.label}, uninitialized"))
+        finding = Finding(_KIND, "error" if is_error else "warning", message, tuple(sites), fix)
+        own = _Read.of(record, access)
+        cause = record.stack, block.made
+        return self._report(_Reported(finding, cause, (own, copy.read) if copy else (own,)))
+
+    def _read_result(self, record: Record, access: Access, first: _Reported) -> _Reported | None:
+        """The finding about the kernel that first computed with the junk stands for all uses."""
+        if isinstance(record, TaskRecord):
+            return first
+        label = (access.lease or access).block.label
+        finding = attrs.evolve(
+            first.finding,
+            severity="error",
+            message=f"{first.finding.message}, and the host reads the result in {label}",
+            sites=(*first.finding.sites, site_of(record, access)),
+        )
+        return self._report(first._replace(finding=finding))
+
+    def _report(self, reported: _Reported) -> _Reported | None:
+        if any(read.seq <= self._raced_until.get(read[:2], 0) for read in reported.reads):
+            return None
+        self._recorder.report(reported.finding, reported.cause)
+        for read in reported.reads:
+            self._causes.setdefault(read[:2], set()).add(reported.cause)
+        return reported
 
     def _pool_filled(self, access: Access) -> bool:
         """A pool may hand out memory that it has filled itself, as `calloc` does."""
-        if access.lease is None or not np.any(self._shadow.get(access)):
+        if access.lease is None or not np.any(self.shadow.get(access)):
             return False
         is_second_hand = access.lease.buffer in self._second_hand
         return not (is_second_hand and np.all(self._once_lent.get(access)))
 
-    def move(self, source: Access, target: Access) -> None:
-        self._shadow.move(source, target)
-
-    def excuse(self, buffer: int) -> None:
-        """Another finding explains what this buffer holds: one cause gives one finding."""
-        self._excused.add(buffer)
-        for cause in self._causes.pop(buffer, ()):
-            self._recorder.retract("uninitialized_read", cause)
+    def raced(self, record: Record, buffer: int) -> None:
+        """It may have overtaken the write of what it read, and one cause gives one finding."""
+        key = record._clock.actor.slot, buffer
+        self._raced_until[key] = max(record.seq, self._raced_until.get(key, 0))
+        for cause in self._causes.pop(key, ()):
+            self._recorder.retract(_KIND, cause)
 
     def lend(self, access: Access) -> None:
         assert access.lease is not None
@@ -114,20 +220,9 @@ class Uninitialized:
     def forget(self, buffer: int) -> None:
         self._leases.pop(buffer, None)
         for lease in self._lent.pop(buffer, ()):
-            self._shadow.forget(lease)
+            self.shadow.forget(lease)
             self._second_hand.discard(lease)
         self._once_lent.forget(buffer)
-        self._shadow.forget(buffer)
-        self._copied_from.pop(buffer, None)
-
-
-def _is_written(marks: Marks) -> bool:
-    # Counting is several times quicker than `all` on the small arrays that most are.
-    return bool(marks) if isinstance(marks, int) else np.count_nonzero(marks) == marks.size
-
-
-def _fix(access: Access) -> str:
-    fix = "fresh memory holds junk: fill it first (`stream.memset`, a copy or a kernel)"
-    if access.mode == "update":
-        return fix + "; if the kernel only writes, declare the part that it writes as `Out`"
-    return fix + ", or read only the part that was written"
+        self.shadow.forget(buffer)
+        for table in (self._copied_from, self._computed_by, self._left_by):
+            table.pop(buffer, None)

@@ -7,19 +7,23 @@ between, or frees it, spoils the result as it would on hardware (O6, O8).
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 
-from npusim.ops.declaration import Values
+from npusim.ops.declaration import Algorithm, Values
 from npusim.ops.plan import Plan
 from npusim.runtime.binding import Binding
+from npusim.runtime.dry_run import Copy
 from npusim.runtime.launch import Launch
 from npusim.runtime.region import Array, Region
 from npusim.runtime.task import TaskError
 from npusim.trace.records import AccessMode
 
 _BYTES = np.dtype(np.uint8)
+_LIBRARY = "npusim.ops.library."
 
 
 def detail_of(plan: Plan) -> dict[str, Any]:
@@ -59,30 +63,49 @@ class OperatorTask(Launch):
         self.workspace = workspace if uses_workspace else None
         self.fixed_duration = plan.time
         self.works_at_start = self.waits = uses_workspace
+        self.scratch = range(len(tensors), len(buffers))
+        self.writes_whole_outputs = getattr(plan.algorithm.compute, "__module__", "").startswith(
+            _LIBRARY
+        )
 
     def begin(self) -> None:
         self.waits = False  # it only wanted to hear of its start
         try:
             if self.doom is None:
-                self.call_on_arrays(self._prepare, writing=True)
+                self.call_on_arrays(partial(self._prepare, self.plan.algorithm), writing=True)
         except TaskError as error:
             self.doom = error
 
     def run(self) -> None:
-        self.call_on_arrays(self._compute, writing=True)
+        self.call_on_arrays(
+            partial(self._compute, self.plan.algorithm), writing=True, is_whole_work=True
+        )
 
-    def _prepare(self, *arrays: Array) -> None:
+    def dry_function(self, copy: Copy) -> Callable[..., object]:
+        algorithm = self.plan.algorithm
+        if not self.writes_whole_outputs:
+            prepare, compute = copy((algorithm.prepare, algorithm.compute))
+            algorithm = attrs.evolve(algorithm, prepare=prepare, compute=compute)
+
+        def both_stages(*arrays: Array) -> None:
+            if self.works_at_start:
+                self._prepare(algorithm, *arrays)
+            self._compute(algorithm, *arrays)
+
+        return both_stages
+
+    def _prepare(self, algorithm: Algorithm, *arrays: Array) -> None:
         values, tensors = self._values(arrays)
         for slot in self.plan.slots:
             if slot.name in tensors and slot.name not in self.plan.problem.outputs:
                 getattr(values, slot.name)[...] = tensors[slot.name]
-        self._on_values(self.plan.algorithm.prepare, values)
+        self._on_values(algorithm.prepare, values)
 
-    def _compute(self, *arrays: Array) -> None:
+    def _compute(self, algorithm: Algorithm, *arrays: Array) -> None:
         values, tensors = self._values(arrays)
         if not self.works_at_start:
-            self._on_values(self.plan.algorithm.prepare, values)
-        self._on_values(self.plan.algorithm.compute, values)
+            self._on_values(algorithm.prepare, values)
+        self._on_values(algorithm.compute, values)
         for slot in self.plan.slots:
             if slot.name in self.plan.problem.outputs:
                 tensors[slot.name][...] = getattr(values, slot.name)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from npusim.runtime.kernel import Kernel
 from npusim.runtime.points import FOR_EVER
-from npusim.runtime.region import Array, BadAddress, Region
+from npusim.runtime.region import BadAddress, Region
 from npusim.trace.records import AccessMode
 from npusim.trace.repeat import Routine
+from npusim.trace.usage import WRITTEN
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device
@@ -36,7 +37,7 @@ class Binding:
         self.buffers = buffers
         accesses = [region.access(mode) for _, region, mode in buffers]
         if kernel.spin_until is not None:
-            accesses += [region.access("watch") for region in self.watched()]
+            accesses += [region.access("watch") for _, region, _ in buffers]
         self.accesses = tuple(accesses)
         self.duration = (
             FOR_EVER if kernel._duration_ns is None or kernel._spins else kernel._duration_ns
@@ -48,15 +49,10 @@ class Binding:
         """Those of every launch, if they are all buffers. A long queue is quicker with one copy."""
         self.device: Device | None = None
         """Set while the arrays in `kept` are the buffers' very bytes, all on this device."""
-        self.kept: tuple[Any, ...] = ()
-        """The kernel's function, and its arguments."""
+        self.kept: Sequence[Any] = ()
+        """The array for each argument that is a buffer, and None for the others."""
         self.others: Sequence[int] = ()
         """The positions of the arguments that are no buffers, and so may differ each time."""
-
-    def watched(self) -> list[Region]:
-        """What a kernel that spins looks at."""
-        unwatched = self.kernel._unwatched
-        return [region for position, region, _ in self.buffers if position not in unwatched]
 
     def open(
         self, device: Device, given: tuple[Any, ...], writing: bool
@@ -77,39 +73,35 @@ class Binding:
                 args[position] = region.read()
         return args, stores
 
-    def keep(self, device: Device, args: list[Any]) -> None:
+    def keep(self, device: Device, count: int) -> None:
         """For the next launch, if there is no more to the buffers than those arrays."""
-        arrays: dict[int, Array] = {}
-        for position, region, _ in self.buffers:
-            array = arrays[position] = args[position]
-            if region.allocation.space.device is not device or not region.is_in_place:
-                return
-            if array.shape != region.shape or array.dtype != region.dtype:
-                return  # the kernel has set `x.shape`, say
-        self.device = device
-        self.kept = self.kernel.function, *map(arrays.get, range(len(args)))
-        self.others = [position for position in range(len(args)) if position not in arrays]
+        regions = [region for _, region, _ in self.buffers]
+        if not all(each.allocation.space.device is device and each.is_in_place for each in regions):
+            return
+        self.device, self.kept = device, self.open(device, (None,) * count, writing=True)[0]
+        self.others = [position for position in range(count) if self.kept[position] is None]
         for _, region, _ in self.buffers:
             region.allocation.add_viewer(self)
 
     def run(self, device: Device, args: tuple[Any, ...]) -> bool:
-        """Call the kernel on the arrays that were kept. False if there are none."""
+        """Call the kernel on the arrays that were kept. False if it needs a launch in full."""
         if self.device is not device:
             return False
         process = device.process
+        for access in self.accesses:
+            # The checks give an access its cell only while all its bytes are written.
+            if access.cell is None and process.recorder.checker.written(access) is not WRITTEN:
+                return False
+        # New views, since the kernel may set `x.shape`, or any other attribute.
+        call = [None if each is None else each.view() for each in self.kept]
+        for position in self.others:
+            call[position] = args[position]
         process.in_kernel = True
         try:
-            process.quietly(*(self._call_with(args) if self.others else self.kept))
+            process.quietly(self.kernel.function, *call)
         finally:
             process.in_kernel = False
         return True
-
-    def _call_with(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        # Views, since another argument may lead this launch to set `x.shape`, say.
-        call = [self.kept[0], *(None if each is None else each.view() for each in self.kept[1:])]
-        for position in self.others:
-            call[position + 1] = args[position]
-        return tuple(call)
 
     def drop_views(self) -> None:
         self.device, self.kept = None, ()

@@ -103,6 +103,13 @@ class WaitEvent(Task):
         self.links = (record.record,)
         return True
 
+    def could_end(self) -> bool:
+        record = self.event.set_by if self.event.kind == "sync" else self.target
+        if record is None or not record.may_have_run:
+            return record is None and self.event.kind != "sync"
+        self.links = (record.record,)
+        return True
+
     def _warn_still_set(self, earlier: RecordEvent, pending: RecordEvent) -> None:
         label = self.event.label
         self.stream.process.report(

@@ -107,6 +107,11 @@ class Graph(Handle):
     def last(self) -> tuple[TaskRecord, ...]:
         return () if self.last_replay is None else (self.last_replay.record,)
 
+    @property
+    def inputs(self) -> tuple[Access, ...]:
+        accesses = (access for node in self.nodes for access in node.task.accesses)
+        return tuple(dict.fromkeys(each for each in accesses if each.mode == "read"))
+
     @functools.cached_property
     def outputs(self) -> tuple[Access, ...]:
         accesses = (access for node in self.nodes for access in node.task.accesses)

@@ -86,8 +86,8 @@ class Kernel:
         self._duration_ns = None if callable(duration) else nanoseconds("duration", duration)
         self.spin_until = spin_until
         self._spins = spin_until is not None
-        self._unwatched = {at for at, use in enumerate(first_uses(spin_until)) if use == "none"}
-        """The positions of the arguments that `spin_until` never looks at."""
+        self._dry_function: Callable[..., Any] | None = None
+        """For a dry run, if the function is not the user's Python code."""
         self.c_args = c_args
         self._detail = {"kernel": name}
         self.__doc__ = function.__doc__

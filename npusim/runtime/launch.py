@@ -11,22 +11,30 @@ import numpy as np
 from npusim.engine.endings import Crashed
 from npusim.runtime.binding import Binding
 from npusim.runtime.device_fault import CoreError
+from npusim.runtime.dry_run import Argument, Copy, usage_of
 from npusim.runtime.host import Awaited
 from npusim.runtime.kernel import Kernel, Trap
 from npusim.runtime.region import BadAddress, Region
 from npusim.runtime.task import Task, TaskError
+from npusim.runtime.traced import Traced
 from npusim.support.units import nanoseconds, show_time
 from npusim.trace.records import AccessMode
 from npusim.trace.stacks import Stack, place
+from npusim.trace.usage import WRITTEN, Usage
 
 _NOTHING: Sequence[Callable[[], None]] = ()
 
 
 class Launch(Task):
-    __slots__ = ("args", "binding")
+    __slots__ = ("args", "binding", "watched")
 
     kind = "kernel"
     wait_state = "running"
+
+    writes_whole_outputs = False
+    """Its function is npusim's own, and is known to overwrite every `Out` without reading it."""
+    scratch: Sequence[int] = ()
+    """The positions of the buffers that are no part of its result."""
 
     def __init__(self, binding: Binding, args: tuple[Any, ...], timeout: int | None) -> None:
         kernel = binding.kernel
@@ -35,6 +43,8 @@ class Launch(Task):
         )
         self.binding = binding
         self.args = args
+        self.watched: Sequence[Region] = ()
+        """The buffers that `spin_until` looked at when it was last asked."""
 
     @property
     def kernel(self) -> Kernel:
@@ -60,7 +70,7 @@ class Launch(Task):
         return TaskError(core.timeout, reason, core.fault, CoreError.UNKNOWN)
 
     def _explain_spin(self, limit: str) -> None:
-        inputs = [region.allocation for region in self.binding.watched()]
+        inputs = [region.allocation for region in self.watched]
         self.stream.process.report(
             "spin_timeout",
             "diagnosis",
@@ -72,10 +82,8 @@ class Launch(Task):
         )
 
     def ready(self) -> bool:
-        condition = self.kernel.spin_until
-        assert condition is not None
         try:
-            if self.call_on_arrays(lambda *args: bool(condition(*args)), writing=False):
+            if self.call_on_arrays(self._has_stopped_spinning, writing=False):
                 self.waits = False
                 return True
         except TaskError as error:
@@ -85,8 +93,28 @@ class Launch(Task):
             region.watch(self.stream)
         return False
 
+    def _has_stopped_spinning(self, *args: Any) -> bool:
+        """Only a write to a buffer that the condition looks at orders the kernel after it."""
+        condition, traced, used = self.kernel.spin_until, list(args), set[int]()
+        assert condition is not None
+        for position, _, _ in self.binding.buffers:
+            traced[position] = Traced(args[position], lambda *_, at=position: used.add(at))
+        try:
+            is_met = bool(condition(*traced))
+        except Exception:  # it may need real arrays. If not, it fails in the same way again.
+            used.update(range(len(args)))
+            is_met = bool(condition(*args))
+        finally:
+            self.watched = [region for at, region, _ in self.binding.buffers if at in used]
+            others = (access for access in self.accesses if access.mode != "watch")
+            self.accesses = (*others, *(region.access("watch") for region in self.watched))
+        return is_met
+
+    def could_end(self) -> bool:
+        return not (self.waits and self.kernel._spins)
+
     def awaited(self) -> Awaited:
-        labels = [region.allocation.label for region in self.binding.watched()]
+        labels = [region.allocation.label for region in self.watched]
         return Awaited(
             " and ".join(dict.fromkeys(labels)) or "a condition that no buffer can change"
         )
@@ -109,20 +137,45 @@ class Launch(Task):
         except Exception as error:
             raise self._failure_of(error) from None
         if not has_run:
-            self.call_on_arrays(self.binding.kernel.function, writing=True)
+            self.call_on_arrays(self.binding.kernel.function, writing=True, is_whole_work=True)
 
-    def call_on_arrays(self, function: Callable[..., Any], writing: bool) -> Any:
+    def dry_function(self, copy: Copy) -> Callable[..., object]:
+        """What a dry run calls: all of the task's work, with the user's code passed to `copy`."""
+        return self.kernel._dry_function or copy(self.kernel.function)
+
+    def _observe(self, args: list[Any]) -> Usage | None:
+        """What it will do with unwritten bytes. None if there are none, or no result to compare."""
+        written, buffers = self.stream.process.recorder.checker.written, self.binding.buffers
+        accesses = {position: region.access(mode) for position, region, mode in buffers}
+        arguments = []
+        for position, access in accesses.items():
+            is_known = access.mode == "write" and self.writes_whole_outputs
+            marks = WRITTEN if is_known or access.low == access.high else written(access)
+            if access.mode != "read" or marks is not WRITTEN:
+                is_result = access.mode != "read" and position not in self.scratch
+                arguments.append((position, access, marks, is_result))
+        if all(each[2] is WRITTEN for each in arguments) or not any(each[3] for each in arguments):
+            return None
+        if not all(region.is_sound for _, region, _ in buffers):  # which has a finding of its own
+            return None
+        return usage_of(self.dry_function, args, [Argument(*each) for each in arguments], accesses)
+
+    def call_on_arrays(
+        self, function: Callable[..., Any], writing: bool, is_whole_work: bool = False
+    ) -> Any:
         """Call the kernel, or another function of its arguments, as the core would."""
         binding, device = self.binding, self.stream.device
         process, stores = device.process, _NOTHING
         process.in_kernel = True
         try:
             args, stores = binding.open(device, self.args, writing)
+            if is_whole_work:
+                self.usage = process.quietly(self._observe, args)
             result = process.quietly(function, *args)
             if writing and binding.kernel._unread_outputs:
                 self._warn_of_lost_results(result, args)
             if binding.routine is not None and writing and binding.device is None:
-                binding.keep(device, args)
+                binding.keep(device, len(args))
             return result
         except Exception as error:
             raise self._failure_of(error) from None

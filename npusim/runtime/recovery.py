@@ -70,8 +70,8 @@ def _tell(call: Call, device: Device, stage: AbortStage) -> Blocking[None]:
 def _drop_tasks(call: Call, device: Device) -> None:
     streams = device.all_streams()
     for stream in streams:
-        stream.stopped_at = None
         stream.abort(Code.RT_DEVICE_TASK_ABORT, f"its device was aborted at {place(call.stack)}")
+        stream.stopped_at = None
     call.record.links = tuple(last for stream in streams for last in stream.last)
     device.aborts += 1
 

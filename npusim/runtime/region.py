@@ -98,6 +98,13 @@ class Region:
         own = self.allocation
         return own.death is None and own.address <= self.low and self.high <= own.backed_to
 
+    @property
+    def is_sound(self) -> bool:
+        """It lies within its own living buffer, and within its block if that is a pool's."""
+        block = (self.lease or self.allocation).block
+        is_inside = block.address <= self.low and self.high <= block.address + block.size
+        return self.allocation.death is None and is_inside
+
     def view(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Region:
         return Region(self.allocation, self.address, dtype, shape, None, self.lease)
 

@@ -21,7 +21,7 @@ from npusim.runtime.task import Task
 from npusim.support.units import SECOND
 from npusim.trace.codes import Code
 from npusim.trace.findings import CapturedStack, Site
-from npusim.trace.records import CallRecord, ReplayedCall
+from npusim.trace.records import Access, CallRecord, ReplayedCall
 from npusim.trace.stacks import Stack, place
 
 _DESTROY_WAIT = 10 * SECOND
@@ -45,6 +45,9 @@ class Edge(Task):
                 return False
         self.links += tuple([target.record for target in self.targets])
         return True
+
+    def could_end(self) -> bool:
+        return all(target.may_have_run for target in self.targets) and self.ready()
 
     def awaited(self) -> Awaited:
         target = next((task for task in self.targets if not task.seq), self.targets[-1])
@@ -130,6 +133,16 @@ class Replay(Task):
                 stop(lane)
             self._link_to_lanes()
 
+    def could_end(self) -> bool:
+        if self.has_begun:
+            return all(task.may_have_run for task in self.tasks())
+        waits = (node.task for node in self.graph.nodes if node.task.waits)
+        if self.graph.replays[0] is not self or not all(each.could_end() for each in waits):
+            return False
+        self.links = self.graph.last
+        self.accesses = (*self.graph.inputs, *self.graph.outputs)
+        return True
+
     def run(self) -> None:
         self.has_failed = any(task.state != "done" for task in self.tasks())
         self.graph.replays.remove(self)
@@ -152,7 +165,10 @@ def _as_if_called(launch: CallRecord, lane: Lane, name: str, stack: Stack) -> Re
 
 
 def launch_graph(host: HostThread, handle: object, stream: Stream) -> Task:
-    with Call(host, "aclmdlRIExecuteAsync", stream) as call:
+    def touches() -> tuple[Access, ...]:
+        return handle.outputs if isinstance(handle, Graph) and handle.capture is None else ()
+
+    with Call(host, "aclmdlRIExecuteAsync", stream, touches=touches) as call:
         admit(call, stream)
         if stream.capture is not None:
             why = f"a graph can't be launched while {stream.label} is being captured"

@@ -204,7 +204,12 @@ class Stream(Handle):
         self._retire(task, "skipped", f"its context has stopped: {failure.summary}", failure.origin)
 
     def _retire(
-        self, task: Task, state: TaskState, reason: str | None, origin: Origin | None
+        self,
+        task: Task,
+        state: TaskState,
+        reason: str | None,
+        origin: Origin | None,
+        may_have_run: bool = False,
     ) -> None:
         self.entries.popleft()
         task.state = state
@@ -228,6 +233,9 @@ class Stream(Handle):
             reason,
             origin,
         )
+        record._usage, task.usage = task.usage, None
+        if may_have_run:
+            record._note(may_have_run=True)
         self.process.recorder.emit(record)
         task.seq = record.seq
         task.record = record
@@ -247,11 +255,19 @@ class Stream(Handle):
         self.scheduler.schedule(self, 0)
 
     def abort(self, code: Code, reason: str, keep_queue: bool = False) -> None:
-        """Stop the running task, and drop the rest unless they are to be kept."""
+        """Stop the running task, and drop the rest unless they are to be kept.
+
+        On hardware they may have run by now, up to the first that has to wait for something which
+        has not happened. Their records say so, and the checks then treat them as if they had.
+        """
+        can_start, may_have_run = self.stopped_at is None and self.context.failure is None, True
         for task in self._cut_short(keep_queue):
             task.code = code
             task.cut_short(lambda other: other.abort(code, reason))
-            self._retire(task, "aborted", reason, None)
+            may_have_run = (
+                may_have_run and (can_start or task.state != "queued") and task.could_end()
+            )
+            self._retire(task, "aborted", reason, None, may_have_run)
 
     def skip_all(self, failure: Failure) -> None:
         """Even the running task: the device is gone."""

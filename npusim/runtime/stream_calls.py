@@ -43,8 +43,8 @@ def set_failure_mode(host: HostThread, stream: Stream, stop: bool) -> None:
 def abort_stream(host: HostThread, stream: Stream) -> None:
     with Call(host, "aclrtStreamAbort", stream) as call:
         own_stream(call, stream)
-        stream.stopped_at = None
         stream.abort(Code.RT_STREAM_ABORT, f"its stream was aborted at {place(call.stack)}")
+        stream.stopped_at = None
         call.record.links = stream.last
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from npusim.runtime.points import TaskPoint
     from npusim.runtime.region import Region
     from npusim.runtime.stream import Stream
+    from npusim.trace.usage import Usage
 
 
 @attrs.define(eq=False)
@@ -54,6 +55,7 @@ class Task:
         "state",
         "stream",
         "timeout",
+        "usage",
         "waiters",
         "waits",
     )
@@ -101,6 +103,8 @@ class Task:
         """Set when faults have an eye on it."""
         self.doom: TaskError | None = None
         """How it will fail when its time is up, in place of running."""
+        self.usage: Usage | None = None
+        """For its record: what a kernel did with unwritten bytes."""
 
     @property
     def label(self) -> str:
@@ -132,6 +136,19 @@ class Task:
 
     def dropped(self) -> None:
         """It leaves the stream without being done."""
+
+    def could_end(self) -> bool:
+        """It is being aborted: could a quicker device have ended it, given what else has happened?
+
+        If so, `links` then holds what it would have waited for.
+        """
+        return not self.waits
+
+    @property
+    def may_have_run(self) -> bool:
+        """It has left its stream, and on hardware may have been done."""
+        notes = getattr(self.record, "_notes", ()) if self.seq else ()
+        return self.state == "done" or "may_have_run" in notes
 
     def cut_short(self, stop: Callable[[Stream], None]) -> None:
         """It is about to be dropped: `stop` any other streams that work for it."""

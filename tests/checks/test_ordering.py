@@ -271,17 +271,6 @@ def test_skipped_tasks_touch_nothing():
     assert_clean(body)
 
 
-def test_aborted_tasks_touch_nothing():
-    async def body(rt):
-        stream, x = rt.create_stream(), await zeros(rt)
-        stream.launch(busy, SLOW)
-        stream.launch(fill, x)
-        rt.free(x)
-        stream.abort()
-
-    assert_clean(body)
-
-
 @either_way
 def test_short_lived_streams(ordered):
     async def body(rt):

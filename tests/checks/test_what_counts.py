@@ -17,17 +17,6 @@ from tests.checks.common import (
 from tests.rules.programs import SLOW, busy, fails, inc
 
 
-def test_S6_a_dropped_task_touches_nothing():
-    async def body(rt):
-        stream, x = rt.create_stream(), await zeros(rt)
-        stream.launch(busy, SLOW)
-        stream.launch(inc, x)
-        rt.free(x)
-        stream.abort()
-
-    assert_clean(body)
-
-
 @pytest.mark.parametrize(("kernel", "kind"), [(fill, "tainted_read"), (look, "uninitialized_read")])
 def test_S6_a_dropped_task_answers_for_its_outputs_but_not_its_inputs(kernel, kind):
     async def body(rt):

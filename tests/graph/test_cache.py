@@ -133,6 +133,34 @@ def test_what_build_writes_in_the_programs_own_buffers_is_kept():
     assert on_stream(program).tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("how", ["operator", "copy"])
+@pytest.mark.parametrize("warm", [False, True])
+def test_X6_padding_never_reaches_the_programs_own_buffers(how, warm):
+    async def program(rt, stream):
+        b, seen = Bench(rt, stream), []
+        keys, x = await rt.to_device(np.full(16, 5), "float32"), await rt.to_device(data(2).ravel())
+
+        def build(stream, x):
+            rows = keys[: x.shape[0]]
+            b.muls(x, 1, out=rows) if how == "operator" else stream.memcpy(rows, x)
+            return b.tanh(x)
+
+        async with graph.CompileCache(rt, stream, build, BUCKETS, axes={"x": 0}) as cache:
+            if warm:
+                await cache.warm_up(x=x)
+            for length in (3, 3, 8, 11):
+                out = await cache.run(x=x[:length])
+                await stream.synchronize()
+                seen.append((out.shape[0], await rt.read_now(keys)))
+        return seen, cache.misses
+
+    seen, misses = on_stream(program)
+    assert [length for length, _ in seen] == [3, 3, 8, 11]
+    for length, keys in seen:
+        assert keys.tolist() == [*data(2).ravel()[:length], *[5] * (16 - length)]
+    assert misses == 3 + warm
+
+
 @pytest.mark.parametrize(("size", "in_place"), [(0, False), (1, False), (1, True)])
 def test_an_output_can_be_the_next_input_even_if_its_graph_is_evicted(size, in_place):
     async def program(rt, stream):

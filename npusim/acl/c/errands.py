@@ -36,9 +36,9 @@ class Errands:
         except Broken as error:
             self._on_broken(error)
 
-    def map(self, size: int, guard: int = 0) -> int:
+    def map(self, size: int, guard: int = 0, is_shared: bool = False) -> int:
         """Fresh pages in the program, followed by `guard` bytes that fault."""
-        if not (address := self.ask(Op.MAP, size, guard).words[0]):
+        if not (address := self.ask(Op.MAP_SHARED if is_shared else Op.MAP, size, guard).words[0]):
             raise MemoryError(f"the program has no room for {size:,} bytes")
         return address
 

@@ -50,17 +50,20 @@ class ProgramFunction:
         word = self._reach.invoke(self._address, [int(each or 0) for each in arguments])
         return (word & 0x7FFF_FFFF) - (word & 0x8000_0000)
 
-    def run_as_kernel(self, packed: bytes, buffers: list[tuple[int, Array, bool]]) -> None:
+    def run_as_kernel(
+        self, packed: bytes, buffers: list[tuple[int, Array, bool]], is_dry: bool
+    ) -> None:
         """Device memory is never in the program, so the kernel gets copies.
 
         Each ends just before pages that fault, so that running off its end is a trap (M7).
+        A dry run is made in a forked child of the program, which shares only those copies.
         """
         errands, memory = self._reach.errands, self._reach.memory
         mapped: list[tuple[int, int]] = []
 
         def place(size: int) -> int:
             room = whole_pages(size or 1)
-            mapped.append((start := errands.map(room, _GUARD), room + _GUARD))
+            mapped.append((start := errands.map(room, _GUARD, is_shared=is_dry), room + _GUARD))
             return (start + room - size) // ALIGNMENT * ALIGNMENT
 
         arguments, copies = bytearray(packed), {}
@@ -71,7 +74,9 @@ class ProgramFunction:
                 memory.write(copies[key], data)
             arguments[offset : offset + 8] = copies[key].to_bytes(8, "little")
         memory.write_bytes(address := place(len(arguments)), bytes(arguments))
-        signal, *stack = errands.ask(Op.KERNEL, self._address, address).words
+        signal, *stack = errands.ask(
+            Op.DRY_RUN if is_dry else Op.KERNEL, self._address, address
+        ).words
         for _, data, is_written in buffers:
             if is_written and not signal:
                 memory.read_into(copies[data.ctypes.data, data.nbytes], data)

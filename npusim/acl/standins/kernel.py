@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -19,8 +20,9 @@ from npusim.trace.stacks import NOWHERE, Stack
 PACKED = "the packed bytes"
 """In place of a C parameter's name: all the arguments, as they came."""
 
-Foreign: TypeAlias = Callable[[bytes, list[tuple[int, Array, bool]]], None]
-"""Takes the packed bytes and, for each pointer, its offset, its bytes and if it writes them."""
+Foreign: TypeAlias = Callable[[bytes, list[tuple[int, Array, bool]], bool], None]
+"""Takes the packed bytes and, for each pointer, its offset, its bytes and if it writes them.
+The last argument asks for a dry run, which the program must not notice."""
 
 
 @attrs.frozen
@@ -101,15 +103,16 @@ def foreign_stand_in(
     pointers = [each for each in c_args.parameters if each.is_pointer]
     taken = [Taken(each.name, each.mode if each.is_buffer else None, None) for each in pointers]
 
-    def function(packed: bytes, *values: Any) -> None:
+    def function(packed: bytes, *values: Any, is_dry: bool = False) -> None:
         buffers = [
             (each.offset, np.asarray(value).reshape(-1).view(np.uint8), how.mode not in _READ)
             for each, how, value in zip(pointers, taken, values, strict=True)
             if value is not None
         ]
-        run(packed, buffers)
+        run(packed, buffers, is_dry)
 
     kernel = Kernel(function, name, "vector", seconds, None, text)
+    kernel._dry_function = functools.partial(function, is_dry=True)
     return KernelStandIn(kernel, c_args, (Taken(PACKED, None), *taken), stack)
 
 

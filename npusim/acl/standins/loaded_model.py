@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from npusim.runtime.binding import Binding
 from npusim.runtime.call import Call
 from npusim.runtime.device import Device
 from npusim.runtime.device_fault import ErrorType
+from npusim.runtime.dry_run import Copy
 from npusim.runtime.handle import Handle, living
 from npusim.runtime.kernel import Core, Kernel
 from npusim.runtime.launch import Launch
@@ -43,17 +45,19 @@ class LoadedModel(Handle):
         """The device memory that it takes, so that checks and faults see it as any buffer."""
         self.memory: list[tuple[Region, AccessMode]] = [(own, "read")]
         """What each execution uses. The program may lend more."""
-        self.kernel = Kernel(self._compute, name, "cube", model.duration, None)
+        self.kernel = Kernel(
+            functools.partial(self.compute, model.function), name, "cube", model.duration, None
+        )
         self.kernel._core = _WHOLE_MODEL
 
-    def _compute(self, *arrays: Array) -> None:
+    def compute(self, function: Callable[..., Any] | None, *arrays: Array) -> None:
         count = len(self.model.inputs)
         inputs, outputs = arrays[:count], arrays[count : count + len(self.outputs)]
-        if self.model.function is None:
+        if function is None:
             for output in outputs:
                 output[...] = 0
             return
-        results = self._in_order(self.model.function(*inputs))
+        results = self._in_order(function(*inputs))
         for tensor, output, result in zip(self.outputs, outputs, results, strict=True):
             # Dimensions of 1 make no difference to the bytes.
             if result is None or np.squeeze(result).shape != output.squeeze().shape:
@@ -77,6 +81,8 @@ class LoadedModel(Handle):
 class ModelTask(Launch):
     """To faults and checks it is a kernel like any other."""
 
+    writes_whole_outputs = True
+
     def __init__(self, call: Call, loaded: LoadedModel, inputs: object, outputs: object) -> None:
         """Takes the datasets' addresses now. What they hold is read when it runs."""
         given = _buffers(call, loaded, "input", inputs), _buffers(call, loaded, "output", outputs)
@@ -91,6 +97,11 @@ class ModelTask(Launch):
             Binding(loaded.kernel, buffers), (None,) * len(buffers), call.host.process.op_timeout
         )
         self.loaded = loaded
+
+    def dry_function(self, copy: Copy) -> Callable[..., object]:
+        function = self.loaded.model.function
+        is_network = type(function).__module__.startswith("npusim.")
+        return functools.partial(self.loaded.compute, function if is_network else copy(function))
 
     @property
     def label(self) -> str:

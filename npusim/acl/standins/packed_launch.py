@@ -100,6 +100,11 @@ class PackedLaunch(Launch):
             self.fixed_duration = self.stream.process.task_latency
             self.doom = self.doom or self._failure(self._problem)
 
+    def could_end(self) -> bool:
+        if self._read and self.state == "queued":  # its pointers may be yet to be written
+            self.accesses = tuple(region.access("read") for region in self._read)
+        return super().could_end()
+
     def _failure(self, problem: _Unusable | BadAddress) -> TaskError:
         if isinstance(problem, BadAddress):
             return problem.fault or self.exception(f"its arguments are lost: {problem}")

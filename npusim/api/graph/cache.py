@@ -51,12 +51,29 @@ def _written_outside(graph: Graph, own: Sequence[Allocation]) -> list[Region]:
     return [region for region in written if region and region.allocation not in ours]
 
 
+def _changes_programs_memory(entry: _Entry) -> bool:
+    """Does any task write a buffer that is not the cache's own?"""
+    assert entry.graph is not None
+    own = {allocation.id for allocation in entry.memory}
+    others = (node.task for node in entry.graph._it.nodes if type(node.task) is not OperatorTask)
+    return bool(_written_outside(entry.graph, entry.memory)) or any(
+        access.mode in ("write", "update") and access.buffer not in own
+        for task in others
+        for access in task.accesses
+    )
+
+
+class _NeedsExactLength(Exception):
+    """Padded rows would end up in the program's memory, where nobody cuts them off."""
+
+
 class CompileCache:
     """Runs `build(stream, **inputs)` as an optimized graph, compiled once for each shape.
 
     `build` queues operators and returns their output, or a tuple of them; what it allocates is
     the cache's. `axes` names the inputs' axes whose length varies. They are padded up to one of
-    the policy's buckets, with 0 or the input's `fill`. `async with` closes the cache.
+    the policy's buckets, with 0 or the input's `fill`. A `build` that writes any other buffer is
+    never padded. `async with` closes the cache.
     """
 
     def __init__(
@@ -89,13 +106,15 @@ class CompileCache:
         self._constants = regions_of(self._door, constants, "`constants`")
         self._plans = PlanCache(rt)
         self._entries: collections.OrderedDict[Signature, _Entry] = collections.OrderedDict()
+        self._unpadded: set[Signature] = set()
+        """The buckets that serve only their own length."""
         self._spared: list[_Entry] = []
         """Evicted, but their outputs are inputs that have yet to be copied."""
 
     async def run(self, /, **inputs: Buffer) -> Any:
         """Queue a replay. The outputs are views, which hold its results until the next `run`."""
         length = self._length(inputs)
-        entry = await self._entry(inputs, bucket_of(length, self._policy.buckets))
+        entry = await self._entry(inputs, length)
         for name, buffer in inputs.items():
             staged = entry.inputs[name]
             if buffer._region.access("read") == staged._region.access("read"):
@@ -131,7 +150,10 @@ class CompileCache:
         )
 
     async def _entry(self, inputs: Mapping[str, Buffer], length: int) -> _Entry:
-        signature = self._padding.signature({n: b._region for n, b in inputs.items()}, length)
+        regions = {name: buffer._region for name, buffer in inputs.items()}
+        padded = bucket_of(length, self._policy.buckets)
+        if (signature := self._padding.signature(regions, padded)) in self._unpadded:
+            padded, signature = length, self._padding.signature(regions, length)
         if signature in self._entries and self._policy.cache_size:
             self.hits += 1
             self._entries.move_to_end(signature)
@@ -146,27 +168,43 @@ class CompileCache:
                 await self._drop(oldest)
         entry, probe, start = _Entry(), _Entry(), self._door.scheduler.now
         try:
-            await self._compile(entry, probe, inputs, length)
+            await self._compile(entry, probe, inputs, padded, signature, is_exact=padded == length)
+        except _NeedsExactLength:
+            await self._drop(entry, is_idle=True)
         except Exception:
             await self._drop(entry, is_idle=True)
             raise
         finally:
             await self._drop(probe, is_idle=True)
         self.compile_time += (self._door.scheduler.now - start) / SECOND
+        if padded != length and signature in self._unpadded:
+            self.misses -= 1  # it is still the same one
+            return await self._entry(inputs, length)
         self._entries[signature] = entry
         return entry
 
     async def _compile(
-        self, entry: _Entry, probe: _Entry, inputs: Mapping[str, Buffer], length: int
+        self,
+        entry: _Entry,
+        probe: _Entry,
+        inputs: Mapping[str, Buffer],
+        length: int,
+        signature: Signature,
+        is_exact: bool,
     ) -> None:
         built = self._capture(entry, inputs, length)
         entry.cuts = [[] for _ in entry.outputs]
         if (shorter := self._padding.probe(length, self._policy.buckets)) is not None:
             short = self._capture(probe, inputs, shorter)
-            entry.cuts = self._padding.cuts(short.outputs, built.outputs, shorter, length)
-            if self._checks_padding:
-                examples = {name: buffer._region for name, buffer in inputs.items()}
-                check_padding(short, built, examples, self._padding.fills)
+            if _changes_programs_memory(entry) or _changes_programs_memory(probe):
+                self._unpadded.add(signature)
+                if not is_exact:
+                    raise _NeedsExactLength
+            else:
+                entry.cuts = self._padding.cuts(short.outputs, built.outputs, shorter, length)
+                if self._checks_padding:
+                    examples = {name: buffer._region for name, buffer in inputs.items()}
+                    check_padding(short, built, examples, self._padding.fills)
         source, shown = entry.graph, functools.partial(Buffer, self._door)
         assert source is not None
         host = self._door.enter()

@@ -1,0 +1,125 @@
+"""Physical pages that are mapped at several addresses are the same bytes at each (M9).
+
+The checks keep what they know by buffer, and two mappings are two buffers. So an access to reserved
+addresses is also put in terms of the pages behind them, where races are looked for, and the marks
+that it leaves are copied to the pages' other addresses.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right, insort
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+
+from npusim.trace.records import Access
+
+
+class _Mapping(NamedTuple):
+    """The two accesses of its `map` record."""
+
+    addresses: Access
+    pages: Access
+
+
+class Aliases:
+    def __init__(self) -> None:
+        self._by_range: dict[int, list[_Mapping]] = {}
+        """By the buffer of the addresses, in their order."""
+        self._by_pages: dict[int, list[_Mapping]] = {}
+        self.any_shared = False
+
+    def map(self, addresses: Access, pages: Access) -> list[tuple[Access, Access]]:
+        """Gives the bytes that are mapped elsewhere already: there, and at the new addresses."""
+        new = _Mapping(addresses, pages)
+        shared = [pair[::-1] for pair in self._mirrors(new, addresses.low, addresses.high)]
+        insort(self._by_range.setdefault(addresses.buffer, []), new, key=_start)
+        self._by_pages.setdefault(pages.buffer, []).append(new)
+        self.any_shared |= bool(shared)
+        return shared
+
+    def unmap(self, addresses: Access) -> None:
+        mappings = self._by_range[addresses.buffer]
+        old = mappings.pop(bisect_right(mappings, addresses.low, key=_start) - 1)
+        self._by_pages[old.pages.buffer].remove(old)
+
+    def forget(self, buffer: int) -> None:
+        self._by_range.pop(buffer, None)
+        self._by_pages.pop(buffer, None)
+
+    def ranges_of(self, buffer: int) -> list[int]:
+        """The buffers at whose addresses these pages are mapped."""
+        return [each.addresses.buffer for each in self._by_pages.get(buffer, ())]
+
+    def on_pages(self, access: Access) -> Iterator[Access]:
+        """The same access, in a part for each mapping that it reaches."""
+        for addresses, pages in self._reached(access):
+            for part in _clipped(access, addresses.low, addresses.high):
+                yield _moved(part, pages, pages.low - addresses.low)
+
+    def mirrors(self, access: Access) -> Iterator[tuple[Access, Access]]:
+        """Stretches of the access's span, each with the same bytes at another address."""
+        for mapping in self._reached(access):
+            yield from self._mirrors(mapping, access.low, access.high)
+
+    def _reached(self, access: Access) -> list[_Mapping]:
+        mappings = self._by_range.get(access.buffer, [])
+        first = max(0, bisect_right(mappings, access.low, key=_start) - 1)
+        return mappings[first : bisect_right(mappings, access.high - 1, key=_start)]
+
+    def _mirrors(self, own: _Mapping, low: int, high: int) -> Iterator[tuple[Access, Access]]:
+        shift = own.pages.low - own.addresses.low
+        for other in self._by_pages.get(own.pages.buffer, ()):
+            start = max(low + shift, own.pages.low, other.pages.low)
+            size = min(high + shift, own.pages.high, other.pages.high) - start
+            if other is not own and size > 0:
+                there = start - other.pages.low + other.addresses.low
+                yield _span(own.addresses, start - shift, size), _span(other.addresses, there, size)
+
+
+def _start(mapping: _Mapping) -> int:
+    return mapping.addresses.low
+
+
+def _span(like: Access, low: int, size: int) -> Access:
+    return Access(like.mode, like.buffer, low, (size,), (1,), 1, low, low + size, True, like.block)
+
+
+def _moved(access: Access, to: Access, shift: int) -> Access:
+    return attrs.evolve(
+        access,
+        buffer=to.buffer,
+        block=to.block,
+        address=access.address + shift,
+        low=access.low + shift,
+        high=access.high + shift,
+        lease=None,
+    )
+
+
+def _clipped(access: Access, low: int, high: int) -> Iterator[Access]:
+    """The parts between these addresses. A strided access is halved until each is in or out."""
+    if access.high <= low or high <= access.low:
+        return
+    if low <= access.low and access.high <= high:
+        yield access
+    elif access.is_contiguous or max(access.shape) == 1:
+        start = max(low, access.low)
+        yield _span(access, start, min(high, access.high) - start)
+    else:
+        shape, strides = access.shape, access.strides
+        axis = max(range(len(shape)), key=lambda n: (shape[n] > 1, abs(strides[n])))
+        half = shape[axis] // 2
+        for first, count in ((0, half), (half, shape[axis] - half)):
+            lengths = (*shape[:axis], count, *shape[axis + 1 :])
+            reaches = [(n - 1) * stride for n, stride in zip(lengths, strides, strict=True)]
+            address = access.address + first * strides[axis]
+            part = attrs.evolve(
+                access,
+                address=address,
+                shape=lengths,
+                low=address + sum(min(0, reach) for reach in reaches),
+                high=address + sum(max(0, reach) for reach in reaches) + access.itemsize,
+            )
+            yield from _clipped(part, low, high)

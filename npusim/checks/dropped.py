@@ -1,0 +1,49 @@
+"""A forced destroy that may drop work which the program has no reason to give up (S5)."""
+
+from __future__ import annotations
+
+from npusim.checks.failures import task_label
+from npusim.checks.order import Order, is_ordered
+from npusim.trace.codes import is_failure
+from npusim.trace.findings import Finding, Site
+from npusim.trace.recorder import Report
+from npusim.trace.records import CallRecord, TaskRecord
+from npusim.trace.repeat import record_of
+
+_ONLY_ORDER = ("record_event", "wait_event", "reset_event", "wait_notify", "wait_value")
+
+
+class DroppedWork:
+    def __init__(self, report: Report, order: Order) -> None:
+        self._report = report
+        self._order = order
+        self._last_aborted: dict[tuple[int | None, int | None], TaskRecord] = {}
+        self._is_recovering = False
+
+    def task_aborted(self, record: TaskRecord) -> None:
+        if record.kind not in _ONLY_ORDER:
+            self._last_aborted[record.device, record.stream] = record
+
+    def call_failed(self, record: CallRecord) -> None:
+        """To drop work after a failure or a timeout is what the forced destroy is for."""
+        self._is_recovering |= is_failure(record.name, record.code)
+
+    def destroyed_by_force(self, record: CallRecord) -> None:
+        """Called before the record is ordered after the stream's tasks."""
+        key = record.device, record.stream
+        task, stream = self._last_aborted.pop(key, None), self._order.streams.get(key)
+        if self._is_recovering or stream is None or stream.last is None:
+            return
+        # A task that happened to finish in time is as much at risk as one that didn't.
+        last = task or record_of(stream.last)
+        assert isinstance(last, TaskRecord)
+        if last.kind in _ONLY_ORDER or is_ordered(last, record):
+            return
+        if not self._order.flag_could_order(last, record):
+            sites = (
+                Site(last.stack, f"queues {task_label(last)}", last.seq),
+                Site(record.stack, f"destroys {stream.label} without waiting", record.seq),
+            )
+            message = f"{task_label(last)} may never run: its stream is destroyed by force"
+            fix = "synchronize the stream first, or destroy it without force (S5)"
+            self._report(Finding("dropped_work", "warning", message, sites, fix), record.stack)
