@@ -15,7 +15,6 @@ from npusim.runtime.region import Region
 from npusim.session.giving_up import Raise, raise_of
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Site
-from npusim.trace.records import HostRecord
 from npusim.trace.stacks import NOWHERE, Stack
 
 if TYPE_CHECKING:
@@ -90,18 +89,9 @@ class ReturnedCodes:
         self.all.append(failure)
         self._not_yet_passed = [*self._not_yet_passed[-8:], failure]
         self.is_watching = True
-        regions = [each for each in caller.outputs if isinstance(each, Region) and each.nbytes]
-        if len(regions) < len(caller.outputs) and failure.is_a_fault:
+        # The runtime spoils its own memory that the call was to write. Other memory it can't watch.
+        if failure.is_a_fault and any(not isinstance(each, Region) for each in caller.outputs):
             failure.harm = NOWHERE, "the host never gets that data"
-        if regions:
-            self._leave_unwritten(caller, regions, f"{function.name} fails with {error.code}")
-
-    def _leave_unwritten(self, caller: Caller, regions: list[Region], why: str) -> None:
-        host, now = caller.host, caller.host.scheduler.now
-        record = HostRecord("unwritten", now, host.id, None, None, None, host.stack, now)
-        record.code, record.detail = Code.SUCCESS, {"why": why, "work": caller.name}
-        record.accesses = tuple(region.access("lose") for region in regions)
-        host.process.recorder.emit(record)
 
     def went_on(self, caller: Caller) -> None:
         if any(word in caller.name for word in _ASKING_WHY):

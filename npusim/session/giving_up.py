@@ -83,6 +83,8 @@ def raised_on_purpose(error: BaseException) -> bool:
         return True
     code = entry.tb_frame.f_code
     is_a_raise = dis.opname[code.co_code[entry.tb_lasti]] in _RAISES
+    if entry.tb_frame.f_globals.get("__package__") == "asyncio":  # it only hands exceptions on
+        return True
     return is_a_raise and not is_ours(code.co_filename)
 
 
@@ -152,14 +154,17 @@ def led_to_the_end(
     return any(site.stack in stacks for site in diagnosis.sites)
 
 
+def exit_message(error: SystemExit) -> str:
+    status = int(error.code) if isinstance(error.code, int) else f"1: {error.code}"
+    return f"the program exited with status {status}".partition("\n")[0]
+
+
 def explained(crash: Finding, error: BaseException, returned: Sequence[HandedOut]) -> Finding:
     """Advice to correct the `raise` is wrong when that passes a failure on, as it should."""
     stopped_at = gave_up_at(error, returned)
     if isinstance(error, SystemExit):
-        status = int(error.code) if isinstance(error.code, int) else f"1: {error.code}"
         sites = tuple(attrs.evolve(site, what="exits") for site in crash.sites)
-        message = f"the program exited with status {status}".partition("\n")[0]
-        crash = attrs.evolve(crash, message=message, sites=sites, traceback="")
+        crash = attrs.evolve(crash, message=exit_message(error), sites=sites, traceback="")
         # A status can name no code, and the program may have tidied up first.
         tidied_after = [each for each in returned if each.seen is not False and not each.ran_past]
         stopped_at = tidied_after or stopped_at

@@ -19,7 +19,14 @@ from npusim.runtime.leaks import leaked
 from npusim.session.comparison import Comparison
 from npusim.session.crash import gist
 from npusim.session.evidence import Baseline, Evidence
-from npusim.session.giving_up import causes, chain, is_deliberate, names_code, unjoined
+from npusim.session.giving_up import (
+    causes,
+    chain,
+    exit_message,
+    is_deliberate,
+    names_code,
+    unjoined,
+)
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Site
 from npusim.trace.stacks import Stack, place
@@ -215,7 +222,7 @@ class Grader:
     def _reported(self, error: BaseException) -> Grade:
         why = f"it ended with {gist(error)}"
         if isinstance(error, SystemExit):
-            why = self._cause("exception").message
+            why = exit_message(error)
         earlier = [link for link in chain(error.__context__) if isinstance(link, AclError)]
         if isinstance(error, AclError) and earlier:
             why += f"; its handler failed too, at {place(error._stack)}"

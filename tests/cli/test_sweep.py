@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from npusim.faults.catalogue import KINDS
+from npusim.search.sweeping import survey
 from tests.cli.conftest import finish, scenario, spawn, watch_on_a_terminal
 
 CAREFUL = "stream.launch(work)\nawait stream.synchronize()\nprint('done')"
@@ -99,6 +100,31 @@ def test_on_a_screen_bad_rows_fit_and_are_not_scrolled_away(npusim, monkeypatch)
     assert passing.count("\nreported ") > 6
 
 
+def test_a_good_row_says_how_it_ended_or_that_its_results_differ(npusim):
+    body = """
+    with rt.malloc(1, "int32") as x:
+        try: await rt.memcpy(x, [7])
+        except npusim.AclError: await rt.memcpy(x, [8])
+        try: await rt.read_now(x)
+        except npusim.AclError: raise SystemExit(3)
+    """
+    err = npusim("sweep", scenario(body), "--kinds", "call_error").err
+    assert "\n  it ended with AclError: aclrtMalloc failed with " in err
+    assert "\n  the program exited with status 3\n" in err
+    assert "its results differ from the clean run's, first at program.py:13\n" in err
+    assert err.endswith("; 1 recovered with other results\n")
+
+
+def test_a_row_shows_the_line_that_calls_the_wrapper(npusim):
+    body = "def allocate(): rt.malloc(4)\nallocate()\nallocate()"
+    assert [
+        row[1:4] for row in rows(npusim("sweep", scenario(body), "--kinds", "out_of_memory").err)
+    ] == [
+        ("11", "1", "out_of_memory (via program.py:10)"),
+        ("12", "1", "out_of_memory (via program.py:10)"),
+    ]
+
+
 def test_source_text_stays_text(npusim):
     program = scenario("stream.launch(work)  # [b]\x1b[2J\nawait stream.synchronize()")
     err = npusim("sweep", program, "--kinds", "trap").err
@@ -111,10 +137,12 @@ def test_quiet_leaves_out_the_table(npusim):
     assert "error[exception]" in err
 
 
-def test_sampling_is_said_and_all_turns_it_off(npusim):
+def test_sampling_is_said_and_all_turns_it_off(npusim, monkeypatch):
     program = scenario("for _ in range(8): stream.launch(work)\nawait stream.synchronize()")
+    assert "sampled" not in npusim("sweep", program, "--kinds", "trap").err
+    monkeypatch.setattr(survey, "MAX_RUNS", 7)
     err = npusim("sweep", program, "--kinds", "trap", "--report", "report.json").err
-    assert "loops were sampled, which left out 3 of 8 faults; --all" in err
+    assert err.endswith("; sampled: 3 of 8 faults not tried\n") and "--all tries every one" in err
     assert (report()["points"], report()["left_out"]) == (8, 3)
     err = npusim("sweep", program, "--kinds", "trap", "--all").err
     assert "sampled" not in err
@@ -147,7 +175,8 @@ def test_the_report_has_a_verdict_for_each_run(npusim):
     document = report()
     assert (document["format"], document["ok"], document["runs"]) == ("npusim-report", True, 5)
     single, _, pair, _ = document["verdicts"]
-    assert single.keys() == {"verdict", "fault", "site", "device", "why", "replay"}
+    about_the_run = {"why", "results_differ", "other_errors", "replay"}
+    assert single.keys() == {"verdict", "fault", "site", "device", *about_the_run}
     assert (single["verdict"], pair["verdict"]) == ("recovered", "reported")
     assert single["fault"] == {"kind": "trap", "kernel": "work", "nth": 1}
     assert single["site"] == pair["second_site"] == {"file": "program.py", "line": 11}

@@ -3,6 +3,7 @@
 import pytest
 
 import npusim
+from npusim.search.sweep import Sweep
 from npusim.search.verdict import Verdict
 from npusim.trace.findings import Site
 from npusim.trace.stacks import Stack
@@ -27,7 +28,9 @@ def page(show, tmp_path):
         run("silent", "trap", 2, f"nobody saw {MARKUP}"),
         run("leak", "out_of_memory", 2, "a buffer stays"),
     ]
-    return show(render_sweep_page(runs, MARKUP, lambda token: f"npusim run --replay {token}"))
+    return show(
+        render_sweep_page(Sweep(runs), MARKUP, lambda token: f"npusim run --replay {token}")
+    )
 
 
 def test_a_cell_shows_its_worst_verdict_and_the_worst_cell_starts_open(page):
@@ -64,5 +67,28 @@ def test_users_text_stays_text(page):
     assert page.locator("b").count() == 0
 
 
+@npusim.kernel(duration=50e-6)
+def fill(x: npusim.Out):
+    x[:] = 1
+
+
+def test_a_race_in_a_run_that_recovers_is_shown_and_fails_the_page(show):
+    async def main(rt):
+        rt.set_device(0)
+        x, one, other = rt.malloc(2), rt.create_stream(), rt.create_stream()
+        one.launch(fill, x)
+        try:
+            await one.synchronize()
+        except npusim.AclError:
+            one.launch(fill, x), other.launch(fill, x)
+        await rt.reset_device(0)
+
+    page = show(render_sweep_page(npusim.sweep(main, kinds="trap"), "racy", str))
+    assert page.inner_text("#ending") == "failed"
+    assert page.inner_text("#findings").startswith("error[race]: after trap at ")
+    assert page.inner_text("#grid .bad button") == "✓ recovered + race 1"
+    assert "it also has an error: race" in page.inner_text("#runs")
+
+
 def test_a_sweep_with_no_verdicts_says_so(show):
-    assert "no verdicts" in show(render_sweep_page([], "empty", str)).inner_text("#runs")
+    assert "no verdicts" in show(render_sweep_page(Sweep(), "empty", str)).inner_text("#runs")

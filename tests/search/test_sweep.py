@@ -10,6 +10,7 @@ import pytest
 import npusim
 from npusim import AclError, Fault
 from npusim.faults.catalogue import KINDS
+from npusim.search.sweeping import survey
 
 
 @npusim.kernel(duration=1e-3)
@@ -134,12 +135,12 @@ def unreached(result):
     ("on_error", "at_end", "verdict", "finding"),
     [
         (wait_for_ever, None, "hang", "deadlock"),
-        (poll_for_ever, None, "hang", "livelock"),
+        (poll_for_ever, None, "hang", "limit"),
         (launch_for_ever, None, "hang", "limit"),
         (typo, None, "crash", "exception"),
         (free_twice, None, "crash", "exception"),
         (foreign, None, "crash", "foreign_await"),
-        (ignore, unrelated, "crash", "exception"),
+        (ignore, unrelated, "wrong", "exception"),
         (ignore, insist, "wrong", "exception"),
         (None, None, "reported", None),
         (wrap, None, "reported", None),
@@ -180,9 +181,12 @@ def test_a_failure_that_the_program_never_learns_of_is_silent():
     assert [finding.kind for finding in result.findings] == ["unchecked_error"]
 
 
-def test_a_crash_that_was_raised_on_purpose_says_how_to_make_it_a_report():
+def test_a_wrong_run_shows_the_read_that_led_to_its_ending():
     (finding,) = npusim.sweep(job, ignore, unrelated, kinds="trap").findings
-    assert "from error" in finding.fix
+    assert [source(site) for site in finding.sites[-2:]] == [
+        "return int((await rt.read_now(y))[0])",
+        'raise ValueError("odd")',
+    ]
 
 
 def test_a_leak_names_the_line_of_the_extra_resource():
@@ -351,14 +355,38 @@ async def loop(rt, launches):
     await stream.synchronize()
 
 
-def test_a_long_loop_is_sampled_by_line():
+def test_a_long_loop_is_sampled_by_site():
     result = npusim.sweep(loop, 10_000, kinds="trap")
     assert [v.fault.nth for v in result.verdicts] == [1, 2_500, 5_000, 7_500, 10_000, 10_001]
     assert (result.points, result.left_out) == (10_001, 9_995)
 
 
+def test_the_longest_loop_is_sampled_first_and_short_ones_are_kept_whole(monkeypatch):
+    async def main(rt):
+        await loop(rt, 12)
+        await loop(rt, 30)
+
+    monkeypatch.setattr(survey, "MAX_RUNS", 44)
+    assert npusim.sweep(main, kinds="trap").left_out == 0
+    monkeypatch.setattr(survey, "MAX_RUNS", 43)
+    tried = [verdict.fault.nth for verdict in npusim.sweep(main, kinds="trap").verdicts]
+    assert tried == [*range(1, 14), 14, 21, 28, 35, 43, 44]
+
+
+def test_calls_of_one_wrapper_are_not_sampled_as_a_loop(monkeypatch):
+    async def main(rt):
+        await one_kernel(rt), await one_kernel(rt), await one_kernel(rt)
+        await one_kernel(rt), await one_kernel(rt), await one_kernel(rt)
+        await one_kernel(rt), await one_kernel(rt), await one_kernel(rt)
+
+    monkeypatch.setattr(survey, "MAX_RUNS", 1)
+    assert len(npusim.sweep(main, kinds="trap").verdicts) == 9
+
+
 @pytest.mark.parametrize("steps", [4, 6, 8, 100])
-def test_a_sample_strikes_every_device_and_says_which(steps):
+def test_a_sample_strikes_every_device_and_says_which(steps, monkeypatch):
+    monkeypatch.setattr(survey, "MAX_RUNS", 10)
+
     async def main(rt):
         for _ in range(steps):
             for device in range(4):
@@ -383,7 +411,8 @@ def test_a_finding_names_the_device_that_was_struck():
     assert verdict.site.what == "trap strikes empty on device 1"
 
 
-def test_all_tries_every_pass():
+def test_all_tries_every_pass(monkeypatch):
+    monkeypatch.setattr(survey, "MAX_RUNS", 1)
     result = npusim.sweep(loop, 12, kinds="trap", all=True)
     assert [verdict.fault.nth for verdict in result.verdicts] == list(range(1, 14))
     assert result.left_out == 0

@@ -1,0 +1,81 @@
+"""A C program's verdicts, which have only its calls, its reads and its exit status to go by."""
+
+import pytest
+
+import npusim
+from tests.search.test_verdicts import verdicts
+
+SOURCE = """
+#include <acl/acl.h>
+#include <aclnnop/aclnn_relu.h>
+#include <chrono>
+#include <future>
+#include <string>
+#include <thread>
+
+void *device;
+int Compute(int value) {
+    aclrtSetDevice(0);
+    aclrtMemsetAsync(device, 4, value, 4, nullptr);
+    return aclrtSynchronizeStream(nullptr);
+}
+int Result() {
+    char result[4];
+    aclrtMemcpy(result, 4, device, 4, ACL_MEMCPY_DEVICE_TO_HOST);
+    return result[0];
+}
+int Reuse() {
+    int64_t n = 1;
+    uint64_t size;
+    aclOpExecutor *executor;
+    aclTensor *x = aclCreateTensor(&n, 1, ACL_FLOAT, nullptr, 0, ACL_FORMAT_ND, &n, 1, device);
+    aclnnReluGetWorkspaceSize(x, x, &size, &executor);
+    aclSetAclOpExecutorRepeatable(executor);
+    return aclnnRelu(nullptr, 0, executor, nullptr) || aclnnRelu(nullptr, 0, executor, nullptr);
+}
+int main(int, char **argv) {
+    std::string how = argv[1];
+    aclInit(nullptr);
+    aclrtSetDevice(0);
+    aclrtMalloc(&device, 4, ACL_MEM_MALLOC_HUGE_FIRST);
+    if (how == "reuses") return Compute(0) || Reuse();
+    if (how == "never answers") {
+        std::promise<void> reply;
+        std::thread server([&] { if (!Compute(7)) reply.set_value(); });
+        auto status = reply.get_future().wait_for(std::chrono::seconds(30));
+        server.join();
+        return status != std::future_status::ready;
+    }
+    if (Compute(7)) {
+        if (how == "gives up") return 1;
+        Compute(how == "retries" ? 7 : 8);
+    }
+    return Result() != 7;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def program(builder):
+    return builder.compile(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("how", "verdict"),
+    [
+        ("gives up", "reported"),
+        ("retries", "recovered"),
+        ("retries badly", "wrong"),
+        ("never answers", "hang"),
+    ],
+)
+def test_verdicts_and_their_replays(program, how, verdict):
+    assert verdicts(program, how, kinds="dma_error") == {verdict}
+
+
+def test_an_error_names_the_refused_call_that_the_program_went_past(program):
+    fault = npusim.Fault("call_error", call="aclSetAclOpExecutorRepeatable", code=561000)
+    findings = npusim.run(program, "reuses", faults=fault, logger=False).findings
+    (spent,) = [finding for finding in findings if finding.kind == "spent_executor"]
+    assert "aclSetAclOpExecutorRepeatable" in SOURCE.splitlines()[spent.sites[0].line - 1]
+    assert spent.fix.startswith("handle the failure of aclSetAclOpExecutorRepeatable")

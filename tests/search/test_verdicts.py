@@ -1,0 +1,457 @@
+"""Verdicts rest on what a run did, in every front end, and a run's replay gives the same one."""
+
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import npusim
+from npusim import AclError, Fault
+
+
+def replayed_verdict(outcome):
+    """The bad verdict that a replay's findings name, if any."""
+    assert "replay_diverged" not in [finding.kind for finding in outcome.findings]
+    errors = [finding.message for finding in outcome.findings if finding.severity == "error"]
+    named = [text.partition(" after the fault: ") for text in errors]
+    return next((verdict for verdict, found, _ in named if found), None)
+
+
+def swept(program, *args, kinds, **options):
+    """The sweep's rows, each of which has been replayed."""
+    result = npusim.sweep(program, *args, kinds=kinds, **options)
+    assert result.verdicts, result.findings
+    for row in result.verdicts:
+        outcome = npusim.run(program, *args, replay=row.replay, logger=False)
+        assert replayed_verdict(outcome) == (None if row.ok else row.verdict)
+    return result.verdicts
+
+
+def verdicts(program, *args, **options):
+    return {row.verdict for row in swept(program, *args, **options)}
+
+
+# Scenarios
+
+
+@npusim.kernel(duration=1e-3)
+def add(x: npusim.InOut, amount):
+    x += amount
+
+
+@npusim.kernel(duration=1e-3)
+def add_another_way(x: npusim.InOut, amount):
+    x[:] = x + amount
+
+
+@npusim.kernel(duration=1e-3)
+def put(y: npusim.Out, value):
+    y[:] = value
+
+
+def by_assert():
+    assert sys.argv is None, "no good"
+
+
+def by_raise():
+    raise RuntimeError("no good")
+
+
+def by_exit():
+    sys.exit(1)
+
+
+ENDINGS = pytest.mark.parametrize("give_up", [by_assert, by_raise, by_exit])
+PLACES = pytest.mark.parametrize("in_the_handler", [False, True])
+
+
+async def compute(rt, y, value):
+    rt.default_stream.launch(put, y, value)
+    await rt.synchronize_device()
+    return int((await rt.read_now(y))[0])
+
+
+@ENDINGS
+@PLACES
+@pytest.mark.parametrize(("retry_with", "verdict"), [(None, "reported"), (8, "wrong")])
+def test_the_form_and_place_of_an_ending_change_nothing(
+    give_up, in_the_handler, retry_with, verdict
+):
+    async def main(rt):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y:
+            try:
+                result = await compute(rt, y, 7)
+            except AclError:
+                result = retry_with and await compute(rt, y, retry_with)
+                if in_the_handler and result != 7:
+                    give_up()
+            if result != 7:
+                give_up()
+
+    assert verdicts(main, kinds="trap") == {verdict}
+
+
+@ENDINGS
+def test_a_failure_after_a_retry_that_worked_does_not_pass_the_fault_on(give_up):
+    async def main(rt):
+        rt.set_device(0)
+        answered = []
+        with rt.malloc(1, "int32") as y:
+            while True:
+                answered.append("request")
+                try:
+                    await compute(rt, y, 7)
+                    break
+                except AclError:
+                    pass
+        if len(answered) != 1:
+            give_up()
+
+    assert verdicts(main, kinds="trap") == {"wrong"}
+
+
+def test_a_program_may_finish_its_other_work_and_then_give_up():
+    async def main(rt):
+        rt.set_device(0)
+        failures = 0
+        with rt.malloc(1, "int32") as y:
+            for value in range(3):
+                try:
+                    await compute(rt, y, value)
+                except AclError:
+                    failures += 1
+        sys.exit(failures)
+
+    rows = swept(main, kinds="trap")
+    assert {(row.verdict, row.why) for row in rows} == {
+        ("reported", "the program exited with status 1")
+    }
+
+
+@pytest.mark.parametrize("when", ["before, naming the code", "on the way out"])
+def test_a_program_may_save_spoiled_data_as_it_gives_up(when):
+    async def main(rt):
+        rt.set_device(0)
+        y = rt.malloc(1, "int32")
+        await rt.memcpy(y, np.int32([0]))
+        try:
+            await compute(rt, y, 7)
+        except AclError as error:
+            if when == "on the way out":
+                try:
+                    by_raise()
+                finally:
+                    await rt.read_now(y)
+            await rt.read_now(y)
+            raise RuntimeError(f"failed: {error}") from None
+
+    assert verdicts(main, kinds="trap") == {"reported"}
+
+
+def test_results_that_vary_by_themselves_are_no_evidence():
+    inputs = iter(range(100))
+
+    async def main(rt):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y:
+            await compute(rt, y, next(inputs))
+            try:
+                await compute(rt, y, next(inputs))
+            except AclError:
+                await compute(rt, y, next(inputs))
+
+    row = npusim.sweep(main, kinds="trap").verdicts[1]
+    assert (row.verdict, row.results_differ) == ("recovered", False)
+
+
+@pytest.mark.parametrize(("retry_with", "differs"), [(7, False), (8, True), (None, True)])
+def test_a_recovered_row_says_if_its_results_differ(retry_with, differs):
+    async def main(rt):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y:
+            try:
+                await compute(rt, y, 7)
+            except AclError:
+                retry_with and await compute(rt, y, retry_with)
+
+    (row,) = swept(main, kinds="trap")
+    assert (row.verdict, row.results_differ, "differ" in row.why) == ("recovered", differs, differs)
+
+
+@pytest.mark.parametrize(
+    ("steps", "instead", "verdict"),
+    [
+        (1, None, "silent"),
+        (1, add, "recovered"),
+        (1, add_another_way, "recovered"),
+        (3, None, "silent"),  # the next step is no retry
+        (3, add, "recovered"),
+    ],
+)
+def test_a_refused_launch_spoils_its_output_until_the_work_is_done(steps, instead, verdict):
+    async def main(rt):
+        rt.set_device(0)
+        with await rt.to_device([0]) as x:
+            for _ in range(steps):
+                try:
+                    rt.default_stream.launch(add, x, 1)
+                except AclError:
+                    instead and rt.default_stream.launch(instead, x, 1)
+            await rt.synchronize_device()
+            await rt.read_now(x)
+
+    rows = [row for row in swept(main, kinds="call_error") if "Launch" in row.fault.call]
+    assert [row.verdict for row in rows] == [verdict] * steps
+
+
+@pytest.mark.parametrize(("reads", "found"), [("before", []), ("after", ["tainted_read"])])
+def test_a_refusal_takes_effect_in_stream_order(reads, found):
+    async def main(rt):
+        rt.set_device(0)
+        stream = rt.default_stream
+        with rt.malloc(1, "int32") as y, rt.malloc_host(1, "int32") as before:
+            stream.launch(put, y, 1)  # still queued at the refusal, as is the copy
+            stream.memcpy(before, y)
+            with pytest.raises(AclError):
+                stream.launch(put, y, 2)
+            await stream.synchronize()
+            before.read() if reads == "before" else await rt.read_now(y)
+
+    fault = Fault("call_error", call="aclrtLaunchKernel", nth=2, code=507000)
+    outcome = npusim.run(main, faults=fault, logger=False)
+    assert [finding.kind for finding in outcome.findings] == found
+
+
+@pytest.mark.parametrize("call", ["aclrtMemcpy", "aclrtMemcpyAsync", "aclrtMemsetAsync"])
+def test_a_refused_copy_or_fill_spoils_its_target(call):
+    async def main(rt):
+        rt.set_device(0)
+        with await rt.to_device([1]) as x, await rt.to_device([2]) as y:
+            rt.inject(Fault("call_error", call=call, code=507000))
+            with pytest.raises(AclError):
+                await rt.memcpy(x, y)
+                rt.default_stream.memcpy(x, y)
+                rt.default_stream.memset(x, 0)
+            await rt.synchronize_device()
+            await rt.read_now(x)
+
+    assert [finding.kind for finding in npusim.run(main, logger=False).findings] == ["tainted_read"]
+
+
+@pytest.mark.parametrize(
+    ("on_error", "catches", "verdict"),
+    [
+        ("forget", False, "hang"),
+        ("forget", True, "hang"),
+        ("retry late", False, "reported"),
+        ("retry", False, "recovered"),
+    ],
+)
+def test_a_timeout_is_a_hang_only_if_nothing_could_have_answered(on_error, catches, verdict):
+    async def serve(rt, replies):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y:
+            try:
+                await replies.put(await compute(rt, y, 7))
+            except AclError:
+                if on_error != "forget":
+                    await rt.sleep(60 if on_error == "retry late" else 1)
+                    await replies.put(await compute(rt, y, 7))
+
+    async def beat(rt):
+        while True:
+            await rt.sleep(7)
+
+    async def main(rt):
+        rt.spawn(beat, rt, daemon=True)
+        rt.spawn(serve, rt, replies := rt.queue())
+        try:
+            await replies.get(timeout=30)
+        except TimeoutError:
+            if not catches:
+                raise
+
+    assert verdicts(main, kinds="trap") == {verdict}
+
+
+def test_a_pause_before_a_retry_is_no_hang():
+    async def main(rt):
+        rt.set_device(0)
+        try:
+            rt.free(rt.malloc(1))
+        except AclError:
+            await rt.signal().wait(timeout=1)
+            sys.exit(1)
+
+    assert verdicts(main, kinds="out_of_memory") == {"reported"}
+
+
+def test_a_stream_that_waits_for_a_swallowed_record_until_a_timeout_is_a_hang():
+    async def main(rt):
+        rt.set_device(0)
+        stream, notify = rt.create_stream(), rt.create_notify()
+        try:
+            rt.default_stream.record(notify)
+        except AclError:
+            pass
+        stream.wait(notify)
+        await stream.synchronize(timeout=5)
+
+    rows = [row for row in swept(main, kinds="call_error") if "Record" in row.fault.call]
+    assert [row.verdict for row in rows] == ["hang"]
+
+
+def test_the_replay_of_a_failed_check_fails_without_the_check():
+    async def main(rt):
+        rt.set_device(0)
+        try:
+            rt.free(rt.malloc(1))
+        except AclError:
+            return "cached"
+
+    assert verdicts(main, kinds="out_of_memory", check=lambda o: o.value is None) == {"wrong"}
+
+
+@pytest.mark.parametrize("bug", ["leak", "silent"])
+def test_a_token_passes_once_its_bug_is_fixed(bug):
+    bugs = {bug}
+
+    async def main(rt):
+        rt.set_device(0)
+        y = rt.malloc(1, "int32")  # never freed, in any run
+        await rt.memcpy(y, np.int32([0]))
+        try:
+            await compute(rt, y, 7)
+        except AclError:
+            await (rt.read_now(y) if "silent" in bugs else compute(rt, y, 7))
+            spare = rt.malloc(1)
+            "leak" in bugs or rt.free(spare)
+
+    (row,) = swept(main, kinds="trap")
+    bugs.clear()
+    assert row.verdict == bug and npusim.run(main, replay=row.replay, logger=False).ok
+
+
+# pyACL
+
+SCRIPT = """
+import asyncio, concurrent.futures, json, queue, sys, threading
+import acl
+acl.init(), acl.rt.set_device(0)
+device, pinned = acl.rt.malloc(4, 0)[0], acl.rt.malloc_host(4)[0]
+def compute(value):
+    acl.rt.set_device(0)
+    acl.rt.memset_async(device, 4, value, 4, 0)
+    acl.rt.memcpy_async(pinned, 4, device, 4, 2, 0)
+    return acl.rt.synchronize_stream(0)
+def result():
+    return acl.util.ptr_to_bytes(pinned, 4)[0]
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(body):
+        (path := tmp_path / "app.py").write_text(SCRIPT + textwrap.dedent(body))
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("if compute(7): assert not compute(8)\nassert result() == 7", "wrong"),
+        ("if compute(7): assert not compute(8)\nif result() != 7: sys.exit(2)", "wrong"),
+        ("if compute(7): assert not compute(7)\nassert result() == 7", "recovered"),
+        ("assert not compute(7)\nassert result() == 7", "reported"),
+        ("code = compute(7)\nvalue = result()\nassert not code", "reported"),
+        ("if code := compute(7): result(), sys.exit(code)", "reported"),
+        ("if json.loads(json.dumps(compute(7))): sys.exit(1)", "reported"),
+        ("if compute(7): raise RuntimeError(acl.rt.memset(0, 4, 0, 4))", "crash"),
+    ],
+)
+def test_a_script_is_graded_by_what_it_read_before_it_gave_up(script, body, verdict):
+    assert verdicts(script(body), kinds="dma_error") == {verdict}
+
+
+@pytest.mark.parametrize(
+    ("on_error", "verdict"), [("pass", "hang"), ("reply.set_exception(OSError())", "reported")]
+)
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "reply.result(timeout=30)",
+        "async def ask(): await asyncio.wait_for(asyncio.wrap_future(reply), 30)\n"
+        "asyncio.run(ask())",
+    ],
+)
+def test_a_request_that_is_never_answered_is_a_hang(script, on_error, wait, verdict):
+    body = f"""
+def serve():
+    if compute(7): {on_error}
+    else: reply.set_result(result())
+reply = concurrent.futures.Future()
+threading.Thread(target=serve).start()
+{wait}
+"""
+    assert verdicts(script(body), kinds="dma_error") == {verdict}
+
+
+def test_a_worker_that_polls_for_requests_is_no_hang(script):
+    body = """
+        requests, stop = queue.Queue(), threading.Event()
+        def work():
+            while not stop.is_set():
+                try: requests.get(timeout=1)
+                except queue.Empty: pass
+        (worker := threading.Thread(target=work)).start()
+        code = compute(7)
+        stop.set()
+        code or requests.put("bye")
+        worker.join()
+        assert not code
+    """
+    assert verdicts(script(body), kinds="dma_error") == {"reported"}
+
+
+# Diagnoses
+
+
+@pytest.mark.parametrize(
+    ("then", "severity"),
+    [
+        ("raise RuntimeError('failed')", "error"),
+        ("try: assert False\n    finally: acl.rt.set_device(0)", "error"),
+        ("acl.rt.set_device(0)\n    raise RuntimeError(f'failed with {code}')", "error"),
+        ("acl.rt.set_device(0)\n    raise RuntimeError('something else')", "warning"),
+        ("1 / 0", "warning"),
+    ],
+)
+def test_a_diagnosis_is_an_error_only_if_it_led_to_the_failure(script, then, severity):
+    body = f"acl.rt.reset_device(0)\nif code := acl.rt.create_stream()[1]:\n    {then}"
+    findings = npusim.run(script(body), logger=False).findings
+    assert [each.severity for each in findings if each.kind == "no_context"] == [severity]
+
+
+def test_asking_a_model_for_an_input_that_it_lacks_is_no_finding(script, tmp_path):
+    (model := tmp_path / "m.toml").write_text("[inputs]\nx = 'int8[1]'\n[outputs]\ny = 'int8[1]'")
+    body = """
+        acl.mdl.get_desc(desc := acl.mdl.create_desc(), acl.mdl.load_from_file("m.om")[0])
+        code = acl.mdl.get_input_index_by_name(desc, "ascend_mbatch_shape_data")[1]
+        assert code == 0 or "needs it" not in sys.argv
+        acl.rt.free_host(pinned), acl.mdl.destroy_desc(desc), acl.rt.reset_device(0)
+    """
+    options = {"models": {"m.om": model}, "logger": False}
+    assert not npusim.run(script(body), **options).findings
+    ending = npusim.run(script(body), "needs it", **options).findings[0]
+    assert ending.kind == "exception" and "batch_sizes" in ending.fix
+
+
+def test_an_exception_for_a_failed_task_shows_where_that_was_queued(script):
+    path = script("assert not compute(7)")
+    ending = npusim.run(path, faults=Fault("dma_error"), logger=False).findings[0]
+    queued = path.read_text().splitlines()[ending.sites[-1].line - 1]
+    assert ending.kind == "exception" and "memset_async" in queued
