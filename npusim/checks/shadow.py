@@ -47,8 +47,9 @@ class Shadow:
 
     def update(self, access: Access, where: Where, new: NDArray[Any]) -> None:
         """Set the marks at that index, but for those whose new one is 0."""
-        view = self._array(access)
-        view[where] = np.where(new, new, view[where])
+        if np.count_nonzero(new):
+            view = self._array(access)
+            view[where] = np.where(new, new, view[where])
 
     def _array(self, access: Access) -> NDArray[Any]:
         marks = self.buffers.get(access.buffer, 0)

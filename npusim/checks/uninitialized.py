@@ -113,7 +113,7 @@ class Uninitialized:
 
     def kernel(self, record: TaskRecord, usage: Usage) -> list[int]:
         """Check and apply what dry runs found. Gives the buffers in which it stores junk."""
-        reports = [self.read(record, access, usage.is_certain) for access in usage.depends_on]
+        reports = [self.read(record, access, usage) for access in usage.depends_on]
         reported, spoiled = next(filter(None, reports), None), []
         stores = usage.stores if record.state == "done" else {}
         for access in usage.judged:
@@ -137,7 +137,8 @@ class Uninitialized:
         """Until junk is stored over it, or it becomes a pool."""
         return access.buffer not in self._leases and is_written(self.shadow.get(access))
 
-    def read(self, record: Record, access: Access, is_certain: bool = True) -> _Reported | None:
+    def read(self, record: Record, access: Access, usage: Usage | None = None) -> _Reported | None:
+        """`usage` shows that a kernel's result depends on the bytes. Without it, all are read."""
         if (marks := self.marks(access)) is WRITTEN:
             return None
         if access.buffer in self._computed_by and np.any(marks == COMPUTED_FROM_JUNK):
@@ -147,7 +148,7 @@ class Uninitialized:
         block = (source.lease or source).block
         if (getattr(record, "detail", None) or {}).get("observed"):
             marks = self._marks.get(inner.buffer, UNWRITTEN)  # it may be a longer read's first load
-        is_partial = bool(np.any(marks))
+        is_partial, is_certain = bool(np.any(marks)), usage is None or usage.is_certain
         state = "nothing has written" + " since it was lent" * (source.lease is not None)
         if block is not inner.block:
             state = f"is a copy of unwritten bytes of {block.label}"
@@ -165,7 +166,8 @@ class Uninitialized:
             fix += "`InOut` (`inout` in C)"
         elif (left := self._left_by.get(source.buffer)) and overlap(left[0], source):
             sites.append(left[1])
-            is_error = is_error or not isinstance(record, TaskRecord)
+            # Two kernels that only take time may hand over a buffer that neither touches.
+            is_error = not isinstance(record, TaskRecord) or (is_error and usage is not None)
             fix = "make the kernel write all of its output, or read only the part that it writes"
         sites.append(Site(block.made, f"allocates {block.label}, uninitialized"))
         finding = Finding(_KIND, "error" if is_error else "warning", message, tuple(sites), fix)

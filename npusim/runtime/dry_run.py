@@ -29,14 +29,14 @@ from npusim.runtime.kernel import Trap
 from npusim.runtime.region import Array
 from npusim.runtime.traced import Traced, byte_offsets
 from npusim.trace.records import Access
-from npusim.trace.usage import COMPUTED_FROM_JUNK, WRITTEN, Marks, Usage, Where
+from npusim.trace.usage import COMPUTED_FROM_JUNK, WRITTEN, Marks, Stores, Usage, Where
 
 Copy: TypeAlias = Callable[[Any], Any]
 Function: TypeAlias = Callable[[Copy], Callable[..., object]]
 """Gives the function to run, with the user's part of it passed through `Copy`."""
 
 # With these bits, every float is large and finite, and has either sign.
-_LARGE = np.frombuffer(hashlib.shake_128(b"1").digest(4_099), np.uint8) & 0x9B | 0x60
+_LARGE: Array = np.frombuffer(hashlib.shake_128(b"1").digest(1 << 17), np.uint8) & 0x9B | 0x60
 _FILLINGS: tuple[int | Bytes, ...] = (0xFF, 0x00, _LARGE, _LARGE ^ 0x80)
 """NaN or -1, and zero, show which bytes are written. The other two turn most comparisons."""
 
@@ -124,20 +124,19 @@ class _Experiment:
         runs = [first := self._run(0)]
         is_read = any(each.access.mode != "write" for each in self._with_junk)
         if not is_read and first.error is None and self._left_no_nan(first):
-            return Usage(self._judged, (), self._stores(self._with_junk, runs, {}))
+            return Usage(self._judged, (), _stores(self._with_junk, first, {}, {}))
         runs += [self._run(filling) for filling in range(1, len(_FILLINGS) if is_read else 2)]
         if any(run.error is not first.error for run in runs):
-            return self._dependent(runs, None)
+            return self._dependent(runs, None, {})
         if first.error is not None:  # it will fail, whatever those bytes hold
             return Usage(self._judged)
-        differing = {
-            each.position: _differing(runs, each.position) & ~self._untouched(each, runs)
-            for each in self._arguments
-            if each.is_result
-        }
-        if any(np.count_nonzero(mask) for mask in differing.values()):
-            return self._dependent(runs, differing)
-        return Usage(self._judged, (), self._stores(self._with_junk, runs, {}))
+        results = [each for each in self._arguments if each.is_result]
+        changing = {each.position: _differing(runs, each.position) for each in results}
+        untouched = {each.position: _untouched(each, runs) for each in results}
+        differing = {at: changing[at] & ~mask for at, mask in untouched.items()}
+        if not any(np.count_nonzero(mask) for mask in differing.values()):
+            return Usage(self._judged, (), _stores(self._with_junk, first, untouched, {}))
+        return self._dependent(runs, differing, _stores(results, first, untouched, differing))
 
     def _left_no_nan(self, run: _Run) -> bool:
         """The usual case needs no more runs: NaN would have survived in an item, or spread."""
@@ -149,31 +148,9 @@ class _Experiment:
                 return False
         return True
 
-    def _untouched(self, argument: Argument, runs: list[_Run]) -> Array:
-        where, data = runs[0].results[argument.position]
-        untouched = np.full(data.shape, len(runs) > 1) & argument.junk(where)
-        for filling, run in enumerate(runs if argument.has_junk else ()):
-            untouched &= run.results[argument.position].data == _filling(filling, where, data.shape)
-        return untouched
-
-    def _stores(
-        self, arguments: list[Argument], runs: list[_Run], differing: dict[int, Array]
-    ) -> dict[Access, tuple[Where, Bytes]]:
-        stores = {}
-        for each in (each for each in arguments if each.is_result):
-            where = runs[0].results[each.position].where
-            if len(runs) == 1 and where is Ellipsis:
-                continue
-            marks = (~self._untouched(each, runs)).view(np.uint8)  # UNWRITTEN or WRITTEN
-            if each.position in differing:  # some bytes of an item may agree by chance
-                width = each.access.itemsize
-                items = differing[each.position].reshape(-1, width).any(axis=1)
-                marks.reshape(-1, width)[items] = COMPUTED_FROM_JUNK
-            if where is not Ellipsis or np.count_nonzero(marks != WRITTEN):
-                stores[each.access] = where, marks
-        return stores
-
-    def _dependent(self, runs: list[_Run], differing: dict[int, Array] | None) -> Usage:
+    def _dependent(
+        self, runs: list[_Run], differing: dict[int, Array] | None, stores: Stores
+    ) -> Usage:
         """The runs differ: in these bytes, or else in whether they fail. Find the cause."""
 
         def differs(run: _Run, masks: dict[int, Array] | None = None) -> bool:
@@ -193,7 +170,6 @@ class _Experiment:
             or any(differs(self._run(n, only=each), differing) for n in range(1, len(runs)))
         ]
         depends_on = tuple(each.access for each in causes or self._with_junk)
-        stores = {} if differing is None else self._stores(self._arguments, runs, differing)
         return Usage(self._judged, depends_on, stores)
 
     def _run(self, filling: int, only: Argument | None = None) -> _Run:
@@ -276,7 +252,7 @@ class _Trial:
         if used.size:
             new = new[used[np.minimum(used.searchsorted(new), used.size - 1)] != new]
         self._saved.append((new, self._data[new]))
-        self._used = np.sort(np.concatenate((used, new)), kind="stable")
+        self._used = np.sort(np.concatenate((used, new)), kind="stable") if used.size else new
         self.fill(new)
 
     def result(self) -> _Result:
@@ -290,7 +266,8 @@ class _Trial:
 def _sorted_set(offsets: Array) -> Array:
     """`np.unique`, which is many times slower on the sorted offsets that most are."""
     offsets.sort(kind="stable")
-    return offsets[np.diff(offsets, prepend=-1) != 0]
+    is_repeat = offsets[1:] == offsets[:-1]
+    return np.delete(offsets, is_repeat.nonzero()) if np.count_nonzero(is_repeat) else offsets
 
 
 def _address(array: Array) -> int:
@@ -301,10 +278,39 @@ def _filling(number: int, where: Where, shape: tuple[int, ...]) -> int | Bytes:
     if isinstance(pattern := _FILLINGS[number], int):
         return pattern
     if isinstance(where, np.ndarray):
-        return pattern[where % len(pattern)]
+        return pattern.take(where & (len(pattern) - 1))
     size = math.prod(shape)
     tiled = pattern if size <= len(pattern) else np.tile(pattern, size // len(pattern) + 1)
     return tiled[:size].reshape(shape)
+
+
+def _untouched(argument: Argument, runs: list[_Run]) -> Array:
+    where, data = runs[0].results[argument.position]
+    untouched = np.ones(data.shape, bool) & argument.junk(where)
+    for filling, run in enumerate(runs if argument.has_junk else ()):
+        untouched &= run.results[argument.position].data == _filling(filling, where, data.shape)
+    return untouched
+
+
+def _stores(
+    arguments: list[Argument], run: _Run, untouched: dict[int, Array], junk: dict[int, Array]
+) -> Stores:
+    stores: Stores = {}
+    for each in (each for each in arguments if each.is_result):
+        where, data = run.results[each.position]
+        if each.position in untouched:
+            marks = (~untouched[each.position]).view(np.uint8)  # UNWRITTEN or WRITTEN
+        elif where is Ellipsis:
+            continue
+        else:
+            marks = np.full(data.shape, WRITTEN, np.uint8)
+        if each.position in junk:  # whole items, since some of their bytes may agree by chance
+            width = each.access.itemsize
+            items = junk[each.position].reshape(-1, width).any(axis=1)
+            marks.reshape(-1, width)[items] = COMPUTED_FROM_JUNK
+        if where is not Ellipsis or np.count_nonzero(marks != WRITTEN):
+            stores[each.access] = where, marks
+    return stores
 
 
 def _differing(runs: list[_Run], position: int) -> Array:

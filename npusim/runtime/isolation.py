@@ -194,7 +194,7 @@ def _cut_off(work: Callable[[], T]) -> T:
         elif event.startswith(_LASTING_EVENTS) and event not in _HARMLESS_EVENTS:
             os._exit(1)
 
-    builtins.open = io.open = open_elsewhere  # type: ignore[assignment]
+    builtins.open = io.open = open_elsewhere
     sys.dont_write_bytecode = True
     sys.addaudithook(audit)
     result = work()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from npusim.runtime.device_fault import ErrorType
 from npusim.runtime.mailbox import function_name
-from npusim.runtime.parameters import FirstUse, first_uses
+from npusim.runtime.parameters import FirstUse, first_uses, is_empty
 from npusim.support.bad_input import one_of
 from npusim.support.units import nanoseconds
 from npusim.trace.codes import Code
@@ -110,6 +110,10 @@ class Kernel:
                 for _ in (value if isinstance(value, tuple) else (value,))
             )
         return layout
+
+    @functools.cached_property
+    def _only_takes_time(self) -> bool:
+        return is_empty(self.function)
 
     @functools.cached_property
     def _unread_outputs(self) -> dict[str, FirstUse]:

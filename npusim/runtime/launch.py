@@ -20,9 +20,9 @@ from npusim.runtime.traced import Traced
 from npusim.support.units import nanoseconds, show_time
 from npusim.trace.records import AccessMode
 from npusim.trace.stacks import Stack, place
-from npusim.trace.usage import WRITTEN, Usage
+from npusim.trace.usage import NOTHING, WRITTEN, Usage
 
-_NOTHING: Sequence[Callable[[], None]] = ()
+_NO_STORES: Sequence[Callable[[], None]] = ()
 
 
 class Launch(Task):
@@ -158,6 +158,9 @@ class Launch(Task):
             return None
         if not all(region.is_sound for _, region, _ in buffers):  # which has a finding of its own
             return None
+        if self.kernel._only_takes_time:  # which dry runs would find too, at ten times the cost
+            stores = {access: NOTHING for _, access, _, is_result in arguments if is_result}
+            return Usage(tuple(accesses.values()), (), stores)
         return usage_of(self.dry_function, args, [Argument(*each) for each in arguments], accesses)
 
     def call_on_arrays(
@@ -165,7 +168,7 @@ class Launch(Task):
     ) -> Any:
         """Call the kernel, or another function of its arguments, as the core would."""
         binding, device = self.binding, self.stream.device
-        process, stores = device.process, _NOTHING
+        process, stores = device.process, _NO_STORES
         process.in_kernel = True
         try:
             args, stores = binding.open(device, self.args, writing)

@@ -1,4 +1,7 @@
-"""What a function's bytecode says of its parameters."""
+"""What a function's bytecode says of its parameters.
+
+This gives a hint about a slip, and saves time. It never decides whether a run passes.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,12 @@ from typing import Literal, TypeAlias
 
 FirstUse: TypeAlias = Literal["read", "assigned", "only assigned", "none"]
 """One that is "assigned" is read after that."""
+
+
+def is_empty(function: object) -> bool:
+    """Its body is `pass`."""
+    code = getattr(function, "__code__", None)
+    return code is not None and code.co_code == (lambda: None).__code__.co_code
 
 
 def first_uses(function: object) -> tuple[FirstUse, ...]:

@@ -21,6 +21,10 @@ Marks: TypeAlias = int | NDArray[Any]
 access. For a strided one it has the access's shape, and one more axis for an item's bytes."""
 Where: TypeAlias = EllipsisType | NDArray[np.intp]
 """An index into such an array: all of it, or sorted offsets."""
+Stores: TypeAlias = dict[Access, tuple[Where, NDArray[np.uint8]]]
+
+NOTHING: tuple[Where, NDArray[np.uint8]] = np.empty(0, np.intp), np.empty(0, np.uint8)
+"""What is stored in an output that is left alone."""
 
 _SAMPLES = 64
 
@@ -42,7 +46,7 @@ class Usage:
     """The accesses that this speaks for. Any other does just what its mode says."""
     depends_on: tuple[Access, ...] = ()
     """Those whose unwritten bytes change the result."""
-    stores: dict[Access, tuple[Where, NDArray[np.uint8]]] = attrs.field(factory=dict)
+    stores: Stores = attrs.field(factory=dict)
     """For an output that is not simply overwritten: the marks that some of its bytes get.
     Those with `UNWRITTEN`, and those outside the index, keep the marks that they have."""
     is_certain: bool = True

@@ -13,7 +13,7 @@ ROUNDS, SCHEDULES = 10, 500
 
 @npusim.kernel(duration=KERNEL_NS / 1e9)
 def produce(data: npusim.Out):
-    pass
+    data[:] = 0
 
 
 @npusim.kernel(duration=KERNEL_NS / 1e9)

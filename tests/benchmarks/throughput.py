@@ -28,7 +28,7 @@ async def program(rt, tasks):
     streams = [rt.create_stream() for _ in range(STREAMS)]
     events = [rt.create_event("ex") for _ in range(STREAMS)]
     weights = await rt.to_device(np.zeros(16, "float32"))
-    work = [(stream, rt.malloc(16, "float32")) for stream in streams]
+    work = [(stream, await rt.to_device(np.zeros(16, "float32"))) for stream in streams]
     start = rt.now
     for step in range(tasks // STREAMS):
         for stream, result in work:

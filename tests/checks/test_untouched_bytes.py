@@ -223,6 +223,25 @@ def test_a_repeated_launch_is_looked_at_while_bytes_are_unwritten():
     assert tags(the_finding(body, KIND))[0] == "read"
 
 
+def nothing(y: npusim.Out):
+    pass
+
+
+def nothing_through_a_helper(y: npusim.Out):
+    nothing(y)
+
+
+@pytest.mark.parametrize("function", [nothing, nothing_through_a_helper])
+@pytest.mark.parametrize(("is_fetched", "severity"), [(False, "warning"), (True, "error")])
+def test_a_kernel_that_only_takes_time_writes_nothing(function, is_fetched, severity):
+    async def body(rt):
+        rt.default_stream.launch(npusim.kernel(function), y := rt.malloc(8))
+        await rt.synchronize_device()
+        await rt.read_now(y) if is_fetched else rt.default_stream.launch(look, y)
+
+    the_finding(body, KIND, severity)
+
+
 def test_a_scatter_that_a_fault_fails_has_read_nothing():
     async def body(rt):
         rt.default_stream.launch(put, rt.malloc(8), 0)
