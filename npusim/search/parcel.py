@@ -25,6 +25,8 @@ from npusim.support.ownership import is_library, is_ours
 
 _FIX = "make such objects inside `main`, or search without jobs or a cluster"
 _registering = threading.Lock()
+# Where newer Pythons keep the source of `-c` and of the prompt, by (file, function, line).
+_typed_sources: dict[Any, Any] = getattr(linecache, "_interactive_cache", {})
 
 
 @attrs.frozen
@@ -34,10 +36,12 @@ class Parcel:
     key: str
     content: bytes
     sources: dict[str, list[str]]
+    typed_sources: dict[Any, Any]
 
     def open(self) -> Any:
         for file, lines in self.sources.items():  # for tracebacks; a notebook's cell has no file
             linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+        _typed_sources.update(self.typed_sources)
         for name in _declared_kinds():
             del KINDS[name]
         kinds, shared = unpack(self.content)
@@ -60,7 +64,8 @@ class Packer:
         # In one pickle, so that a kind and the program still share their globals.
         content, files = self._dump((kinds, shared), "the program, its arguments or its check")
         sources = {file: linecache.getlines(file) for file in files if _is_own(file)}
-        return Parcel(uuid.uuid4().hex, content, sources)
+        typed = {key: entry for key, entry in _typed_sources.items() if key[0] in files}
+        return Parcel(uuid.uuid4().hex, content, sources, typed)
 
     def pack(self, value: object, what: str) -> bytes:
         return self._dump(value, what)[0]
