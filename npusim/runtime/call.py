@@ -174,6 +174,8 @@ class Call:
         *others: tuple[Stack, str],
     ) -> None:
         """A finding about this call."""
+        if severity == "error":  # which stands for whatever follows from the call's failure
+            self.touches = None
         name = self.record.name
         site = (self.stack, f"calls {name}")
         self.host.process.report(kind, severity, f"{name}: {why}", fix, site, *others)
