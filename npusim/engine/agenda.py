@@ -34,6 +34,10 @@ class Agenda(Generic[A]):
     def actors(self) -> list[A]:
         return [actor for _, ticket, actor in self.heap if ticket == actor.ticket]
 
+    def entries(self) -> list[tuple[int, A]]:
+        """Each actor, after the time at which it is due."""
+        return [(due, actor) for due, ticket, actor in self.heap if ticket == actor.ticket]
+
     def cancel(self, actor: A) -> None:
         actor.ticket = OFF
         self._cancelled += 1

@@ -56,6 +56,9 @@ class Baton:
             if handler is None or not handler(wait):
                 return
 
+    def seat_of(self, thread: Thread) -> Seat:
+        return self._seats[thread]
+
     def is_away(self, thread: Thread) -> bool:
         """It has lost its turn, and is still in the program's own code."""
         return thread in self.watch.away

@@ -72,12 +72,11 @@ class Budget:
         """Nanoseconds to add to a call that is no poll, once the limit on calls is near."""
         stretch = min((now - thread.idle_since) // 64, _LONG_STRETCH)
         for other in threads:
+            if other.has_timeout:
+                return 0
             due = other.next_due(now)
-            # A report thread's timeout is only the end of one poll.
             if due is None or other is thread or other.answer == "no callback":
                 continue
-            if other.wait is not None and other.wait.on is not None:
-                return 0
             if other.idle_calls <= self.exact_calls or other.seen_changes != thread.seen_changes:
                 stretch = min(stretch, max(0, due - now))
         self.has_mattered |= stretch > 0

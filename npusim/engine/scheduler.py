@@ -215,7 +215,7 @@ class Scheduler:
 
     def keeps_turn(self, thread: Thread) -> bool:
         """Offer the turn the quick way. False if the answer takes `block` and `next_thread`."""
-        if thread.owes_stretch or self.ending is not None or thread.on_interrupt:
+        if thread.owes_stretch or thread.on_interrupt or self.ending or self.threads_away:
             return False
         ready, machines = self._ready.heap, self._machine_heap
         if self.chooser.varies:
@@ -231,10 +231,15 @@ class Scheduler:
         """When the next thread is due, and the next machine."""
         return self._ready.first_due(), self._machines.first_due()
 
-    def only_polls_remain(self) -> bool:
-        """Nothing is due but threads that have long polled in vain."""
-        threads = self._ready.actors()
-        return self._machines.first_due() is None and all(map(self.polls_in_vain, threads))
+    def due_threads(self) -> list[tuple[int, Thread]]:
+        return self._ready.entries()
+
+    def is_in_long_loop(self, thread: Thread) -> bool:
+        return thread.idle_calls > self.budget.exact_calls and thread.seen_changes == self.changes
+
+    def only_repeats(self, thread: Thread) -> bool:
+        """It has long changed nothing, or is a report thread with no callback to run."""
+        return self.is_in_long_loop(thread) or (thread.answer == "no callback" and not thread.woken)
 
     def polls_in_vain(self, thread: Thread) -> bool:
         return thread.polls > self.budget.exact_calls and thread.seen_changes == self.changes

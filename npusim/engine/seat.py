@@ -40,6 +40,7 @@ class Seat:
         self.thread = thread
         self.ident = 0
         """The real thread's, once that has begun."""
+        self.native_id = 0
         self.turn = held_lock()
         self.gone = held_lock()
         """Rung when the real thread has ended, or is parked for ever."""

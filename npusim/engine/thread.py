@@ -98,6 +98,13 @@ class Thread:
             self.answer = "no callback" if serves else "not yet"
             self.report_polls += serves
 
+    @property
+    def has_timeout(self) -> bool:
+        """It waits for something until a deadline. A report thread's only ends one poll."""
+        wait = self.wait
+        is_timed = wait is not None and wait.on is not None and wait.deadline is not None
+        return is_timed and self.answer != "no callback"
+
     def next_due(self, now: int) -> int | None:
         """When it is meant to run, however late a schedule makes it. None: only when woken."""
         return now if self.wait is None or self.woken else self.wait.deadline

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from _thread import get_ident, start_new_thread
+from _thread import get_ident, get_native_id, start_new_thread
 from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any, NoReturn, TypeVar
@@ -180,7 +180,7 @@ class ThreadDriver(Baton):
             start(body())
             assert self._adopted is not None
             seat, steps = self._adopted, self._adopted_body
-            seat.ident, seat.outside = get_ident(), True
+            seat.ident, seat.native_id, seat.outside = get_ident(), get_native_id(), True
             self.seated[seat.ident] = seat
             self._cleanup.enter_context(seat.hearing_signals(lambda: self._is_over))
             if self._scheduler.next_thread() is not None:
@@ -209,7 +209,7 @@ class ThreadDriver(Baton):
             self._close()
 
     def _live(self, seat: Seat, body: Blocking[None]) -> None:
-        seat.ident = get_ident()
+        seat.ident, seat.native_id = get_ident(), get_native_id()
         self.seated[seat.ident] = seat
         try:
             seat.turn.acquire()

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 
-from npusim.engine.grace import DEFAULT_SECONDS, Silence
+from npusim.engine.grace import DEFAULT_SECONDS, IO_LIMIT, SPIN_LIMIT, WORK_KEEPS_THE_TURN, Silence
 from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
@@ -18,13 +18,39 @@ _VARIABLE = "NPUSIM_GRACE"
 _LONGER = f"raise --grace (`grace=`, {_VARIABLE})"
 _SHORTEST = 0.001
 _SHOWN = 10
+_VERBS = {
+    "computes": "computes",
+    "subprocess": "waits for a subprocess",
+    "spins": "spins",
+    "io": "waits for real I/O",
+}
 
 
 def make_driver(process: Process, grace: float | None = None) -> ThreadDriver:
     driver = ThreadDriver(process.scheduler, grace_seconds(grace))
-    driver.watch.on_turn_lost = functools.partial(_report_lost_turn, process)
-    driver.watch.on_giving_up = functools.partial(_report_silence, process)
+    watch = driver.watch
+    watch.on_turn_lost = functools.partial(_report_lost_turn, process)
+    watch.on_giving_up = functools.partial(_report_silence, process)
+    watch.on_computing = functools.partial(_note_computing, process)
+    watch.device_writes_to_host = functools.partial(_writes_to_host, process)
+    if (clean := process.clean_run) is not None:
+        watch.computing_limit = watch.grace * WORK_KEEPS_THE_TURN + clean.most_seconds
     return driver
+
+
+def _note_computing(process: Process, seconds: float) -> None:
+    process.seconds_computed = max(process.seconds_computed, seconds)
+
+
+def _writes_to_host(process: Process) -> bool:
+    """A queued task will change memory on which a thread could be spinning."""
+    return any(
+        access.block.pinned and access.mode != "read"
+        for device in process.devices
+        for stream in device.all_streams()
+        for task in stream.queue
+        for access in task.accesses
+    )
 
 
 def grace_seconds(grace: float | None) -> float:
@@ -43,15 +69,14 @@ def _site(silence: Silence) -> tuple[Stack, str]:
     host: HostThread = silence.thread.owner
     if not silence.stack:
         return host.stack, f"{told_apart(host)} makes no call after this one"
-    verb = "spins" if silence.activity == "spins" else "stays"
-    return Stack.of(silence.stack), f"{told_apart(host)} {verb} here"
+    return Stack.of(silence.stack), f"{told_apart(host)} {_VERBS[silence.activity]} here"
 
 
 def _report_lost_turn(process: Process, silence: Silence) -> None:
     process.report(
         "may_not_replay",
         "warning",
-        f"{told_apart(silence.thread.owner)} lost its turn after a grace in real time, "
+        f"{told_apart(silence.thread.owner)} made no call for too long and lost its turn, "
         "so this run may not replay",
         "if it spins on a flag, wait on an event or sleep in the loop; if it computes or waits "
         f"for real I/O, and no other thread has to run meanwhile, {_LONGER}",
@@ -78,15 +103,21 @@ def _report_silence(process: Process, silences: list[Silence]) -> None:
         if host.awaited and host.thread not in silent and not host.is_runtimes
     ]
     sites = [*map(_site, silences), *waits][:_SHOWN]
-    spinner = next((silence for silence in silences if silence.activity == "spins"), None)
-    if spinner is not None:
-        message = f"{told_apart(spinner.thread.owner)} spins, and nothing is left to end its loop"
-        fix = f"set what it spins on, on every path, errors included; if the loop ends, {_LONGER}"
-        process.report("livelock", "error", message, fix, *sites)
+    first = next((silence for silence in silences if silence.is_busy), silences[0])
+    who = told_apart(first.thread.owner)
+    if first.activity == "io":
+        what = f"{who} waited for real I/O for {IO_LIMIT} graces"
+        fix = f"if it is meant to wait this long, {_LONGER}"
     else:
-        message = (
-            f"the run was stopped at its limit of real time: {told_apart(silent[0].owner)} "
-            "made no call for 60 graces, and nothing else could go on"
+        what = (
+            f"{who} ran for {SPIN_LIMIT} graces with no call and no change that we could see"
+            if first.activity == "spins"
+            else f"{who} computed far longer than in the clean run"
         )
-        fix = f"if it is meant to compute or to wait for real I/O this long, {_LONGER}"
-        process.report("limit", "error", message, fix, *sites)
+        fix = (
+            f"if its loop ends by itself, {_LONGER}; if it spins on a flag, set that on every "
+            "path, errors included"
+        )
+    message = f"the run was stopped at its limit of real time: {what}, and nothing else could go on"
+    process.met_a_limit = True
+    process.report("limit", "error", message, fix, *sites)

@@ -11,13 +11,13 @@ _MANY = 100
 _RECENT_RECORDS = 1_000
 
 
-def report_endless_retry(process: Process) -> bool:
-    """For a run that has met a limit. False if its last calls were no such retries."""
+def report_endless_retry(process: Process) -> None:
+    """For a run that has met a limit. It says nothing unless the last calls were such retries."""
     if process.last_returned is None:
-        return False
+        return
     call, failure = process.last_returned
     if failure.times_returned < _MANY or process.recorder.count - call.seq > _RECENT_RECORDS:
-        return False
+        return
     process.report(
         "livelock",
         "error",
@@ -27,4 +27,3 @@ def report_endless_retry(process: Process) -> bool:
         (failure.origin.stack, "fails first"),
         (call.stack, f"{call.name} returns that error every time"),
     )
-    return True

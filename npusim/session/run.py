@@ -20,7 +20,6 @@ from npusim.runtime.device import visible_devices
 from npusim.runtime.errors import AclError
 from npusim.runtime.leaks import report_leaks
 from npusim.runtime.process import Process
-from npusim.runtime.retries import report_endless_retry
 from npusim.runtime.stuck import record_unfinished, report_stuck
 from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
@@ -79,7 +78,7 @@ class Run:
         self.injector = Injector(self.process)
         for fault in options.faults:
             self.injector.arm(fault)
-        self.scheduler.on_stuck = self._explain
+        self.scheduler.on_stuck = functools.partial(report_stuck, self.process)
         self.value: Any = None
         self.always_makes_a_token = True
         """A search needs one only for a finding, and it is a fair part of a short run's cost."""
@@ -100,12 +99,6 @@ class Run:
         )
         self.grader = None if options.comparison is None else Grader(self)
         """In the replay of a sweep's run."""
-
-    def _explain(self, stuck: Stuck) -> None:
-        if self.failure_is_ours:
-            return
-        if not (stuck.polling and report_endless_retry(self.process)):
-            report_stuck(self.process, stuck)
 
     async def play(self, target: Target) -> Outcome:
         try:

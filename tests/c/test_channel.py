@@ -36,7 +36,7 @@ def served(packets):
     (door, our_door), (thread, our_thread), (service, our_service) = pair(), pair(), pair()
     with scratch_file() as pinned, scratch_file() as staging:
         files = [os.dup(pinned.fileno()), os.dup(staging.fileno())]
-    hello = NO_SUCH_PROCESS, 1, 1 << 44, 16 * mmap.PAGESIZE, 1, 0, 1
+    hello = NO_SUCH_PROCESS, 1, 1 << 44, 16 * mmap.PAGESIZE, 1, 0, 1, 0
     descriptors = [our_thread.detach(), our_service.detach(), *files]
     socket.send_fds(door, [encode(Op.HELLO, *hello, tail=library.build().encode())], descriptors)
     wire.close_all(descriptors)

@@ -24,6 +24,7 @@ from npusim.runtime.host import HostThread
 from npusim.runtime.launch_calls import launch
 from npusim.session.replay import make_options
 from npusim.session.run import Run
+from npusim.trace.stacks import Stack
 from tests.engine.common import busy, kinds, nop, only, sites
 
 MILLISECOND = 1_000_000
@@ -37,7 +38,7 @@ def run_plain(main, **keywords):
     def call(function, *args):
         host, frame = driver.enter().owner, sys._getframe(1)
         try:
-            host.line = frame.f_code.co_filename, frame.f_lineno
+            host.stack = Stack.at(frame.f_code.co_filename, frame.f_lineno)
             return driver.call(function, host, *args)
         finally:
             driver.leave()
@@ -45,7 +46,7 @@ def run_plain(main, **keywords):
     def body():
         run.value = yield from threads.invoke(main, (call,))
 
-    threads.start(HostThread(run.process, "main", False, (__file__, 1)), body())
+    threads.start(HostThread(run.process, "main", False, Stack.at(__file__, 1)), body())
     driver.run()
     run.scheduler.drain()
     assert not driver.seated

@@ -147,19 +147,19 @@ def test_timeouts_and_poll_budgets_wait_for_a_thread_that_is_away():
 
 
 @pytest.mark.parametrize("on_main", [True, False])
-def test_a_spin_that_nothing_can_end_is_a_livelock_and_is_stopped(on_main):
-    turns = [0]
+def test_a_spin_that_nothing_can_end_meets_a_limit_and_is_stopped(on_main):
+    turns = [False]
 
     def spin(flag=()):
         while not flag:
-            turns[0] += 1
+            turns[0] = True
 
     outcome = play(spin if on_main else lambda: threading.Thread(target=spin).start(), grace=0.04)
-    assert "spins here" in only(outcome, "livelock").sites[0].what
+    assert "spins here" in only(outcome, "limit").sites[0].what
     time.sleep(0.05)
-    count = turns[0]
+    turns[0] = False
     time.sleep(0.02)
-    assert turns[0] == count
+    assert not turns[0]
 
 
 def test_a_thread_that_polls_in_vain_does_not_keep_a_spin_going():
@@ -172,7 +172,7 @@ def test_a_thread_that_polls_in_vain_does_not_keep_a_spin_going():
         while not flag:
             pass
 
-    assert only(play(program, grace=0.04, max_polls=1_000), "livelock")
+    assert only(play(program, grace=0.04, max_polls=1_000), "limit")
 
 
 def test_real_io_that_never_ends_meets_a_limit(pipe):

@@ -45,10 +45,10 @@ def test_a_lost_turn_is_one_warning_however_often_it_happens():
     outcome = play(program, grace=0.1)
     finding = only(outcome, "may_not_replay")
     assert (finding.severity, outcome.ok) == ("warning", True)
-    assert finding.message.startswith("thread `main` lost its turn")
+    assert finding.message.startswith("thread `main` made no call for too long and lost its turn")
 
 
-def test_a_livelock_lists_the_spinner_and_then_only_the_programs_threads_that_wait():
+def test_a_spin_lists_the_spinner_and_then_only_the_programs_threads_that_wait():
     def consume():
         queue.Queue().get()
 
@@ -69,7 +69,7 @@ def test_a_livelock_lists_the_spinner_and_then_only_the_programs_threads_that_wa
         start("dozer", doze)
         spin()
 
-    finding = only(play(program, grace=0.04, max_polls=100), "livelock")
+    finding = only(play(program, grace=0.04, max_polls=100), "limit")
     assert finding.severity == "error"
     assert sites(finding) == [
         (SPIN, "thread `main` spins here"),
@@ -77,15 +77,15 @@ def test_a_livelock_lists_the_spinner_and_then_only_the_programs_threads_that_wa
     ]
 
 
-def test_a_spinner_is_blamed_before_a_thread_that_is_in_real_io(silent_pipe):
+def test_a_spinner_is_named_before_a_thread_that_is_in_real_io(silent_pipe):
     def program():
         start("spinner", lambda: (time.sleep(0.001), spin()))
         os.read(silent_pipe, 1)
 
-    finding = only(play(program, grace=0.01), "livelock")
-    assert finding.message.startswith("thread `spinner` spins")
+    finding = only(play(program, grace=0.01), "limit")
+    assert "thread `spinner` ran for 10 graces" in finding.message
     assert sorted(sites(finding)) == [
-        ("os.read(silent_pipe, 1)", "thread `main` stays here"),
+        ("os.read(silent_pipe, 1)", "thread `main` waits for real I/O here"),
         (SPIN, "thread `spinner` spins here"),
     ]
 
@@ -98,7 +98,7 @@ def test_a_limit_names_where_a_thread_with_no_line_of_its_own_began_and_who_wait
 
     finding = only(play(program, grace=0.01), "limit")
     assert finding.severity == "error"
-    assert "thread `reader` made no call" in finding.message
+    assert "thread `reader` waited for real I/O" in finding.message
     assert sites(finding) == [
         ("reader.start()", "thread `reader` makes no call after this one"),
         ("reader.join()", "thread `main` waits for thread `reader` to end"),

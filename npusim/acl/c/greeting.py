@@ -31,6 +31,7 @@ class Greeting:
     held_locks_address: int
     sees_threads: int
     """The library's pthread functions are the ones that the program calls."""
+    sample_address: int
 
 
 def receive_greeting(door: Link) -> Greeting:
@@ -43,7 +44,7 @@ def receive_greeting(door: Link) -> Greeting:
                 f"the program's libascendcl.so was built by npusim {quoted(theirs)}, and this is "
                 f"{quoted(library.build())}: run `npusim sdk` on its folder again"
             )
-        packet.expect(Op.HELLO, 7)
+        packet.expect(Op.HELLO, 8)
         if len(descriptors) != 4 or not 0 < packet.words[0] < 1 << 31:
             raise Damaged("the greeting lacks its files, or its process")
         links = Link(descriptors.pop(0)), Link(descriptors.pop(0))

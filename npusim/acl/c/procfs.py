@@ -18,10 +18,6 @@ def is_debugged(pid: int) -> bool:
     return _status(pid, "TracerPid") not in ("", "0")
 
 
-def is_stopped(pid: int) -> bool:
-    return _status(pid, "State").startswith(("t", "T"))
-
-
 def _status(pid: int, key: str) -> str:
     try:
         with open(f"/proc/{pid}/status", errors="replace") as file:

@@ -24,7 +24,8 @@ from npusim.acl.c.guards import GuardedPointers
 from npusim.acl.c.lines import Lines
 from npusim.acl.c.locks import Locks
 from npusim.acl.c.memory import RemoteMemory
-from npusim.acl.c.procfs import is_debugged, is_stopped, path_as_ours
+from npusim.acl.c.observer import CObserver
+from npusim.acl.c.procfs import is_debugged, path_as_ours
 from npusim.acl.c.signals import CSignals
 from npusim.acl.c.threads import Threads
 from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode, words_in
@@ -66,10 +67,10 @@ class Server:
         if grace is None and not os.getenv("NPUSIM_GRACE") and self._is_debugged:
             grace = math.inf
         self._driver = driver = make_driver(run.process, grace)
-        driver.watch.activity = lambda _: "works" if is_stopped(greeting.pid) else "unknown"
         errands = self._errands = Errands(greeting.service, self._break_off, self._hear_last_words)
         as_ours = functools.partial(path_as_ours, greeting.pid)
         memory = self._memory = RemoteMemory(greeting, errands)
+        driver.watch.observer = CObserver(greeting.pid, memory, greeting.sample_address)
         lines = self._lines = Lines(errands, as_ours)
         threads = self._threads = Threads(
             run.process, lines, self._serve, bool(greeting.sees_threads)

@@ -112,6 +112,9 @@ void make_signal_stack(void);
 void drop_signal_stack(void);
 size_t walk_stack(uint64_t frames[MAX_FRAMES]);
 
+/* sample.c */
+uint64_t offer_samples(void);
+
 /* threads.c */
 void watch_for_end(void);
 bool takes_turns(void);

@@ -101,7 +101,7 @@ static bool greet(void) {
         door,
         MESSAGE(OP_HELLO,
                 WORDS(program, pthread_self(), pinned.address, pinned.size, pinned.views,
-                      WORD(held_alone), sees_threads()),
+                      WORD(held_alone), sees_threads(), offer_samples()),
                 .size = strlen(NPUSIM_BUILD), .bytes = NPUSIM_BUILD, .descriptor_count = 4,
                 .descriptors = (int[]){own[1], service[1], shared, staging}));
     close_socket(own[1]);

@@ -113,8 +113,7 @@ def _wait_for_real_io(stage: Stage, where: Place, loop: Any, timeout: int | None
     if (events := _make_way(stage, where, loop, deadline)) or loop._ready:
         return events or _real_select(loop._selector, 0)
     left = None if deadline is None else max(0, deadline - stage.scheduler.now)
-    seconds = None if left is None else stage.driver.watch.real_seconds(left / SECOND)
-    events = _real_select(loop._selector, seconds)
+    events = _real_select(loop._selector, None if left is None else left / SECOND)
     if not events and deadline is not None:
         stage.call(where, lambda host: threads.sleep(host, max(0, deadline - host.scheduler.now)))
     return events

@@ -6,23 +6,40 @@ import threading
 from sys import _current_frames
 
 from npusim.acl.python.turns.frames import KINDS, Kind
-from npusim.acl.python.turns.loops import outwards
+from npusim.acl.python.turns.observer import outwards
 from npusim.acl.python.turns.stage import Stage
+from npusim.engine.grace import WORK_KEEPS_THE_TURN
+from npusim.engine.observer import state_of
 from npusim.runtime.real_time import report_outside_news
 
 _real_enumerate = threading.enumerate
+_LOOKS = 10
 
 
 def wait_for_outsiders(stage: Stage) -> None:
-    """A last resort. Only for one that is running the user's code: tools have threads too."""
+    """A last resort. They get a grace asleep, and many more for as long as one is running."""
+    looks_asleep = 0
+    for _ in range(_LOOKS * WORK_KEEPS_THE_TURN):
+        outsiders = _outsiders(stage)
+        seconds = min(stage.driver.watch.grace, 60) / _LOOKS if outsiders else 0
+        if stage.driver.await_news(seconds):
+            report_outside_news(stage.process)
+            stage.scheduler.last_resorts.append(lambda: wait_for_outsiders(stage))
+            return
+        looks_asleep += all(state_of(f"/proc/self/task/{t.native_id}") != "R" for t in outsiders)
+        if not outsiders or looks_asleep == _LOOKS:
+            return
+
+
+def _outsiders(stage: Stage) -> list[threading.Thread]:
+    """Only those that are running the user's code: tools have threads too."""
     frames, own = _current_frames(), list(stage.threads.values())
-    if not any(
-        KINDS[frame.f_code.co_filename] is Kind.USER
+    return [
+        thread
         for thread in _real_enumerate()
         if thread not in own and thread is not threading.main_thread()
-        for frame in outwards(frames.get(thread.ident or 0))
-    ):
-        return
-    if stage.driver.await_news(min(stage.driver.watch.grace, 60)):
-        report_outside_news(stage.process)
-        stage.scheduler.last_resorts.append(lambda: wait_for_outsiders(stage))
+        if any(
+            KINDS[frame.f_code.co_filename] is Kind.USER
+            for frame in outwards(frames.get(thread.ident or 0))
+        )
+    ]

@@ -25,9 +25,9 @@ from npusim.acl.python.turns import (
     signals,
     threads,
 )
-from npusim.acl.python.turns.activity import Onlooker
 from npusim.acl.python.turns.earlier import Earlier
 from npusim.acl.python.turns.frames import KINDS, Kind, Place, users_stack
+from npusim.acl.python.turns.observer import PythonObserver
 from npusim.acl.python.turns.outsiders import wait_for_outsiders
 from npusim.acl.python.turns.patches import replace
 from npusim.acl.python.turns.stage import Stage
@@ -80,11 +80,7 @@ class Turns:
             undo.callback(gc.enable)
             gc.disable()
             gc.collect(1)  # or an earlier run's finalizers would strike in this one
-        onlooker = Onlooker(self.driver, stage.collects_garbage)
-        self.driver.watch.activity, self.driver.watch.stack_of = (
-            onlooker.activity,
-            onlooker.stack_of,
-        )
+        self.driver.watch.observer = PythonObserver(self.driver, stage.collects_garbage)
 
         stage.threads[self.main.id] = own = threading.current_thread()
         for name in ("_ident", "_native_id"):

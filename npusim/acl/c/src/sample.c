@@ -1,0 +1,56 @@
+/* Lets the emulator tell a spin from a computation (observer.py has the other end). On SIGURG a
+ * thread hashes its registers and the top of its stack. A spin keeps giving the same few hashes.
+ * SIGURG is ignored by default, and debuggers pass it on in silence. */
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "channel.h"
+
+enum { STACK_BYTES = 1024 };
+
+/* How many have been taken, and the last one. */
+_Atomic uint64_t last_sample[2];
+
+static uint64_t hash(uint64_t sum, const void *data, size_t size) { /* FNV-1a */
+    for (const unsigned char *byte = data; size--; byte++)
+        sum = (sum ^ *byte) * UINT64_C(0x100000001b3);
+    return sum;
+}
+
+static void take_sample(int number, siginfo_t *info, void *context) {
+    (void)number, (void)info;
+    const mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
+    uint64_t sum = UINT64_C(0xcbf29ce484222325);
+#if defined(__x86_64__)
+    void *top = POINTER(registers->gregs[REG_RSP]);
+    sum = hash(sum, registers->gregs, (REG_RIP + 1) * sizeof(greg_t));
+    sum = hash(sum, registers->fpregs->_xmm, sizeof registers->fpregs->_xmm);
+#elif defined(__aarch64__)
+    void *top = POINTER(registers->sp);
+    sum = hash(sum, registers->regs, sizeof registers->regs);
+    sum = hash(sum, registers->__reserved, sizeof(struct fpsimd_context));
+#else
+    void *top = NULL;
+    sum += last_sample[0]; /* never the same, so it counts as computing */
+#endif
+    /* By a system call, which stops at the stack's end where a plain read would fault. */
+    char copy[STACK_BYTES];
+    int error = errno;
+    long size = REAL(syscall)(SYS_process_vm_readv, getpid(), &(struct iovec){copy, sizeof copy},
+                              1L, &(struct iovec){top, sizeof copy}, 1L, 0L);
+    errno = error;
+    last_sample[1] = hash(sum, copy, size > 0 ? (size_t)size : 0);
+    last_sample[0]++;
+}
+
+/* Gives the address at which the emulator finds them. A program's own handler stays. */
+uint64_t offer_samples(void) {
+    struct sigaction ours = {.sa_sigaction = take_sample, .sa_flags = SA_SIGINFO | SA_RESTART},
+                     theirs;
+    if (!sigaction(SIGURG, NULL, &theirs) && theirs.sa_handler == SIG_DFL)
+        sigaction(SIGURG, &ours, NULL);
+    return WORD(last_sample);
+}
