@@ -42,12 +42,12 @@ def test_a_scenarios_set_of_strings_has_one_order(command):
     assert len({Path(seed).read_text() for seed in seeds}) == 1
 
 
-@pytest.mark.parametrize("command", ["run", "explore", "sweep"])
+@pytest.mark.parametrize("command", ["run", "explore --schedules 2", "sweep"])
 def test_the_last_line_says_that_a_part_was_not_emulated(npusim, command):
     Path("app.py").write_text("""
 import acl, contextlib
 with contextlib.suppress(NotImplementedError):
     acl.media.dvpp_malloc(64)
 """)
-    last = npusim(command, "app.py").err.splitlines()[-1]
+    last = npusim(*command.split(), "app.py").err.splitlines()[-1]
     assert last.startswith("ok: ") and "part of the program was not emulated" in last

@@ -175,7 +175,8 @@ class _Follower:
         is_work = task.kind in WORK
         is_plain = bool(task.accesses) if is_work else task.kind in _ONLY_ORDER
         is_opaque = not is_plain or task.state != "done"
-        stream.advance(task.seq, is_opaque, any(each.block.is_open for each in task.accesses))
+        is_exposed = any(each.block.has_pointer or each.block.is_open for each in task.accesses)
+        stream.advance(task.seq, is_opaque, is_exposed)
         # A call that waits for its own task is recorded after it.
         stream.follow(self._moments.get(task.call) or self._threads[task.thread].now())
         if task.kind == "wait_event":
