@@ -1,19 +1,17 @@
 """The runs that look for the proof of a race. proof.py says why, and decides which to make.
 
 Each is an ordinary run under a schedule of departures, so its replay token needs nothing special.
-An `Observer` watches it, and notes for each access which choice would hold that access back.
+A long delay can make any program miss a deadline. So these runs report only the races that they
+prove, and not even those if the delay has made a wait time out.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
-
 import attrs
 
-from npusim.engine.choices import ChoiceKey, Schedule, holder
+from npusim.engine.choices import ChoiceKey, Schedule
 from npusim.engine.steering import SLEEP_SLACK
+from npusim.search.exploring.observer import Observer, SeenAccess, Wait
 from npusim.search.exploring.trials import (
     Departures,
     Subject,
@@ -25,160 +23,91 @@ from npusim.search.exploring.trials import (
 )
 from npusim.session.run import Run, Target
 from npusim.trace.findings import Finding
-from npusim.trace.records import CallRecord, Record, TaskRecord
 from npusim.trace.stacks import Stack
-
-
-class Moment(NamedTuple):
-    """One access of a run."""
-
-    stack: Stack
-    start: int
-    end: int
-    choice: ChoiceKey
-    """To delay it: the hold of a thread's call, or the lateness of the step that ends a task."""
-
-    @property
-    def actor(self) -> str:
-        return self.choice[0]
-
-
-class Observer:
-    def __init__(self, run: Run) -> None:
-        self.moments: dict[int, Moment] = {}
-        """By the number of the record."""
-        self.doubts: list[tuple[int, int]] = []
-        """The numbers of two accesses that only a flag could order, the earlier first."""
-        self.failed_calls: dict[Stack, int] = {}
-        """When a call first failed or timed out, at each place where one did."""
-        self.resumes: dict[ChoiceKey, tuple[ChoiceKey, int]] = {}
-        """By a thread's hold: the step by which it came back from its last wait."""
-        self._scheduler = run.scheduler
-        self._calls: Counter[str] = Counter()
-        self._steps: dict[str, tuple[ChoiceKey, int]] = {}
-        """By actor: the choice of its latest step's lateness, and when that was made."""
-        chooser = run.scheduler.chooser
-        chooser.varies, chooser.on_choice = True, self._choice
-        run.recorder.subscribe(self._see)
-
-    def doubt(self, earlier: Record, later: Record) -> None:
-        self.doubts.append((earlier.seq, later.seq))
-
-    def _choice(self, choice: ChoiceKey) -> None:
-        (actor, kind, _), current = choice, self._scheduler.current
-        keeps_the_turn = current is not None and current.key == actor and current.wait is None
-        if kind == "turn" and not keeps_the_turn:
-            self._steps[actor] = choice, self._scheduler.now
-        elif kind == "hold" and current is not None and current.key in self._steps:
-            self.resumes[choice] = self._steps[current.key]
-
-    def _see(self, record: Record) -> None:
-        if isinstance(record, TaskRecord):
-            if step := self._steps.get(f"stream {record.device}.{record.stream}"):
-                self._keep(record, step[0])
-        elif isinstance(record, CallRecord):
-            actor = holder(f"thread {record.thread}", record.name)
-            self._keep(record, (actor, "hold", self._calls[actor]))
-            self._calls[actor] += 1
-            if record.code or (record.detail or {}).get("timed_out"):
-                self.failed_calls.setdefault(record.stack, record.time_ns)
-
-    def _keep(self, record: TaskRecord | CallRecord, choice: ChoiceKey) -> None:
-        if record.accesses:
-            self.moments[record.seq] = Moment(record.stack, record.start_ns, record.time_ns, choice)
-
-    def pairs(self) -> list[tuple[Moment, Moment]]:
-        known = self.moments
-        return [(known[a], known[b]) for a, b in self.doubts if a in known and b in known]
-
-
-async def _observe(
-    subject: Subject, schedule: Schedule, conclude: Callable[[Run, Observer, Trial], Trial]
-) -> Trial:
-    """Only what `conclude` keeps counts: a long hold may make any program miss a deadline."""
-
-    async def work(target: Target) -> Trial:
-        run = subject.run(schedule)
-        observer = Observer(run)
-        return conclude(run, observer, await play(target, run, observer.doubt))
-
-    trial = await try_apart(subject, work)
-    return Trial([]) if trial.killed_its_process else trial
-
-
-class _Job:
-    def died(self, subject: Subject) -> Trial:
-        return Trial([])
 
 
 @attrs.frozen
 class Surveyed:
-    """A schedule, and the accesses that only a flag could order in it."""
+    """A schedule, and what an `Observer` saw under it."""
 
     departures: Departures
-    pairs: list[tuple[Moment, Moment]]
+    doubts: list[tuple[SeenAccess, SeenAccess]]
+    waits: dict[str, list[Wait]]
     failed_calls: frozenset[Stack]
+
+    def delayed(self, delays: Departures) -> Departures:
+        return self.departures | {
+            choice: self.departures.get(choice, 0) + delay for choice, delay in delays.items()
+        }
 
 
 @attrs.frozen
-class Survey(_Job):
+class Survey:
     """Repeats a run that had doubts, since ordinary runs don't pay for an observer."""
 
     schedule: Schedule
 
     async def run(self, subject: Subject) -> Trial:
-        return await _observe(subject, self.schedule, self._conclude)
+        async def work(target: Target) -> Trial:
+            run = subject.run(self.schedule)
+            seen = Observer(run)
+            return self._conclude(run, seen, await play(target, run, seen.on_doubt))
+
+        trial = await try_apart(subject, work)
+        return self.died(subject) if trial.killed_its_process else trial
+
+    def died(self, subject: Subject) -> Trial:
+        return Trial([])
 
     def _conclude(self, run: Run, seen: Observer, trial: Trial) -> Trial:
-        departures = run.scheduler.chooser.departures or {}
-        return Trial([], result=Surveyed(departures, seen.pairs(), frozenset(seen.failed_calls)))
+        departures, failed = run.scheduler.chooser.departures or {}, frozenset(seen.failed_calls)
+        return Trial([], result=Surveyed(departures, seen.doubts(), seen.waits, failed))
 
 
 @attrs.frozen
-class Hold(_Job):
-    """The surveyed schedule, with some accesses of one thread or stream held back."""
+class Hold(Survey):
+    """A surveyed schedule, with some accesses of one thread or stream held back."""
 
-    departures: Departures
+    schedule: Departures
     actor: str
     expected: int
-    """When the first of the accesses that it waits for came in the survey."""
+    """When the later access of the first pair began in the survey."""
     failed_calls: frozenset[Stack]
     """Those of the survey."""
-
-    async def run(self, subject: Subject) -> Trial:
-        return await _observe(subject, self.departures, self._conclude)
+    is_reversed: bool = False
+    """It is that later access which is held."""
 
     def _conclude(self, run: Run, seen: Observer, trial: Trial) -> Trial:
         proofs = [(each, held) for each in trial.findings if (held := self._held_in(each, seen))]
-        trial = attrs.evolve(trial, findings=[finding for finding, _ in proofs], doubts={})
-        if not proofs or run.scheduler.driver.blocks_anywhere:
-            return trial
+        if not proofs:
+            return Trial([])
         _, held = proofs[0]
-        if held.choice not in seen.resumes:  # it is a task
+        trial.findings = [finding for finding, _ in proofs]
+        if run.scheduler.driver.blocks_anywhere or held.delay not in seen.waits_before_holds:
             return trial
-        choice, since = seen.resumes[held.choice]
-        departures = {key: value for key, value in self.departures.items() if key != held.choice}
-        departures[choice] = departures.get(choice, 0) + held.end - since
-        trial.findings = [finding for finding, moment in proofs if moment is held]
-        return Trial([], result=HoldAtAwait(departures, held, trial))
+        trial.findings = [finding for finding, access in proofs if access is held]
+        wait = seen.waits_before_holds[held.delay]
+        schedule = {key: value for key, value in self.schedule.items() if key != held.delay}
+        schedule[wait.lateness] = schedule.get(wait.lateness, 0) + held.end - wait.began
+        return Trial([], result=HoldAtAwait(schedule, held.delay, held.start, trial))
 
-    def _held_in(self, finding: Finding, seen: Observer) -> Moment | None:
-        """The access that was held, if the finding is a race that the hold has fairly proved."""
-        sides = [seen.moments[s.seq] for s in racing_sites(finding) if s.seq in seen.moments]
+    def _held_in(self, finding: Finding, seen: Observer) -> SeenAccess | None:
+        """The access that was held, if the finding is a race that the hold has proved."""
+        sides = [seen.accesses[s.seq] for s in racing_sites(finding) if s.seq in seen.accesses]
         if finding.severity != "error" or len(sides) != 2:
             return None
         held, other = sorted(sides, key=lambda side: (side.actor != self.actor, side.start))
-        # A program that tires of waiting for the held access may skip ahead to its clean-up.
-        # As in the other strategies, we don't blame it for a timeout that we have caused.
-        has_given_up = other.end < self.expected - SLEEP_SLACK or any(
+        # A loop that polls a flag times out unseen, but then skips ahead to its clean-up.
+        is_early = (held if self.is_reversed else other).start < self.expected - SLEEP_SLACK
+        has_timed_out = any(
             time <= other.start and stack not in self.failed_calls
             for stack, time in seen.failed_calls.items()
         )
-        return held if held.actor == self.actor and not has_given_up else None
+        return held if held.actor == self.actor and not (is_early or has_timed_out) else None
 
 
 @attrs.frozen
-class HoldAtAwait(_Job):
+class HoldAtAwait(Survey):
     """Confirms a proof in a scenario, which may rely on its threads switching only at `await`.
 
     `if cache.is_open: buffer.write(...)` is one step there, and a hold splits it. So the thread is
@@ -186,20 +115,16 @@ class HoldAtAwait(_Job):
     in that step was guarding it.
     """
 
-    departures: Departures
-    held: Moment
+    hold: ChoiceKey
+    held_at: int
     proof: Trial
-
-    async def run(self, subject: Subject) -> Trial:
-        return await _observe(subject, self.departures, self._conclude)
 
     def _conclude(self, run: Run, seen: Observer, trial: Trial) -> Trial:
         cause = cause_of(self.proof.findings[0])
-        errors = [f for f in trial.findings if f.severity == "error" and cause_of(f) == cause]
-        if errors:
-            return attrs.evolve(trial, findings=errors, doubts={})
+        if errors := [f for f in trial.findings if f.severity == "error" and cause_of(f) == cause]:
+            return attrs.evolve(trial, findings=errors)
         is_overtaken = any(
-            later.choice == self.held.choice and earlier.end > self.held.start
-            for earlier, later in seen.pairs()
+            later.delay == self.hold and earlier.end > self.held_at
+            for earlier, later in seen.doubts()
         )
         return self.proof if is_overtaken else Trial([])

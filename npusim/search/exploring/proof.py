@@ -11,6 +11,9 @@ as RaceFuzzer does (Sen, PLDI 2008):
 3. If a flag orders the two, the later access waits, and nothing is found. If not, it comes during
    the hold, and the ordinary checks call that an error. That run's token is the proof.
 
+A held thread may own a lock that the other needs on its way. So we also try the opposite order:
+the first thread is delayed well before its access, and the second is held at its own.
+
 Whether a flag protects an access can depend on the schedule and on the round of a loop. So a doubt
 is tried again when later runs show it, less and less often, and one run holds many rounds.
 """
@@ -18,24 +21,27 @@ is tried again when later runs show it, less and less often, and one run holds m
 from __future__ import annotations
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from npusim.engine.steering import SLEEP_SLACK
-from npusim.search.exploring.holds import Hold, HoldAtAwait, Moment, Survey, Surveyed
-from npusim.search.exploring.trials import Doubt, Subject, Trial, racing_stacks
+from npusim.search.exploring.holds import Hold, HoldAtAwait, Survey, Surveyed
+from npusim.search.exploring.observer import SeenAccess
+from npusim.search.exploring.trials import Departures, Doubt, Subject, Trial, racing_stacks
 from npusim.search.workers import Workers
 from npusim.trace.stacks import Stack
 
 _Stacks: TypeAlias = tuple[Stack, Stack]
 """Those of the earlier access and of the later one."""
-_Pairs: TypeAlias = list[tuple[Moment, Moment]]
+_Pair: TypeAlias = tuple[SeenAccess, SeenAccess]
 
 _HOLDS_FOR_A_DOUBT = 3
-"""The most runs that one survey leads to, for each pair of stacks."""
+"""The most runs in the surveyed order that one survey leads to, for each pair of stacks."""
 _MARGIN = 20_000
 """Nanoseconds by which the later access may be late, on top of an eighth of the gap."""
+_WAITS_BACK = (8, 2, 32, 4)
+"""Try by try, how many waits before its access a thread is delayed, to reverse the order."""
 # A doubt is tried again only while proofs have taken fewer runs than this.
 _FREE_RUNS = 16
 _SHARE_OF_OTHER_RUNS = 1 / 3
@@ -91,54 +97,77 @@ class Prover:
         return list(due)
 
     def _try(self, trial: Trial, due: list[_Stacks]) -> Iterator[Trial]:
-        schedule = trial.departures if trial.seed is None else trial.seed
-        (survey,) = self._workers.map(self._subject, [Survey(schedule)])
+        survey = self._run(Survey(trial.departures if trial.seed is None else trial.seed))
         yield survey
         if not isinstance(surveyed := survey.result, Surveyed):
             return
-        pairs: dict[_Stacks, _Pairs] = {stacks: [] for stacks in due}
-        for earlier, later in _nearest(surveyed.pairs):
-            pairs.get((earlier.stack, later.stack), []).append((earlier, later))
+        pairs = _by_stacks(surveyed)
         for stacks in due:
-            holds = _holds(surveyed, pairs[stacks], is_exact=self._tries[stacks] % 2 == 1)
-            holds.sort(key=lambda _: self._random())
-            for hold in holds[:_HOLDS_FOR_A_DOUBT]:
-                if frozenset(stacks) not in self._proved:
-                    yield from self._run(hold)
+            for hold in self._plan(surveyed, pairs[stacks], self._tries[stacks]):
+                if frozenset(stacks) in self._proved:
+                    break
+                yield (held := self._run(hold))
+                if isinstance(held.result, HoldAtAwait):
+                    yield self._run(held.result)
 
-    def _run(self, job: Hold | HoldAtAwait) -> Iterator[Trial]:
+    def _plan(self, surveyed: Surveyed, pairs: list[_Pair], tries: int) -> Iterator[Hold]:
+        holds = sorted(_holds(pairs, is_exact=tries % 2 == 1), key=lambda _: self._random())
+        for (earlier, later), delays in holds[:_HOLDS_FOR_A_DOUBT]:
+            yield Hold(surveyed.delayed(delays), earlier.actor, later.start, surveyed.failed_calls)
+        if pairs:
+            pair = pairs[int(self._random() * len(pairs))]
+            yield _reversal(surveyed, pair, _WAITS_BACK[tries % len(_WAITS_BACK)])
+
+    def _run(self, job: Survey) -> Trial:
         (trial,) = self._workers.map(self._subject, [job])
-        yield trial
-        if isinstance(trial.result, HoldAtAwait):
-            yield from self._run(trial.result)
+        return trial
 
 
-def _nearest(pairs: _Pairs) -> Iterable[tuple[Moment, Moment]]:
-    """Of a loop's rounds only the first: if that waits for the access, so do the others."""
-    nearest: dict[object, tuple[Moment, Moment]] = {}
-    for earlier, later in pairs:
+def _by_stacks(surveyed: Surveyed) -> defaultdict[_Stacks, list[_Pair]]:
+    """Of a loop's later accesses only the first: if that one waits, so do the others."""
+    nearest: dict[object, _Pair] = {}
+    for earlier, later in surveyed.doubts:
         nearest.setdefault((earlier, later.stack, later.actor), (earlier, later))
-    return nearest.values()
+    pairs: defaultdict[_Stacks, list[_Pair]] = defaultdict(list)
+    for earlier, later in nearest.values():
+        pairs[earlier.stack, later.stack].append((earlier, later))
+    return pairs
 
 
-def _holds(surveyed: Surveyed, pairs: _Pairs, is_exact: bool) -> list[Hold]:
-    """Runs that between them hold back the earlier access of each pair.
+def _gap(pair: _Pair) -> int:
+    return pair[1].end - pair[0].end
+
+
+def _with_margin(delay: int) -> int:
+    return delay + delay // 8 + _MARGIN
+
+
+def _holds(pairs: list[_Pair], is_exact: bool) -> list[tuple[_Pair, Departures]]:
+    """Runs that between them hold back the earlier accesses: each one's first pair, and delays.
 
     A run holds only one thread or stream, so that the others keep their times. It takes as many
     rounds as fit in the time by which any strategy may delay a step; a longer hold has its own run.
     With a margin, a third access may come in the hold and hide the second, so tries alternate.
     """
-    holds: list[Hold] = []
-    filling: dict[str, tuple[Hold, int]] = {}
-    """By actor: the run that is being filled, and the sum of its delays."""
-    for earlier, later in pairs:
-        gap = later.end - earlier.end
-        delay = gap + (1 if is_exact else gap // 8 + _MARGIN)
-        hold, total = filling.get(earlier.actor, (None, 0))
-        if hold is None or total + delay > SLEEP_SLACK:
-            departures, total = dict(surveyed.departures), 0
-            holds.append(hold := Hold(departures, earlier.actor, later.end, surveyed.failed_calls))
-        late = surveyed.departures.get(earlier.choice, 0) + delay
-        hold.departures[earlier.choice] = max(late, hold.departures.get(earlier.choice, 0))
-        filling[earlier.actor] = hold, total + delay
-    return holds
+    runs: list[tuple[_Pair, Departures]] = []
+    filling: dict[str, Departures] = {}
+    totals: Counter[str] = Counter()
+    for pair in pairs:
+        delay = _gap(pair) + 1 if is_exact else _with_margin(_gap(pair))
+        actor, choice = pair[0].actor, pair[0].delay
+        if actor not in filling or totals[actor] + delay > SLEEP_SLACK:
+            filling[actor], totals[actor] = {}, 0
+            runs.append((pair, filling[actor]))
+        filling[actor][choice] = max(delay, filling[actor].get(choice, 0))
+        totals[actor] += delay
+    return runs
+
+
+def _reversal(surveyed: Surveyed, pair: _Pair, waits_back: int) -> Hold:
+    earlier, later = pair
+    waits = [wait for wait in surveyed.waits[earlier.thread] if wait.began <= earlier.called]
+    wait = waits[-waits_back:][0]
+    late = _with_margin(later.end - wait.began)
+    delays = {wait.lateness: late, later.delay: _with_margin(late - _gap(pair))}
+    schedule = surveyed.delayed(delays)
+    return Hold(schedule, later.actor, later.start, surveyed.failed_calls, is_reversed=True)
