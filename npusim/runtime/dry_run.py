@@ -37,7 +37,7 @@ Function: TypeAlias = Callable[[Copy], Callable[..., object]]
 
 # With these bits, every float is large and finite, and has either sign.
 _LARGE: Array = np.frombuffer(hashlib.shake_128(b"1").digest(1 << 17), np.uint8) & 0x9B | 0x60
-_FILLINGS: tuple[int | Bytes, ...] = (0xFF, 0x00, _LARGE, _LARGE ^ 0x80)
+_FILLINGS: tuple[int | Array, ...] = (0xFF, 0x00, _LARGE, _LARGE ^ 0x80)
 """NaN or -1, and zero, show which bytes are written. The other two turn most comparisons."""
 
 _TRACED_FROM = 1 << 17
