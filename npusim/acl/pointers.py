@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from npusim.acl.pinned.observer import Observer
 from npusim.runtime.allocator import DEVICE_BASE, HOST_BASE, SPACE_BYTES, Allocation, Bytes
 from npusim.runtime.ordinary import Reach
 from npusim.runtime.process import Process
@@ -12,8 +13,8 @@ from npusim.runtime.region import Region
 
 T = TypeVar("T")
 
-ARENA_BYTES = 64 << 30
-"""The most pinned memory that a program with real pointers can have."""
+ARENA_BYTES = 1 << 40
+"""The addresses that are kept for pinned memory: as many as any profile can allow."""
 
 
 class ProgramMemory(Reach, Protocol):
@@ -21,6 +22,7 @@ class ProgramMemory(Reach, Protocol):
     """The bytes of all pinned memory, as we reach them."""
     arena_address: int
     """Where the program has them: `HOST_BASE` if that was free, so that pointers repeat."""
+    observer: Observer
 
 
 class Span(NamedTuple, Generic[T]):
@@ -61,6 +63,8 @@ class Pointers:
 
     def __init__(self, process: Process, memory: ProgramMemory) -> None:
         process.host_memory.arena = memory.arena
+        self._observer = memory.observer
+        self._observer.forget_all()
         self._pinned = range(memory.arena_address, memory.arena_address + len(memory.arena))
         self._devices_end = DEVICE_BASE + SPACE_BYTES * len(process.devices)
         self._allocations: Spans[Allocation] = Spans()
@@ -73,8 +77,10 @@ class Pointers:
         """Give the program its pointer to a new allocation."""
         self.regions.clear()
         self._allocations.add(allocation.address, allocation.end, allocation)
-        is_pinned = allocation.space.device is None
-        return allocation.address + (self._pinned.start - HOST_BASE) * is_pinned
+        if allocation.space.device is not None:
+            return allocation.address
+        self._observer.allocated(allocation)
+        return allocation.address - HOST_BASE + self._pinned.start
 
     def find(self, pointer: int) -> tuple[Allocation, int] | None:
         """The allocation that holds it, dead or alive, and the emulated address."""

@@ -1,26 +1,25 @@
-"""Catches a pinned source that is changed under an unfinished copy, however it was written (M6).
+"""Catches a change to the source of an unfinished copy, where no store can be observed (M6).
 
-A store through a real pointer leaves no record. So the bytes are kept from when the copy is queued
-until some thread has waited for it: any change before then is a race, whoever made it.
+That is so for memory that is `is_open`: registered memory, which is the program's own, and all
+pinned memory where the observer (pinned/observer.py) is not exact. The source's bytes are kept from
+when the copy is queued until some thread has waited for it. Any change before then is a race.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
 from npusim.checks.order import is_ordered
-from npusim.runtime.allocator import Allocation
 from npusim.runtime.copies import Copy
 from npusim.runtime.process import Process
 from npusim.runtime.region import Array, BadAddress
 from npusim.runtime.stream import Stream
 from npusim.runtime.task import Task
 from npusim.trace.records import CallbackRecord, CallRecord, Record
-from npusim.trace.stacks import Stack, place
+from npusim.trace.stacks import place
 
 # The latest source of each stream is also looked at in every call, to narrow down the lines.
 _SMALL_BYTES = 1 << 18
@@ -34,8 +33,6 @@ class _Source:
         self.intact_at = copy.call.stack
         self.changed_by: Record | None = None
         """The first record to find it changed."""
-        self.stored_at: Stack | None = None
-        """The line that changed it, if a front end saw that."""
         copy.src.allocation.watchers[self] = None
 
     def wake(self) -> None:
@@ -53,7 +50,7 @@ class _Source:
     def keep_afresh(self) -> None:
         if self.kept is not None:
             with contextlib.suppress(BadAddress):
-                self.kept, self.stored_at = self.copy.src.read().copy(), None
+                self.kept = self.copy.src.read().copy()
 
     def has_changed(self) -> bool:
         kept = self.kept
@@ -72,29 +69,14 @@ class SourceWatch:
         self._callbacks_running = 0
         self._changed: list[_Source] = []
         self._is_subscribed = False
-        self.on_watch: Callable[[], None] = lambda: None
-        """Told of each new source."""
         process.on_task.append(self._queued)
 
-    def allocations_in_view(self) -> list[Allocation]:
-        return [source.copy.src.allocation for source in self._in_view()]
-
-    def after_line(self, stack: Stack) -> int:
-        """For a front end that can follow the program line by line. Gives the bytes compared."""
-        sources = [source for source in self._in_view() if source.stored_at is None]
-        for source in sources:
-            if source.has_changed():
-                source.stored_at = stack
-        return sum(source.copy.src.nbytes for source in sources)
-
-    def _in_view(self) -> list[_Source]:
-        """The latest few of the first few streams."""
-        streams = list(self._sources.values())[:_FEW]
-        latest = [each[-n] for each in streams for n in range(1, min(len(each), _FEW) + 1)]
-        return [source for source in latest if source.kept is not None]
-
     def _queued(self, task: Task) -> None:
-        if not isinstance(task, Copy) or task.src.device is not None or not task.src.nbytes:
+        if (
+            not isinstance(task, Copy)
+            or not task.src.allocation.block.is_open
+            or not task.src.nbytes
+        ):
             return
         try:
             source = _Source(task)
@@ -104,7 +86,6 @@ class SourceWatch:
         while self._to_come and self._to_come[0].copy.state != "queued":
             self._to_come.popleft()
         self._to_come.append(source)
-        self.on_watch()
         if not self._is_subscribed:
             self._is_subscribed = True
             self._process.recorder.subscribe(self._see)
@@ -169,7 +150,7 @@ class SourceWatch:
                 f"before refilling it, synchronize {stream} or an event recorded on it. "
                 "A copy uses pinned memory when it runs, not when it is queued (M6)",
                 (queued, f"reads it, on {stream}"),
-                (source.stored_at, "changes it") if source.stored_at else (record.stack, since),
+                (record.stack, since),
                 cause=("changed", queued),
             )
         return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import hashlib
+import mmap
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import attrs
@@ -81,13 +82,12 @@ class Allocation(Handle):
         self.space = space
         self.address = address
         self.size = size
-        self.end = address + _round_up(charged(size), ALIGNMENT)
+        self.end = address + space.footprint(size)
         """Where its neighbour may begin."""
         self.backed_to = self.end
         """Where the bytes that it has of its own end."""
-        self.block = Block(
-            self.label, address, size, made, space.device is None, space.arena is not None
-        )
+        is_pinned, has_pointer = space.device is None, space.arena is not None
+        self.block = Block(self.label, address, size, made, is_pinned, has_pointer, has_pointer)
         self.watchers = Waiters()
         self.leases: dict[int, Lease] = {}
         """If it is a pool: the block last lent at each address."""
@@ -121,9 +121,11 @@ class Allocation(Handle):
             self._unfilled_count -= 1
             chunk = self._unfilled.find(1, chunk, stop)
 
-    def fill_now(self) -> None:
-        """A later fill would overwrite what a real pointer has stored. Only its front gets junk."""
+    def fill_front(self) -> None:
         self.bytes(self.address, min(self.end, self.address + _FILLED_AT_ONCE))
+
+    def stop_filling(self) -> None:
+        """If stores through a real pointer go unseen, a later fill would overwrite them."""
         self._unfilled_count = 0
 
     def scramble(self, low: int, high: int) -> None:
@@ -183,15 +185,21 @@ class AddressSpace:
         self._hole_ends: dict[int, int] = {}
         self._hole_starts: dict[int, int] = {}
 
+    def footprint(self, size: int) -> int:
+        """With real pointers, no two buffers share a page, so each can be protected by itself."""
+        return _round_up(charged(size), ALIGNMENT if self.arena is None else mmap.PAGESIZE)
+
     def has_room(self, size: int, capacity: int) -> bool:
-        if self.arena is not None and self._top + size + 2 * ALIGNMENT > HOST_BASE + len(
-            self.arena
-        ):
-            return bool(self._holes) and self._holes[-1][0] >= charged(size)
-        return charged(size) <= capacity - self.used
+        return charged(size) <= capacity - self.used and self.has_addresses(size)
+
+    def has_addresses(self, size: int) -> bool:
+        footprint = self.footprint(size)
+        if self.arena is None or self._top + footprint <= HOST_BASE + len(self.arena):
+            return True
+        return bool(self._holes) and self._holes[-1][0] >= footprint
 
     def allocate(self, id: int, name: str | None, made: Stack, size: int) -> Allocation:
-        footprint = _round_up(charged(size), ALIGNMENT)
+        footprint = self.footprint(size)
         best = bisect.bisect_left(self._holes, (footprint, 0))
         if best < len(self._holes):
             address = self._holes[best][1]
@@ -200,8 +208,6 @@ class AddressSpace:
             address, self._top = self._top, self._top + footprint
         self.insert(allocation := Allocation(self, id, name, made, address, size))
         self.used += charged(size)
-        if self.arena is not None:
-            allocation.fill_now()
         return allocation
 
     def free(self, allocation: Allocation, death: Death) -> None:

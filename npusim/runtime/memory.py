@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npusim.engine.thread import Blocking
-from npusim.runtime.allocator import Allocation
+from npusim.runtime.allocator import Allocation, charged
 from npusim.runtime.call import Call
 from npusim.runtime.capture_guards import refuse_capturing
 from npusim.runtime.context import current_context
@@ -21,8 +21,6 @@ from npusim.trace.codes import Code
 from npusim.trace.records import HostRecord
 from npusim.trace.stacks import place
 
-_HOST_CAPACITY = 1 << 40
-
 
 def malloc(
     host: HostThread, dtype: np.dtype[Any], shape: tuple[int, ...], name: str | None, pinned: bool
@@ -34,16 +32,32 @@ def malloc(
             raise call.error(Code.INVALID_PARAM, "the size is 0")
         device = current_context(call).device
         space = host.process.host_memory if pinned else device.memory
-        capacity = _HOST_CAPACITY if pinned else device.capacity
+        capacity = host.process.profile.pinned_memory if pinned else device.capacity
         if not space.has_room(size, capacity):
-            free = (capacity if space.arena is None else len(space.arena)) - space.used
             where = "the host" if pinned else f"device {device.id}"
-            why = f"{size:,} bytes were asked for, and {where} has {max(0, free):,} free"
+            free = max(0, capacity - space.used)
+            why = f"{size:,} bytes were asked for, and {where} has {free:,} free"
+            if pinned:
+                _report_pinned_limit(call, size, free)
             raise call.error(Code.RT_MEMORY_ALLOCATION, why)
         allocation = space.allocate(host.process.number("buffer"), name, call.stack, size)
         host.process.alive[allocation] = space.device
         call.detail(buffer=allocation.id, address=allocation.address)
         return Region(allocation, allocation.address, dtype, shape)
+
+
+def _report_pinned_limit(call: Call, size: int, free: int) -> None:
+    """How much a host can pin differs by machine, so the finding says whose limit this is."""
+    limit = call.host.process.profile.pinned_memory
+    why = (
+        f"{size:,} bytes were asked for, and the profile's `pinned_memory` of {limit:,} bytes "
+        f"has {free:,} free"
+    )
+    fix = 'pin less; or if your host allows more, set `pinned_memory = "1TB"` in a `--profile` file'
+    if charged(size) <= free:
+        why = f"npusim has no addresses left for {size:,} more bytes of pinned memory"
+        fix = "raise `ulimit -v`"
+    call.report("limit", "diagnosis", why, fix)
 
 
 def free(host: HostThread, region: Region | None, pinned: bool | None = None) -> None:

@@ -32,6 +32,7 @@ class Profile:
 
     name: str = "a2"
     memory: int = 64 * _GB
+    pinned_memory: int = 256 * _GB
     max_streams: int = 1_984
     max_events: int = 65_536
     max_report_threads: int = 1_024

@@ -14,12 +14,18 @@ from npusim.runtime.ordinary import BadPointer, Ordinary
 from npusim.runtime.region import whole
 from npusim.trace.codes import Code
 
+PAGE_BYTES = 4_096
 # Real addresses must not reach a log, so every registered stretch is shown as starting here.
 _SHOWN_AT = DEVICE_BASE - (1 << 39)
 
 
 def register(
-    host: HostThread, name: str, size: int, ends: Iterable[Ordinary], is_pinned: bool
+    host: HostThread,
+    name: str,
+    size: int,
+    ends: Iterable[Ordinary],
+    is_pinned: bool,
+    is_aligned: bool,
 ) -> Allocation:
     """What the checks know the stretch as. `ends` are its first and last byte."""
     with Call(host, name, detail={"bytes": size}) as call:
@@ -33,9 +39,12 @@ def register(
         except BadPointer as error:
             call.report("bad_pointer", "error", str(error), error.fix)
             raise call.error(Code.RT_PARAM_INVALID, str(error)) from None
+        if not is_aligned:  # the driver's check, whose error the runtime has no code for
+            why = f"the pointer is not a multiple of {PAGE_BYTES:,}: use `aligned_alloc` or `mmap`"
+            raise call.error(Code.RT_DRV_INTERNAL_ERROR, why)
         number = host.process.number("buffer")
         allocation = Allocation(AddressSpace(None, 0), number, None, call.stack, _SHOWN_AT, size)
-        allocation.block = attrs.evolve(allocation.block, is_open=True)
+        allocation.block = attrs.evolve(allocation.block, is_open=True, has_pointer=True)
         call.detail(buffer=number)
         return allocation
 

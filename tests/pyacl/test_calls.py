@@ -296,7 +296,8 @@ def test_a_2d_copy_steps_by_each_side_s_pitch():
 def test_M8_registered_memory_is_copied_when_the_task_runs():
     passes(
         """
-        mine, ptr = np.zeros(2, "float32"), upload([3, 4])
+        import mmap
+        mine, ptr = np.frombuffer(mmap.mmap(-1, 8), "float32"), upload([3, 4])
         address = acl.util.numpy_to_ptr(mine)
         ok(acl.rt.host_register_v2(address, 8, 0))
         assert acl.rt.host_register_v2(address + 4, 4, 0) == 507910
@@ -312,7 +313,9 @@ def test_M8_registered_memory_is_copied_when_the_task_runs():
 
 def test_M8_a_copy_keeps_to_its_part_of_registered_memory():
     passes("""
-    mine, ptr = np.arange(4, dtype="float32"), upload([7])
+    import mmap
+    mine, ptr = np.frombuffer(mmap.mmap(-1, 16), "float32"), upload([7])
+    mine[:] = range(4)
     address = ok(acl.rt.host_register(acl.util.numpy_to_ptr(mine), 16, 0))
     ok(acl.rt.memcpy_async(address + 8, 4, ptr, 4, 2, stream))
     ok(acl.rt.memcpy_async(back := empty(4), 4, address + 12, 4, 1, other))
@@ -328,7 +331,8 @@ def test_M8_a_wild_pointer_cannot_be_registered():
 
 def test_M8_unregistering_under_a_copy_is_a_use_after_free():
     body = """
-    mine = np.zeros(2, "float32")
+    import mmap
+    mine = np.frombuffer(mmap.mmap(-1, 8), "float32")
     address = ok(acl.rt.host_register(acl.util.numpy_to_ptr(mine), 8, 0))
     ok(launch("slow", b"")), ok(acl.rt.memcpy_async(empty(8), 8, address, 8, 1, stream))
     ok(acl.rt.host_unregister(address)), ok(sync())

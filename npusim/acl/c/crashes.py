@@ -120,7 +120,7 @@ class Autopsy:
         spaces = process.host_memory, *(device.memory for device in process.devices)
         return (
             any(space.live for space in spaces)
-            and _FREES.search(linecache.getline(*here)) is not None
+            and _FREES.search(linecache.getline(*here.innermost)) is not None
             and self.lines.comes_through("libc.", stack[_IN_THE_HANDLER:])
         )
 
@@ -132,7 +132,7 @@ class Autopsy:
         fix = "only the device can reach device memory: copy it to the host with `aclrtMemcpy`"
         if (found := pointers.find(address)) is not None and found[0].space.device is not None:
             buffer = found[0]
-            named = _OUT_POINTER.search(linecache.getline(*buffer.made))
+            named = _OUT_POINTER.search(linecache.getline(*buffer.made.innermost))
             label = buffer.label + (f" (`{named[1]}`)" if named else "")
             message = (
                 f"the host dereferences a device pointer ({name}): byte "

@@ -27,7 +27,7 @@ class Greeting:
     thread_ident: int
     pinned_address: int
     pinned_bytes: int
-    pinned_views: int
+    queue_length: int
     held_locks_address: int
     sees_threads: int
     """The library's pthread functions are the ones that the program calls."""

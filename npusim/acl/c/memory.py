@@ -15,8 +15,9 @@ import numpy as np
 from npusim.acl.c.errands import Errands, whole_pages
 from npusim.acl.c.greeting import Greeting
 from npusim.acl.c.wire import Op
+from npusim.acl.pinned.observer import Observer
 from npusim.acl.pointers import ARENA_BYTES
-from npusim.runtime.allocator import Bytes
+from npusim.runtime.allocator import HOST_BASE, Bytes
 from npusim.runtime.ordinary import BadPointer
 from npusim.runtime.region import Array
 from npusim.support.bad_input import BadInput
@@ -30,6 +31,7 @@ _DIRECT_BYTES = 1 << 30  # Linux moves under 2 GiB at a time
 _SHARED_OUT_BYTES = 16 << 20
 _MOST_MOVERS = 4
 _STAGED_BYTES = 1 << 20  # so that it stays in the cache
+_QUEUE_BYTES = 1 << 20  # as in src/pinned.c
 _TEXT_PAGES = 1 << 16
 
 _Span = ctypes.c_size_t * 2
@@ -70,11 +72,13 @@ class RemoteMemory:
         self._pid = greeting.pid
         self._errands = errands
         self._staging = SharedFile(greeting.staging_file, _STAGED_BYTES)
-        self._pinned = SharedFile(greeting.pinned_file, min(greeting.pinned_bytes, ARENA_BYTES))
-        self.arena = self._pinned.array
+        size = min(greeting.pinned_bytes, ARENA_BYTES)
+        self._pinned = SharedFile(greeting.pinned_file, size + _QUEUE_BYTES)
+        self.arena, self.protection_queue = self._pinned.array[:size], self._pinned.array[size:]
         self.arena_address = greeting.pinned_address
-        self.views = max(1, greeting.pinned_views)
-        """How many times the program has the arena, side by side."""
+        self.queue_length = min(max(2, greeting.queue_length), _QUEUE_BYTES // 32)
+        self.observer: Observer
+        """`ProgramPages` sets it."""
         self._is_direct = True
         """Until the system refuses us a debugger's rights."""
         self._texts: dict[str, int] = {}
@@ -123,6 +127,11 @@ class RemoteMemory:
 
     def _move(self, address: int, array: Array, op: Op) -> None:
         data, done = array.reshape(-1).view(np.uint8), 0
+        if len(data) and 0 <= (offset := address - self.arena_address) <= len(self.arena) - len(
+            data
+        ):
+            self._move_pinned(offset, data, op)
+            return
         while done < len(data):
             moved = self._directly(address + done, data[done:], op) if self._is_direct else None
             if moved is None:
@@ -134,6 +143,14 @@ class RemoteMemory:
                     raise BadPointer(f"the program can't {verb} all {len(data):,} bytes there")
                 raise BadPointer(f"it points at no memory that the program can {verb}")
             done += moved
+
+    def _move_pinned(self, offset: int, data: Bytes, op: Op) -> None:
+        """As for an argument that lies there. The program's own pages may be protected."""
+        if op == Op.READ:
+            data[:] = self.arena[offset : offset + len(data)]
+        else:
+            self.observer.touch(HOST_BASE + offset, HOST_BASE + offset + len(data), True, None)
+            self.arena[offset : offset + len(data)] = data
 
     def _directly(self, address: int, data: Any, op: Op) -> int | None:
         """The bytes moved. None if this way is closed."""

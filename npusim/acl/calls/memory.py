@@ -13,7 +13,6 @@ from npusim.runtime.allocator import Allocation
 from npusim.runtime.ordinary import Ordinary
 from npusim.runtime.region import Region
 
-_PAGE_BYTES = 4_096
 _AS_MALLOC = "Recorded as `aclrtMalloc`, and the same as it."
 
 
@@ -62,7 +61,8 @@ def register(c: Caller, pointer: int, size: int, flags: int) -> None:
     pointers = c.library.pointers
     is_pinned = pointers.find(pointer) or pointers.registered.overlapping(pointer, pointer + size)
     ends = [Ordinary(c.library.memory, at, BYTE, (1,)) for at in (pointer, pointer + size - 1)]
-    allocation = registration.register(c.host, c.name, size, ends, bool(is_pinned))
+    is_aligned = pointer % registration.PAGE_BYTES == 0
+    allocation = registration.register(c.host, c.name, size, ends, bool(is_pinned), is_aligned)
     pointers.registered.add(pointer, pointer + size, allocation)
 
 
@@ -102,7 +102,7 @@ def pointer_attributes(c: Caller, pointer: int) -> dict[str, Any]:
             "id": device.id if device else 0,
             "type": constant(f"ACL_MEM_LOCATION_TYPE_{where}"),
         }
-        return {"location": location, "pageSize": _PAGE_BYTES}
+        return {"location": location, "pageSize": registration.PAGE_BYTES}
 
 
 @emulates("aclrtCheckMemType")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from npusim.acl.library import Library
+from npusim.acl.python.handlers import ScriptPages
 from npusim.acl.python.memory import ScriptMemory
-from npusim.acl.python.stores import Stores
 from npusim.acl.python.turns import Turns
 from npusim.runtime.host import HostThread
 from npusim.session.run import Run
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 class Bound:
     def __init__(self, run: Run, turns: Turns, stand_ins: StandIns) -> None:
         self.turns = turns
-        self.memory = ScriptMemory(run.process)
+        self.pages = ScriptPages(run, turns.driver)
+        self.memory = ScriptMemory(run.process, self.pages.observer)
         self.library = Library(run, turns.driver, self.memory, stand_ins, self)
-        self.stores = Stores(self.library.sources, turns.driver)
 
     def host_of(self, ident: int) -> HostThread | None:
         return self.turns.host_of(ident)
@@ -71,5 +71,5 @@ def bound_to(run: Run, turns: Turns, stand_ins: StandIns) -> Iterator[Library]:
         yield bound.library
     finally:
         Current.bound = outer
-        bound.stores.close()
+        bound.pages.close()
         bound.library.finish()

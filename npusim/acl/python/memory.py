@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import inspect
-import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -15,17 +13,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from npusim.acl.pointers import ARENA_BYTES, Span, Spans
-from npusim.runtime.allocator import HOST_BASE, Bytes
+from npusim.acl.pinned.observer import Observer
+from npusim.acl.pointers import Span, Spans
+from npusim.acl.python.arena import arena
+from npusim.runtime.allocator import Bytes
 from npusim.runtime.ordinary import BadPointer
 from npusim.runtime.process import Process
 from npusim.runtime.region import Array
 from npusim.support.forking import scratch_file
 from npusim.support.ownership import is_library, is_ours
-from npusim.support.pages import MAP_NORESERVE
 from npusim.trace.stacks import Stack, place
 
-_SMALLEST_ARENA = 1 << 24
 _ORPHAN_BYTES_KEPT = 1 << 26
 _PER_OBJECT_BYTES = 1 << 12
 _CHUNK = 1 << 22
@@ -42,32 +40,6 @@ def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
-
-
-@functools.cache
-def _arena() -> Bytes:
-    """One for the process, never unmapped, since a program may keep a view of it."""
-    map_pages = _libc().mmap
-    map_pages.restype = ctypes.c_ssize_t
-    map_pages.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-    flags, size = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE, ARENA_BYTES
-    while (
-        address := map_pages(HOST_BASE, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
-    ) < 0:
-        if (size := size // 4) < _SMALLEST_ARENA:  # under a cap on address space, take less
-            raise MemoryError("there is no room for pinned memory")
-    return bytes_at(address, size)
-
-
-def _clear(arena: Bytes) -> None:
-    """No run sees what an earlier one left there."""
-    span = ctypes.c_void_p(address_of(arena)), ctypes.c_size_t(len(arena))
-    _libc().madvise(*span, mmap.MADV_DONTNEED)
-
-
 @attrs.define(eq=False)
 class _Lent:
     """An object whose address the program has taken."""
@@ -82,10 +54,10 @@ class _Lent:
 
 
 class ScriptMemory:
-    def __init__(self, process: Process) -> None:
-        self.arena = _arena()
-        self.arena_address = address_of(self.arena)
-        _clear(self.arena)
+    def __init__(self, process: Process, observer: Observer) -> None:
+        self.arena = bytes_at(arena().own_address, arena().size)
+        self.arena_address = arena().address
+        self.observer = observer
         self._process = process
         self._lent: Spans[_Lent] = Spans()
         self._bytes_since_pruning = 0
@@ -112,7 +84,7 @@ class ScriptMemory:
         return bytes_at(address, size, span and span.owner.owner)
 
     def read_into(self, address: int, array: Array) -> None:
-        if self._checked(address, array.nbytes) is None:
+        if self._checked(address := arena().unprotected(address), array.nbytes) is None:
             _through_the_kernel(array, bytes_at(address, array.nbytes))
         else:
             array[...] = bytes_at(address, array.nbytes)

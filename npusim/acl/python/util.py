@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from npusim.acl.caller import BYTE, Caller
+from npusim.acl.python.arena import arena
 from npusim.acl.python.bound import Current
 from npusim.acl.python.memory import bytes_at
-from npusim.acl.python.views import first_use
 from npusim.engine.endings import Halted
 from npusim.runtime.allocator import Bytes
 from npusim.runtime.call import Call
@@ -22,7 +21,7 @@ from npusim.runtime.errors import AclError
 from npusim.runtime.ordinary import BadPointer, Registered
 from npusim.runtime.region import Array, Region
 from npusim.trace.codes import Code
-from npusim.trace.records import AccessMode, HostRecord
+from npusim.trace.records import HostRecord
 from npusim.trace.stacks import Stack
 
 IN_ACL_UTIL = (
@@ -74,20 +73,19 @@ def numpy_contiguous_to_ptr(array: Array, /) -> tuple[int, Array]:
 
 
 def ptr_to_bytes(pointer: int, size: int, /) -> bytes:
-    return _view("ptr_to_bytes", operator.index(pointer), operator.index(size), "read").tobytes()
+    return _view("ptr_to_bytes", operator.index(pointer), operator.index(size), True).tobytes()
 
 
 def ptr_to_numpy(pointer: int, shape: tuple[int, ...], type_number: int, /) -> Array:
-    """A view, as in pyACL. Making it stands for the use that the source goes on to make of it."""
+    """A view, as in pyACL. Making it reads nothing: the observer sees its loads and stores."""
     _expect("ptr_to_numpy", shape, tuple | list, "a tuple as its shape")
     if (dtype := _TYPES.get(operator.index(type_number))) is None:
         raise TypeError(f"{type_number} is no NumPy type number; float32 is {np.dtype('f').num}")
     size = math.prod(map(operator.index, shape)) * dtype.itemsize
-    data = _view("ptr_to_numpy", operator.index(pointer), size, first_use(sys._getframe(1)))
-    return data.view(dtype).reshape(shape)
+    return _view("ptr_to_numpy", operator.index(pointer), size, False).view(dtype).reshape(shape)
 
 
-def _view(name: str, pointer: int, size: int, use: AccessMode | None) -> Bytes:
+def _view(name: str, pointer: int, size: int, is_read: bool) -> Bytes:
     if size < 0:
         raise ValueError(f"acl.util.{name}() can't read {size} bytes")
     if not size:
@@ -105,25 +103,26 @@ def _view(name: str, pointer: int, size: int, use: AccessMode | None) -> Bytes:
             why = f"the host reads {found.allocation.label}, which is memory of device {device.id}"
             made = found.allocation.made, "allocates it"
             _crash(c, why, "copy it to the host first, with `aclrtMemcpy`", made)
-        if isinstance(found, Region) and (use or not _is_sound(found)):
-            with Call(c.host, use or "read", changes=False, form=HostRecord) as call:
-                call.record.accesses = (found.access(use or "read"),)
-            if use == "write":
-                found.allocation.watchers.wake_all()
+        if isinstance(found, Region) and (is_read or _is_unsound_unseen(found)):
+            with Call(c.host, "read", changes=False, form=HostRecord) as call:
+                call.record.accesses = (found.access("read"),)
         try:
-            if isinstance(found, Region) and not isinstance(found, Registered):
-                if pointer + size > bound.memory.arena_address + len(bound.memory.arena):
-                    raise BadPointer(f"{size:,} bytes reach past all pinned memory")
-                bound.stores.viewed(found.allocation, view := bytes_at(pointer, size))
-                return view
-            return bound.memory.view(pointer % 2**64, size)
+            if not isinstance(found, Region) or isinstance(found, Registered):
+                return bound.memory.view(pointer % 2**64, size)
+            if pointer + size - 1 not in arena():
+                raise BadPointer(f"{size:,} bytes reach past all pinned memory")
         except BadPointer as error:
             _crash(c, str(error), error.fix)
+        if is_read and found.is_in_place:
+            return found.read()
+        return bytes_at(arena().unprotected(pointer) if is_read else pointer, size)
 
 
-def _is_sound(region: Region) -> bool:
+def _is_unsound_unseen(region: Region) -> bool:
+    """A view of it is wrong in a way that its loads and stores would not show."""
     allocation = region.allocation
-    return allocation.death is None and region.nbytes <= allocation.room_from(region.address)
+    is_too_long = region.nbytes > allocation.room_from(region.address)
+    return is_too_long or (allocation.death is not None and allocation.block.is_open)
 
 
 def _crash(c: Caller, why: str, fix: str, *sites: tuple[Stack, str]) -> NoReturn:

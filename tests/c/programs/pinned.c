@@ -1,6 +1,9 @@
 /* Loads and stores in pinned memory, around copies that write it; and large copies. */
+#include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "common.h"
@@ -16,6 +19,7 @@ static int prepare(size_t size) {
     CHECK(aclrtMallocHost((void **)&before, 16));
     CHECK(aclrtMallocHost((void **)&result, size));
     CHECK(aclrtMallocHost((void **)&after, 16));
+    memset(before, 0, 16), memset(result, 0, size), memset(after, 0, 16);
     CHECK(aclrtMalloc(&device, size, POLICY));
     return aclrtMemset(device, size, 7, size);
 }
@@ -34,7 +38,7 @@ static int finish(void) {
 /* To the kernel, which takes no fault. */
 static int can_be_sent(const void *data, size_t size) {
     FILE *file = tmpfile();
-    int is_whole = pwrite(fileno(file), data, size, 0) == (ssize_t)size;
+    int is_whole = pwrite(fileno(file), data, size, 0) == (ssize_t)size; /* @send */
     return fclose(file), is_whole;
 }
 
@@ -90,7 +94,7 @@ static int uses_the_rest(void) {
     CHECK(aclrtMallocHost((void **)&result, 16) || fetch(16));
     for (int i = 0; i < 40; i++) {
         CHECK(aclrtMallocHost((void **)&many[i], 16));
-        can &= can_be_sent(many[i], 16);
+        can &= can_be_sent(memset(many[i], 0, 16), 16);
     }
     for (int i = 0; i < 39; i++) {
         CHECK(aclrtFreeHost(many[i]));
@@ -157,6 +161,111 @@ static int has_its_own_handler(void) {
     return loads();
 }
 
+static int has_a_handler_for_real_crashes(void) {
+    CHECK(prepare(16));
+    signal(SIGSEGV, _exit);
+    return *(volatile int *)device;
+}
+
+static int blocks_all_signals(void) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    return loads();
+}
+
+static int fetch_part(size_t low, size_t high) {
+    return aclrtMemcpyAsync(result + low, high - low, device, high - low, /* @part */
+                            ACL_MEMCPY_DEVICE_TO_HOST, stream);
+}
+
+static int loads_from_one_of_many(void) {
+    CHECK(prepare(LARGE));
+    for (size_t at = 0; at < LARGE; at += 512) CHECK(fetch_part(at, at + 100));
+    unsigned sum = 0;
+    for (size_t at = 0; at < LARGE; at += 512) sum += result[at + 100] + result[at + 511];
+    printf("%u\n", sum + (result[LARGE - 413] > 7)); /* @one */
+    return finish();
+}
+
+/* Uses every byte from `low` to `high`, and only those, in many ways. 1 if all gave what is right. */
+static int use(size_t low, size_t high) {
+    static char copy[LARGE];
+    size_t size = high - low;
+    char *text = (char *)result + low;
+    memset(text, 'a', size);
+    text[size - 1] = 0;
+    int is_right = strlen(text) == size - 1 && !strchr(text, 'b') && !memchr(text, 'b', size);
+    is_right &= snprintf(copy, sizeof copy, "%s", text) == (int)size - 1;
+    is_right &= !strcmp(text, copy) && !memcmp(copy, text, size) && !strstr(text, "ab");
+    memcpy(copy, text, size), memcpy(text, copy, size), strcpy(copy, text);
+    FILE *file = tmpfile();
+    is_right &= fwrite(text, 1, size, file) == size && !fflush(file);
+    rewind(file);
+    is_right &= fread(text, 1, size, file) == size;
+    is_right &= preadv(fileno(file), &(struct iovec){text, size}, 1, 0) == (ssize_t)size;
+    return fclose(file), is_right;
+}
+
+static int uses_what_lies_between(void) {
+    const size_t ranges[][2] = {{3, 8}, {32, 64}, {70, 333}, {4075, 4090}, {4000, 20001}};
+    CHECK(prepare(LARGE));
+    for (size_t i = 0; i < sizeof ranges / sizeof *ranges; i++) {
+        CHECK(fetch_part(0, ranges[i][0]) || fetch_part(ranges[i][1], LARGE));
+        printf("%d", use(ranges[i][0], ranges[i][1]));
+        CHECK(aclrtSynchronizeStream(stream));
+    }
+    return finish();
+}
+
+static int copies_one_byte_too_many(void) {
+    static volatile size_t size = 17;
+    char copy[32];
+    CHECK(prepare(64) || fetch_part(16, 64));
+    memcpy(copy, result, size); /* @overlap */
+    printf("%d", copy[0]);
+    return finish();
+}
+
+static int prints(void) {
+    CHECK(prepare(64) || fetch_part(32, 40));
+    printf("%.0s%zu", "", strlen((char *)result + 32) / 99); /* @text */
+    return finish();
+}
+
+/* Sends a fresh buffer, of which `count` bytes are read from a file, and reads them back. */
+static int send_fresh(size_t count) {
+    static char back[LARGE];
+    int zeros = open("/dev/zero", O_RDONLY);
+    CHECK(prepare(LARGE) || aclrtFreeHost(result) || aclrtMallocHost((void **)&result, LARGE));
+    CHECK(read(zeros, result, count) != (ssize_t)count);
+    CHECK(aclrtMemcpy(device, LARGE, result, LARGE, ACL_MEMCPY_HOST_TO_DEVICE));
+    CHECK(aclrtMemcpy(back, LARGE, device, LARGE, ACL_MEMCPY_DEVICE_TO_HOST));
+    return close(zeros), finish();
+}
+
+static int sends_filled(void) { return send_fresh(LARGE); }
+static int sends_half_filled(void) { return send_fresh(LARGE / 2); }
+
+static int keeps_arguments_there(void) {
+    void **slot, *back;
+    CHECK(prepare(16) || aclrtMallocHost((void **)&slot, sizeof *slot));
+    CHECK(aclrtMalloc(slot, 16, POLICY));
+    CHECK(aclrtMemcpy(&back, sizeof back, slot, sizeof back, ACL_MEMCPY_HOST_TO_HOST));
+    CHECK(aclrtFree(back) || aclrtFreeHost(slot));
+    return finish();
+}
+
+static int registers(void) {
+    char *own = aligned_alloc(4096, 8192);
+    void *mapped;
+    CHECK(begin(&stream));
+    printf("%d ", aclrtHostRegister(own + 16, 4096, ACL_HOST_REGISTER_MAPPED, &mapped));
+    printf("%d", aclrtHostRegister(own, 4096, ACL_HOST_REGISTER_MAPPED, &mapped));
+    CHECK(aclrtHostUnregister(own));
+    return free(own), end(stream);
+}
+
 int main(int argc, char **argv) {
     PART(loads);
     PART(stores);
@@ -171,5 +280,15 @@ int main(int argc, char **argv) {
     PART(uses_the_rest);
     PART(waits_in_every_way);
     PART(has_its_own_handler);
+    PART(has_a_handler_for_real_crashes);
+    PART(blocks_all_signals);
+    PART(loads_from_one_of_many);
+    PART(uses_what_lies_between);
+    PART(copies_one_byte_too_many);
+    PART(prints);
+    PART(sends_filled);
+    PART(sends_half_filled);
+    PART(keeps_arguments_there);
+    PART(registers);
     return 64;
 }

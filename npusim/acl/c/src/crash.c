@@ -59,9 +59,8 @@ static void report(int signal, const siginfo_t *info, const struct walk *walk) {
     outlive_emulator();
 }
 
-static void on_signal(int number, siginfo_t *info, void *context) {
-    if (number == SIGSEGV && info->si_code == SEGV_ACCERR && pass_guard(info->si_addr, context))
-        return;
+void on_signal(int number, siginfo_t *info, void *context) {
+    if (handle_pinned(number, info, context) || run_programs_handler(number, info, context)) return;
     bool is_known = self.socket || takes_turns();
     self.inside = true;
     uint64_t frames[MAX_FRAMES];
@@ -71,13 +70,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     enum state was = CONNECTED;
     if (is_known && atomic_compare_exchange_strong(&state, &was, ENDING))
         report(number, info, &walk);
-    signal(number, SIG_DFL);
+    REAL(signal)(number, SIG_DFL);
     raise(number);
-}
-
-bool catches(int signal) {
-    struct sigaction action;
-    return !sigaction(signal, NULL, &action) && action.sa_sigaction == on_signal;
 }
 
 /* So that a thread whose stack has overflowed can still say so. */

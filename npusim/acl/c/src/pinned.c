@@ -1,9 +1,15 @@
-/* Pinned memory, and the pages of it that the emulator closes to hear of a touch (guards.py). */
-#include <signal.h>
-#include <stdio.h>
+/* Pinned memory, and the faults on its protected pages (pages.py has the other end, and
+ * acl/pinned/observer.py says why pages are protected).
+ *
+ * The emulator queues changes of protection at the end of the shared file, and a thread applies
+ * them before it goes back to the program's code. That saves a round trip for each.
+ *
+ * On a fault the thread asks the emulator, which records the access and gives a permit. If the
+ * page has to stay closed, it is opened for one instruction: the processor's trap flag raises
+ * SIGTRAP after that, and the page is closed again. */
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "channel.h"
@@ -11,15 +17,23 @@
 #define LEAST_BYTES (UINT64_C(1) << 24)
 #define OPEN (PROT_READ | PROT_WRITE)
 
-enum { MOST_VIEWS = 16 };
+enum { QUEUE_LENGTH = 1 << 15, QUEUE_BYTES = 1 << 20 };
+/* The flags of OP_TOUCH. */
+enum { IS_STORE = 1, IS_FAULT = 2, IS_IN_A_SEARCH = 4, IS_AN_ARGUMENT = 8 };
+
+static struct queue {
+    _Atomic uint64_t queued, applied;
+    struct { uint64_t address, size, protection; } changes[QUEUE_LENGTH];
+} *queue;
 
 struct pinned pinned;
-static _Atomic uint64_t closings;
+static uint64_t page_size;
+static bool is_exact;
 
-static char *map_view(int file, uint64_t address) {
-    char *base = mmap(POINTER(address), pinned.size, OPEN, MAP_SHARED | MAP_NORESERVE, file, 0);
+static char *map_view(int file, uint64_t address, uint64_t size) {
+    char *base = mmap(POINTER(address), size, OPEN, MAP_SHARED | MAP_NORESERVE, file, 0);
     if (base == MAP_FAILED) return NULL;
-    madvise(base, pinned.size, MADV_DONTDUMP);
+    madvise(base, size, MADV_DONTDUMP);
     return base;
 }
 
@@ -27,79 +41,179 @@ static char *map_view(int file, uint64_t address) {
 void map_pinned(int file) {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_AS, &limit);
-    for (pinned.size = NPUSIM_PINNED_BYTES; !pinned.address; pinned.size /= 2) {
-        if (pinned.size < LEAST_BYTES) {
-            pinned.size = 0;
+    page_size = (uint64_t)getpagesize();
+    for (uint64_t size = NPUSIM_PINNED_BYTES; size >= LEAST_BYTES; size /= 2) {
+        if (size > limit.rlim_cur / 16) continue; /* the rest is the program's */
+        char *view = map_view(file, NPUSIM_PINNED_ADDRESS, size);
+        if (view && (pinned.unprotected = map_view(file, 0, size + QUEUE_BYTES))) {
+            pinned.address = WORD(view);
+            pinned.size = size;
+            pinned.queue_length = QUEUE_LENGTH;
+            queue = (struct queue *)(pinned.unprotected + size);
             return;
         }
-        if (pinned.size > limit.rlim_cur / 8) continue; /* the rest is the program's */
-        if ((pinned.address = WORD(map_view(file, NPUSIM_PINNED_ADDRESS)))) break;
+        if (view) munmap(view, size);
     }
-    for (pinned.views = 1; pinned.views < MOST_VIEWS; pinned.views++) {
-        uint64_t next = pinned.address + pinned.views * pinned.size;
-        char *view = limit.rlim_cur == RLIM_INFINITY ? map_view(file, next) : NULL;
-        if (WORD(view) == next) continue;
-        if (view) munmap(view, pinned.size);
-        return;
+}
+
+/* True if single steps and system calls can be handled too. */
+bool observe_pinned(bool may_step) {
+    keep_handlers_first();
+    pinned.is_observed = true;
+    return is_exact = may_step && trap_system_calls();
+}
+
+void apply_protections(void) {
+    static atomic_flag is_busy = ATOMIC_FLAG_INIT;
+    if (!pinned.is_observed || queue->applied == queue->queued) return;
+    while (atomic_flag_test_and_set(&is_busy)) continue;
+    for (; queue->applied != queue->queued; queue->applied++) {
+        __auto_type change = queue->changes[queue->applied % QUEUE_LENGTH];
+        mprotect(POINTER(change.address), change.size, (int)change.protection);
     }
+    atomic_flag_clear(&is_busy);
 }
 
 static bool is_pinned(const void *address) {
-    return WORD(address) - pinned.address < pinned.views * pinned.size;
+    return pinned.is_observed && WORD(address) - pinned.address < pinned.size;
 }
 
-/* Not under another's signal handler, which would take a touch for a crash. */
-bool close_pages(void *address, size_t size) {
-    if (!catches(SIGSEGV)) return false;
-    closings++;
-    return !mprotect(address, size, PROT_NONE);
+/* Tells the emulator of an access that is about to be made, and gives an address for making it
+ * that won't fault. Other memory is left as it is. */
+void *reach(const void *data, size_t size, bool is_store) {
+    if (!is_pinned(data)) return (void *)data;
+    if (size && takes_turns())
+        ask(MESSAGE(OP_TOUCH, WORDS(WORD(data), size, is_store * IS_STORE, 0, 0)), NULL);
+    return pinned.unprotected + (WORD(data) - pinned.address);
 }
 
-bool open_pages(void *address, size_t size) { return !mprotect(address, size, OPEN); }
+static bool protect_page(uint64_t address, int protection) {
+    return !mprotect(POINTER(address - address % page_size), page_size, protection);
+}
 
-static bool is_store(const ucontext_t *context) {
 #ifdef __x86_64__
-    return context->uc_mcontext.gregs[REG_ERR] & 2;
-#else
-    return (void)context, false;
-#endif
+
+enum { TRAP_FLAG = 0x100, BACKWARDS = 0x400, ERROR_STORE = 2, ERROR_FETCH = 16 };
+enum { PERMITS = 64, MOST_STEPPED = 32, LONGEST_INSTRUCTION = 15, MEMMOVE_BYTES = 0x600 };
+
+/* One instruction may touch these addresses without asking, until a protection changes. */
+struct permit {
+    uint64_t instruction, changes, low, high;
+    int protection;
+    bool is_store;
+};
+
+static THREAD_LOCAL struct {
+    size_t count;
+    struct { uint64_t address; int protection; } pages[MOST_STEPPED];
+} stepped;
+
+/* The C library's, and no part of `memcpy`: it may be `strlen` or the like, which read too far. */
+static bool is_in_a_search(uint64_t instruction) {
+    uint64_t move = WORD(REAL(memmove));
+    Dl_info own, of_move;
+    return instruction - move >= MEMMOVE_BYTES && dladdr(POINTER(instruction), &own) &&
+           dladdr(POINTER(move), &of_move) && own.dli_fbase == of_move.dli_fbase;
 }
 
-/* Tells of a fault on a closed page, and opens it. False for a fault that is a crash. */
-bool pass_guard(void *address, const void *context) {
-    static THREAD_LOCAL struct { void *address; uint64_t closings; } last;
-    if (!is_pinned(address) || (last.address == address && last.closings == closings)) return false;
-    last.address = address;
-    last.closings = closings;
-    int error = errno;
-    if (takes_turns()) ask(MESSAGE(OP_TOUCH, WORDS(WORD(address), is_store(context))), NULL);
-    uint64_t page = (uint64_t)getpagesize();
-    bool is_open = open_pages(POINTER(WORD(address) / page * page), page);
-    errno = error;
-    return is_open;
-}
-
-/* A system call would fail on a closed page, with no signal. So what saves data looks first. */
-static void touch(const void *data, size_t size) {
-    if (!closings || !size || !is_pinned(data)) return;
-    uint64_t page = (uint64_t)getpagesize();
-    for (uint64_t at = WORD(data); at - WORD(data) < size; at = (at / page + 1) * page) {
-        if (at - WORD(data) >= pinned.size || !is_pinned(POINTER(at))) return;
-        (void)*(const volatile char *)POINTER(at);
+/* Carries out a whole `rep movs` or `rep stos`, which would take a step for every item. */
+static bool repeat(greg_t *registers) {
+    const unsigned char *code = POINTER(registers[REG_RIP]);
+    if (code[0] != 0xf3 || registers[REG_EFL] & BACKWARDS) return false;
+    bool is_wide = code[1] == 0x48;
+    unsigned char opcode = code[1 + is_wide];
+    bool is_move = (opcode & ~1) == 0xa4;
+    if (!is_move && (opcode & ~1) != 0xaa) return false;
+    size_t width = !(opcode & 1) ? 1 : is_wide ? 8 : 4, size = (size_t)registers[REG_RCX] * width;
+    const char *source = is_move ? reach(POINTER(registers[REG_RSI]), size, false) : NULL;
+    char *target = reach(POINTER(registers[REG_RDI]), size, true);
+    if (is_move) {
+        memmove(target, source, size);
+        registers[REG_RSI] += (greg_t)size;
+    } else if (width == 1) {
+        memset(target, (int)registers[REG_RAX], size);
+    } else {
+        for (size_t at = 0; at < size; at += width) memcpy(target + at, &registers[REG_RAX], width);
     }
+    registers[REG_RDI] += (greg_t)size;
+    registers[REG_RCX] = 0;
+    return true;
 }
 
-EXPORTED ssize_t write(int file, const void *data, size_t size) {
-    touch(data, size);
-    return REAL(write)(file, data, size);
+static struct permit ask_for_permit(uint64_t address, bool is_store, const greg_t *registers) {
+    uint64_t at = (uint64_t)registers[REG_RIP], code[2] = {0, 0}, answer;
+    uint64_t room = page_size - at % page_size, page = address - address % page_size;
+    size_t length = room < LONGEST_INSTRUCTION ? room : LONGEST_INSTRUCTION;
+    memcpy(code, POINTER(at), length);
+    bool is_argument = address == WORD(registers[REG_RDI]) || address == WORD(registers[REG_RSI]);
+    uint64_t flags = IS_FAULT | is_store * IS_STORE | is_in_a_search(at) * IS_IN_A_SEARCH |
+                     is_argument * IS_AN_ARGUMENT;
+    if (!takes_turns() ||
+        !ask(MESSAGE(OP_TOUCH, WORDS(address, length, flags, code[0], code[1])), &answer))
+        return (struct permit){.protection = OPEN};
+    return (struct permit){at, queue->queued, page + (answer >> 32), page + (answer >> 8 & 0xffffff),
+                           (int)(answer & 0xff), is_store};
 }
 
-EXPORTED ssize_t writev(int file, const struct iovec *parts, int count) {
-    for (int i = 0; closings && parts && i < count; i++) touch(parts[i].iov_base, parts[i].iov_len);
-    return REAL(writev)(file, parts, count);
+static bool on_fault(uint64_t address, greg_t *registers) {
+    static THREAD_LOCAL struct permit permits[PERMITS];
+    if (registers[REG_ERR] & ERROR_FETCH) return false;
+    bool is_store = registers[REG_ERR] & ERROR_STORE;
+    if (!is_exact) return reach(POINTER(address), 1, is_store) && protect_page(address, OPEN);
+    uint64_t at = (uint64_t)registers[REG_RIP];
+    struct permit *permit = &permits[at / 2 % PERMITS];
+    if (permit->instruction != at || permit->is_store != is_store ||
+        permit->changes != queue->queued || address < permit->low || address >= permit->high) {
+        if (repeat(registers)) return true;
+        *permit = ask_for_permit(address, is_store, registers);
+    }
+    if (permit->protection & (is_store ? PROT_WRITE : PROT_READ))
+        return protect_page(address, permit->protection);
+    if (stepped.count < MOST_STEPPED) {
+        stepped.pages[stepped.count].address = address;
+        stepped.pages[stepped.count++].protection = permit->protection;
+    }
+    registers[REG_EFL] |= TRAP_FLAG;
+    return protect_page(address, OPEN);
 }
 
-EXPORTED size_t fwrite(const void *data, size_t size, size_t count, FILE *file) {
-    touch(data, size * count);
-    return REAL(fwrite)(data, size, count, file);
+static bool on_step(greg_t *registers) {
+    if (!stepped.count) return false;
+    registers[REG_EFL] &= ~TRAP_FLAG;
+    while (stepped.count--)
+        protect_page(stepped.pages[stepped.count].address, stepped.pages[stepped.count].protection);
+    stepped.count = 0;
+    return true;
+}
+
+static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
+    greg_t *registers = context->uc_mcontext.gregs;
+    if (number == SIGTRAP) return on_step(registers);
+    if (number == SIGSYS) return make_trapped_call(info, context);
+    return number == SIGSEGV && info->si_code == SEGV_ACCERR && is_pinned(info->si_addr) &&
+           on_fault(WORD(info->si_addr), registers);
+}
+
+#else
+
+/* With no trap flag there are no steps, so a page opens at its first fault. */
+static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
+    static THREAD_LOCAL struct { void *address; uint64_t changes; } last;
+    (void)context;
+    if (number != SIGSEGV || info->si_code != SEGV_ACCERR || !is_pinned(info->si_addr)) return false;
+    if (last.address == info->si_addr && last.changes == queue->queued) return false;
+    reach(info->si_addr, 1, false);
+    last.address = info->si_addr;
+    last.changes = queue->queued;
+    return protect_page(WORD(info->si_addr), OPEN);
+}
+
+#endif
+
+/* False if the signal has another cause. */
+bool handle_pinned(int number, const siginfo_t *info, void *context) {
+    int error = errno;
+    bool is_handled = pinned.is_observed && handle(number, info, context);
+    errno = error;
+    return is_handled;
 }

@@ -1,15 +1,34 @@
-/* What pinned.c offers to the library's other files. */
+/* What pinned.c, transfers.c and handlers.c offer to each other and to the library's other files. */
 #ifndef NPUSIM_PINNED_H
 #define NPUSIM_PINNED_H
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-extern struct pinned { uint64_t address, size, views; } pinned;
+/* pinned.c */
+extern struct pinned {
+    uint64_t address, size;
+    union { uint64_t queue_length, views; };
+    char *unprotected; /* the same bytes, mapped again */
+    _Atomic bool is_observed;
+} pinned;
 void map_pinned(int file);
-bool close_pages(void *address, size_t size);
-bool open_pages(void *address, size_t size);
-bool pass_guard(void *address, const void *context);
+bool observe_pinned(bool may_step);
+void apply_protections(void);
+void *reach(const void *data, size_t size, bool is_store);
+bool handle_pinned(int number, const siginfo_t *info, void *context);
+
+/* transfers.c */
+bool trap_system_calls(void);
+bool make_trapped_call(const siginfo_t *info, void *context);
+
+/* handlers.c */
+void keep_handlers_first(void);
+bool run_programs_handler(int number, siginfo_t *info, void *context);
+
+/* crash.c */
+void on_signal(int number, siginfo_t *info, void *context);
 
 #endif

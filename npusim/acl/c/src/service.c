@@ -111,8 +111,8 @@ void serve(void) {
         case OP_MAP: answer(WORD(map(first, second, MAP_PRIVATE))); break;
         case OP_MAP_SHARED: answer(WORD(map(first, second, MAP_SHARED))); break;
         case OP_UNMAP: answer((uint64_t)munmap(address, second)); break;
-        case OP_CLOSE: answer(close_pages(address, second)); break;
-        case OP_OPEN: answer(open_pages(address, second)); break;
+        case OP_OBSERVE: answer(observe_pinned(first)); break;
+        case OP_PROTECT: apply_protections(), answer(0); break;
         case OP_THREAD: add_thread(); break;
         case OP_KERNEL: run_kernel((void (*)(void *))(uintptr_t)first, POINTER(second)); break;
         case OP_DRY_RUN: answer(dry_run((void (*)(void *))(uintptr_t)first, POINTER(second))); break;
@@ -144,7 +144,7 @@ bool start_service(int socket, int staging) {
     /* The program's signals are for its own threads. */
     sigset_t blocked, before;
     sigfillset(&blocked);
-    const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
+    const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGSYS};
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;

@@ -1,0 +1,90 @@
+"""The observer's way to a C program's pinned pages (src/pinned.c has the other end)."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+
+from npusim.acl.c.errands import Errands
+from npusim.acl.c.lines import Lines
+from npusim.acl.c.memory import RemoteMemory
+from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode
+from npusim.acl.pinned import faults
+from npusim.acl.pinned.observer import PAGE, Observer
+from npusim.engine.thread_driver import ThreadDriver
+from npusim.runtime.allocator import HOST_BASE
+from npusim.runtime.host import HostThread
+from npusim.session.run import Run
+from npusim.trace.stacks import Stack
+
+_IS_STORE, _IS_FAULT, _IS_IN_A_SEARCH, _IS_AN_ARGUMENT = 1, 2, 4, 8
+# The queue has two counts, of the changes queued and of those applied, and then the changes.
+_COUNT, _COUNTS, _CHANGE = struct.Struct("=Q"), struct.Struct("=2Q"), struct.Struct("=3Q")
+
+
+class ProgramPages:
+    def __init__(
+        self,
+        run: Run,
+        driver: ThreadDriver,
+        memory: RemoteMemory,
+        errands: Errands,
+        lines: Lines,
+        is_debugged: bool,
+    ) -> None:
+        self._scheduler = run.scheduler
+        self._driver = driver
+        self._memory = memory
+        self._errands = errands
+        self._lines = lines
+        self._may_step = not is_debugged  # a debugger would stop at each step, and swallow it
+        self._shift = memory.arena_address - HOST_BASE
+        self._queue = memory.protection_queue.data
+        self._queued = 0
+        self._observer = memory.observer = Observer(run, driver, self)
+
+    def start(self) -> bool:
+        return bool(self._errands.ask(Op.OBSERVE, self._may_step).words[0])
+
+    def protect(self, low: int, high: int, protection: int) -> None:
+        if self._scheduler.ending is not None:  # the program may be gone
+            return
+        length, size = self._memory.queue_length, min(high - low, len(self._memory.arena))
+        place = _COUNTS.size + self._queued % length * _CHANGE.size
+        _CHANGE.pack_into(self._queue, place, low + self._shift, size, protection)
+        self._queued += 1
+        self._queue[: _COUNT.size].cast("Q")[0] = self._queued  # in one store
+        _, applied = _COUNTS.unpack_from(self._queue)
+        if self._queued - applied > length // 2 and self._driver.in_engine():
+            self._errands.ask(Op.PROTECT, 0)
+
+    def answer(self, link: Link, data: bytes) -> bool:
+        """A TOUCH, which is no call, so it is served outside the engine. False if damaged."""
+        try:
+            result = self._touched(decode(data).expect(Op.TOUCH, 5))
+        except Damaged:
+            return False
+        with contextlib.suppress(Broken):  # the next read tells
+            link.send(encode(Op.RETURN, result))
+        return True
+
+    def _touched(self, packet: Packet) -> int:
+        """For a fault, gives the permit: its two offsets in the page, and the protection."""
+        pointer, size, flags, *code = packet.words
+        address, is_store = pointer - self._shift, bool(flags & _IS_STORE)
+        if not 0 <= (offset := address - HOST_BASE) < len(self._memory.arena) or not size:
+            raise Damaged("a touch is outside pinned memory")
+
+        def locate(host: HostThread) -> Stack:
+            return self._lines.stack_at(packet.tail)
+
+        if not flags & _IS_FAULT:
+            size = min(size, len(self._memory.arena) - offset)
+            self._observer.touch(address, address + size, is_store, locate)
+            return 0
+        instruction = struct.pack("=2Q", *code)[:size]
+        context = bool(flags & _IS_IN_A_SEARCH), bool(flags & _IS_AN_ARGUMENT)
+        fault = faults.Fault(address, is_store, instruction, *context)
+        low, high, protection = faults.handle(self._observer, fault, locate)
+        page = address - address % PAGE
+        return (low - page) << 32 | (high - page) << 8 | protection

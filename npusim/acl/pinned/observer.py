@@ -1,0 +1,511 @@
+"""Turns the host's loads and stores of pinned memory into ordinary read and write records.
+
+A program with a real pointer makes no call when it touches pinned memory, and it can touch it from
+any code: NumPy, ctypes, memcpy. So the observer *watches* the bytes where a touch could matter
+(see `Watch`) and has their pages protected. The front end catches the page fault and calls
+`touch`. If the access has a watched byte, it becomes a record, and the ordinary checks judge it.
+The observer itself judges nothing.
+
+Three things keep it fast:
+
+- Pages with no watched byte are open, and cost nothing.
+- A thread learns nothing between two calls. So its first read and first write of an interval stand
+  for all the others, and the watch is *lifted* there until the next call.
+- Stores that fill fresh memory are not caught one by one. After the first, the interval is open,
+  and the next call finds what was filled by comparing it with the junk that it held.
+
+A page may hold both watched and free bytes. It then stays closed, and the front end runs each
+instruction that touches it in single steps (`Permit`).
+
+All addresses here are emulated ones. Where a front end can't step, or can't catch system calls, the
+observer is not `is_exact`: it then closes only pages that are watched as a whole, and buffers are
+`is_open`, which leaves their stores to sources.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from _thread import RLock, get_ident
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import attrs
+import numpy as np
+
+from npusim.acl.pinned.intervals import IntervalMap, true_ranges
+from npusim.checks.order import is_ordered
+from npusim.checks.shadow import Marks
+from npusim.engine.thread_driver import ThreadDriver
+from npusim.runtime.allocator import DEVICE_BASE, HOST_BASE, Allocation, Bytes
+from npusim.runtime.call import Call
+from npusim.runtime.host import HostThread
+from npusim.runtime.region import Region
+from npusim.runtime.stream import Stream
+from npusim.runtime.task import Task
+from npusim.session.run import Run
+from npusim.trace.codes import Code
+from npusim.trace.records import (
+    Access,
+    AccessMode,
+    CallbackRecord,
+    CallRecord,
+    HostRecord,
+    Record,
+)
+from npusim.trace.stacks import NOWHERE, Stack
+
+PAGE = mmap.PAGESIZE
+CLOSED, READ_ONLY, OPEN = 0, mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE
+_NO_BUFFER = -1
+
+# What a watch sees. With a FIRST bit, any access to the page lifts it. With an EVERY bit, the page
+# stays closed while other bytes of it are used, which is slower.
+_FIRST_READ, _FIRST_WRITE, _EVERY_READ, _EVERY_WRITE = 1, 2, 4, 8
+_READS, _WRITES = _FIRST_READ | _EVERY_READ, _FIRST_WRITE | _EVERY_WRITE
+_FIRST, _EVERY = _FIRST_READ | _FIRST_WRITE, _EVERY_READ | _EVERY_WRITE
+_SEARCHED = 16  # kept with the lifted bits: see `is_first_search`
+
+# Fresh memory is opened in windows, which double in size with each fault between two calls.
+_LEAST_WINDOW, _MOST_WINDOW = 1 << 16, 1 << 23
+# A stored byte may equal the junk under it, so this many bytes beside a changed one count too.
+_MARGIN = 3
+_MOST_RANGES = 64
+_BYTE = np.dtype(np.uint8)
+
+
+class Watch(NamedTuple):
+    """A reason to see touches of some bytes."""
+
+    name: str
+    bits: int
+    stream: Stream | None = None
+
+
+_FREED = Watch("freed", _EVERY)
+_SPOILED = Watch("left by a failure, or computed from junk", _EVERY)
+_UNWRITTEN = Watch("unwritten", _FIRST)
+# After a task, the first read shows which results the program uses. With several threads, one that
+# has not waited for the task may still come, so these two stay after a touch.
+_WAS_WRITTEN = Watch("written by a finished task", _FIRST)
+_WAS_READ = Watch("read by a finished task", _FIRST_WRITE)
+# Two more keys, which are not watches.
+_OWNER = Watch("the allocation that holds the bytes", 0)
+_LIFTED = Watch("the bits that are lifted until the next call", 0)
+
+_Watches: TypeAlias = Mapping[Watch, Any]
+"""The value of an unfinished task's watch is that task: the stream's latest on these bytes."""
+
+Locate: TypeAlias = Callable[[HostThread], Stack]
+"""Gives the stack of the access that has faulted."""
+
+
+class Pages(Protocol):
+    """The program's own mapping of pinned memory. The emulator has another, never protected."""
+
+    def start(self) -> bool:
+        """Begin to catch faults. True if single steps and system calls can be handled too."""
+
+    def protect(self, low: int, high: int, protection: int) -> None: ...
+
+
+class Permit(NamedTuple):
+    """Bytes of one page that may be touched without asking again, until a protection changes."""
+
+    low: int
+    high: int
+    protection: int
+    """The page's. If it forbids the access, the page is opened for one instruction only."""
+
+
+class _Filling(NamedTuple):
+    """Unwritten or spoiled bytes that a thread has been let loose on."""
+
+    ident: int
+    host: HostThread | None
+    stack: Stack
+    bytes: Region
+    junk: Bytes | None
+    """What they held. None if they were spoiled: a retry may store the very same values."""
+
+
+class Observer:
+    def __init__(self, run: Run, driver: ThreadDriver, pages: Pages) -> None:
+        self._run = run
+        self._driver = driver
+        self._pages = pages
+        self._has_started = False
+        self.is_exact = False
+        self._lock = RLock()
+        """For threads that fault outside the engine, such as a library's own workers."""
+        self._watches: IntervalMap[Watch] = IntervalMap(_protection)
+        self._unfinished: dict[Stream, deque[Task]] = {}
+        self._lifted: list[tuple[int, int]] = []
+        self._fillings: list[_Filling] = []
+        self._of_workers: deque[tuple[HostThread, Stack, int, int, AccessMode]] = deque()
+        self._window = _LEAST_WINDOW
+        self._faulting: set[int] = set()
+        """Threads that enter the engine for a fault, which is no call."""
+
+    # What to watch
+
+    def allocated(self, allocation: Allocation) -> None:
+        """Of pinned memory, before the program has its pointer."""
+        if not self._has_started:
+            self._has_started, self.is_exact = True, self._pages.start()
+            self._run.recorder.subscribe(self._see)
+            self._driver.on_enter = self._on_call
+        if self._queued not in (watchers := self._run.process.on_task):
+            watchers.append(self._queued)
+        allocation.fill_front()
+        watches: dict[Watch, Any] = {_OWNER: allocation}
+        if self.is_exact:
+            watches[_UNWRITTEN] = True
+            allocation.block = attrs.evolve(allocation.block, is_open=False)
+        else:
+            allocation.stop_filling()
+        with self._lock:
+            self._watches.update(allocation.address, allocation.end, lambda _: {})
+            self._watches.update(*_extent(allocation), lambda _: watches)
+            self._protect(allocation.address, allocation.end)
+
+    def forget_all(self) -> None:
+        """The run, or one test case of it, is over. The program may keep its pointers."""
+        with self._lock:
+            if self._has_started:
+                self._pages.protect(HOST_BASE, DEVICE_BASE, OPEN)
+            self._watches, self._unfinished = IntervalMap(_protection), {}
+            self._lifted, self._fillings, self._of_workers = [], [], deque()
+
+    def _queued(self, task: Task) -> None:
+        if not (watched := list(self._watched_by(task))):
+            return
+        self._unfinished.setdefault(task.stream, deque()).append(task)
+        with self._lock:
+            for watch, low, high in watched:
+                self._change(low, high, {watch: task})
+
+    def _watched_by(self, task: Task) -> Iterator[tuple[Watch, int, int]]:
+        for access in task.accesses:
+            if not access.block.pinned or access.mode == "watch":
+                continue
+            if access.mode != "read":
+                watch = Watch("an unfinished task writes it", _EVERY, task.stream)
+            elif self.is_exact:
+                watch = Watch("an unfinished task reads it", _EVERY_WRITE, task.stream)
+            else:
+                continue
+            yield from ((watch, low, high) for low, high in _ranges(access))
+
+    def _see(self, record: Record) -> None:
+        for access in getattr(record, "accesses", ()):
+            if access.block.pinned and access.mode != "read":
+                with self._lock:
+                    self._after_write(access)
+        is_of_a_thread = isinstance(record, CallRecord | CallbackRecord)
+        if is_of_a_thread and (getattr(record, "links", ()) or getattr(record, "code", None)):
+            for stream, tasks in list(self._unfinished.items()):
+                while tasks and _is_known_to_be_over(tasks[0], record):
+                    with self._lock:
+                        self._after_task(tasks.popleft())
+                if not tasks:
+                    del self._unfinished[stream]
+
+    def _after_write(self, access: Access) -> None:
+        """The checks have seen it, and know which of the bytes are now unwritten or spoiled."""
+        allocation = self._watches.at(access.low)[2].get(_OWNER)
+        if allocation is None or allocation.block is not access.block:
+            return
+        low, high = access.low, min(access.high, _extent(allocation)[1])
+        if allocation.death is not None:
+            self._watches.update(*_extent(allocation), lambda _: {_OWNER: allocation, _FREED: True})
+            self._protect(allocation.address, allocation.end)
+        elif self.is_exact and low < high:
+            allocation.bytes(low, high)  # its junk must be there before the page is opened
+            checks, whole = self._run.checks, _region(allocation, low, high).access("read")
+            written, taints = checks.written(whole), checks.taints(whole)
+            if isinstance(written, int) and isinstance(taints, int):
+                now = {_UNWRITTEN: written == 0, _SPOILED: written > 1 or taints > 0}
+                self._change(low, high, now)
+                return
+            self._change(low, high, {_UNWRITTEN: False, _SPOILED: False})
+            marked = (_UNWRITTEN, written == 0), (_SPOILED, written > 1), (_SPOILED, taints > 0)
+            for watch, marks in marked:
+                for start, stop in _marked_ranges(marks, high - low):
+                    self._change(low + start, low + stop, {watch: True})
+
+    def _after_task(self, task: Task) -> None:
+        for watch, low, high in self._watched_by(task):
+            after = _WAS_WRITTEN if watch.bits & _READS else _WAS_READ
+            is_wanted = self.is_exact and (after is _WAS_WRITTEN or self._has_threads())
+            for start, stop, watches in self._watches.overlapping(low, high):
+                if watches.get(watch) is task:
+                    self._change(start, stop, {watch: None, after: is_wanted})
+
+    def _has_threads(self) -> bool:
+        return len(self._run.process.hosts) > 1
+
+    def _change(self, low: int, high: int, changes: _Watches) -> None:
+        """On the bytes that are some buffer's. A false value removes its key."""
+
+        def change(old: _Watches) -> _Watches:
+            return old and {key: value for key, value in {**old, **changes}.items() if value}
+
+        if self._watches.update(low, high, change):
+            self._protect(low, high)
+
+    def _protect(self, low: int, high: int) -> None:
+        start, high = _whole_pages(low, high)
+        protection, stop = self._protection_at(start)
+        while stop < high:
+            following, end = self._protection_at(stop)
+            if following != protection:
+                self._pages.protect(start, stop, protection)
+                start, protection = stop, following
+            stop = end
+        self._pages.protect(start, high, protection)
+
+    def _protection_at(self, page: int) -> tuple[int, int]:
+        """The page's protection, and an address up to which the next pages have the same."""
+        wanted, end = self._watches.summaries(page, page + PAGE)
+        choose = min if self.is_exact else max
+        return choose(wanted - {_NO_BUFFER}, default=OPEN), max(page + PAGE, end - end % PAGE)
+
+    # Touches
+
+    def touch(self, low: int, high: int, is_store: bool, locate: Locate | None) -> None:
+        """The host is about to access these bytes. Afterwards nothing is watched there.
+
+        `locate` is None if the access is not the program's, but a kernel's or our own.
+        """
+        with self._lock:
+            seen = [
+                watch
+                for _, _, watches in self._watches.overlapping(low, high)
+                for watch in watches
+                if watch.bits & (_WRITES if is_store else _READS) & ~watches.get(_LIFTED, 0)
+            ]
+        mode: AccessMode = "write" if is_store else "read"
+        # Stores into unwritten or spoiled bytes are recorded together, as "filled".
+        is_recorded = any(not is_store or each not in (_UNWRITTEN, _SPOILED) for each in seen)
+        if locate is None or not (seen or is_store):
+            self._lift(low, high, is_store, None, NOWHERE)
+        elif self._driver.in_program():
+            with self.in_engine() as host:
+                stack = locate(host)
+                if is_recorded:
+                    self._record(host, stack, low, high, mode)
+                self._lift(low, high, is_store, host, stack)
+        else:  # a library's worker can't enter the engine, so its record waits for the next call
+            if is_recorded and (thread := self._run.scheduler.current) is not None:
+                self._of_workers.append((thread.owner, locate(thread.owner), low, high, mode))
+            self._lift(low, high, is_store, None, NOWHERE)
+
+    @contextlib.contextmanager
+    def in_engine(self) -> Iterator[HostThread]:
+        self._faulting.add(get_ident())
+        try:
+            host = self._driver.enter().owner
+        finally:
+            self._faulting.discard(get_ident())
+        try:
+            yield host
+        finally:
+            self._driver.leave()
+
+    def permit(self, address: int, is_store: bool) -> Permit:
+        """For an address that has been touched, or that needs no record."""
+        page = address - address % PAGE
+        with self._lock:
+            (low, high, watches), (protection, _) = (
+                self._watches.at(address),
+                self._protection_at(page),
+            )
+        if _bits(watches) & (_WRITES if is_store else _READS):
+            low = high = address
+        return Permit(max(low, page), min(high, page + PAGE), protection)
+
+    def is_first_search(self, address: int) -> bool:
+        """False if `strlen` or the like has read free bytes of this page since the last call."""
+        with self._lock:
+            watches = self._watches.at(address)[2]
+            if watches.get(_LIFTED, 0) & _SEARCHED:
+                return False
+            if not _bits(watches) & _EVERY_READ:
+                first, stop = _whole_pages(address, address + 1)
+                for low, high, each in self._watches.overlapping(first, stop):
+                    self._lift_until_the_next_call(
+                        max(low, first), min(high, stop), each, _SEARCHED
+                    )
+            return True
+
+    def begins_a_buffer(self, address: int) -> bool:
+        with self._lock:
+            allocation = self._watches.at(address)[2].get(_OWNER)
+        return allocation is not None and allocation.address == address
+
+    def _record(
+        self, host: HostThread, stack: Stack, low: int, high: int, mode: AccessMode
+    ) -> None:
+        accesses = self._accesses(low, high, mode)
+        of_the_call, host.stack = host.stack, stack or host.stack
+        try:
+            detail = {"observed": True}
+            with Call(host, mode, changes=False, form=HostRecord, cost=0, detail=detail) as call:
+                call.record.accesses = accesses
+        finally:
+            host.stack = of_the_call
+
+    def _accesses(self, low: int, high: int, mode: AccessMode) -> tuple[Access, ...]:
+        """For a record that is about to be made. What was filled there is recorded first."""
+        with self._lock:
+            self._record_fillings([f for f in self._fillings if f.bytes.touches(low, high)])
+            intervals = self._watches.overlapping(low, high)
+        owner = next((watches[_OWNER] for _, _, watches in intervals if watches), None)
+        if owner is None:
+            return ()
+        first, stop = _extent(owner)
+        return (_region(owner, max(low, first), min(high, stop)).access(mode),)
+
+    def _lift(
+        self, low: int, high: int, is_store: bool, host: HostThread | None, stack: Stack
+    ) -> None:
+        # A page that can be written can be read too.
+        wanted = _READS | _WRITES if is_store else _READS
+        with self._lock:
+            opened = _whole_pages(low, high)
+            for start, stop, watches in self._watches.overlapping(low, high):
+                if not _bits(watches) & wanted:
+                    continue
+                if _WAS_WRITTEN in watches and not self._has_threads():
+                    self._change(start, stop, {_WAS_WRITTEN: False})
+                if _UNWRITTEN in watches or _SPOILED in watches:
+                    window, self._window = self._window, min(2 * self._window, _MOST_WINDOW)
+                    start, stop = max(start, low - low % window), min(stop, high + -high % window)
+                self._lift_bits(start, stop, wanted, host, stack)
+                opened = _whole_pages(min(start, opened[0]), max(stop, opened[1]))
+            self._lift_bits(*opened, wanted & _FIRST if self.is_exact else wanted, host, stack)
+
+    def _lift_bits(
+        self, low: int, high: int, bits: int, host: HostThread | None, stack: Stack
+    ) -> None:
+        for start, stop, watches in self._watches.overlapping(low, high):
+            if not (lifted := _bits(watches) & bits):
+                continue
+            start, stop, allocation = max(start, low), min(stop, high), watches[_OWNER]
+            is_spoiled = _SPOILED in watches and lifted & _EVERY_WRITE
+            if is_spoiled or _UNWRITTEN in watches:
+                region = _region(allocation, start, stop)
+                held = allocation.bytes(start, stop)[start - allocation.address :][: stop - start]
+                if is_spoiled or lifted & _FIRST_WRITE:
+                    junk = None if is_spoiled else held.copy()
+                    self._fillings.append(_Filling(get_ident(), host, stack, region, junk))
+            self._lift_until_the_next_call(start, stop, watches, lifted)
+
+    def _lift_until_the_next_call(self, low: int, high: int, watches: _Watches, bits: int) -> None:
+        self._lifted.append((low, high))
+        self._change(low, high, {_LIFTED: watches.get(_LIFTED, 0) | bits})
+
+    # The next call
+
+    def _on_call(self) -> None:
+        if (
+            not (self._lifted or self._fillings or self._of_workers)
+            or (ident := get_ident()) in self._faulting
+        ):
+            return
+        with self._lock:
+            fillings, lifted = self._fillings, self._lifted
+            # A thread that has lost its turn may still be filling its own.
+            self._fillings = [each for each in fillings if each.host and each.ident != ident]
+            self._lifted, self._window = [], _LEAST_WINDOW
+            self._record_fillings(fillings)
+            while self._of_workers:
+                host, stack, low, high, mode = self._of_workers.popleft()
+                self._emit(mode, host, stack, self._accesses(low, high, mode), {"observed": True})
+            for low, high in lifted:
+                self._change(low, high, {_LIFTED: 0})
+
+    def _record_fillings(self, fillings: list[_Filling]) -> None:
+        """One record for each thread. The race check leaves it out, since its edges are rough."""
+        current = self._run.scheduler.current
+        records: dict[HostThread, tuple[Stack, list[Access]]] = {}
+        for filling in fillings:
+            host = filling.host or (current and current.owner)
+            if host and host.exit is None and (filled := _filled(filling)):
+                records.setdefault(host, (filling.stack or host.stack, []))[1].extend(filled)
+        for host, (stack, accesses) in records.items():
+            self._emit("filled", host, stack, tuple(accesses), None)
+
+    def _emit(
+        self,
+        name: str,
+        host: HostThread,
+        stack: Stack,
+        accesses: tuple[Access, ...],
+        detail: dict[str, Any] | None,
+    ) -> None:
+        """Of accesses that are over already, so no other thread may run first."""
+        now = self._run.scheduler.now
+        record = HostRecord(name, now, host.id, None, None, None, stack, now, Code.SUCCESS, detail)
+        record.accesses = accesses
+        self._run.recorder.emit(record)
+
+
+def _filled(filling: _Filling) -> list[Access]:
+    region = filling.bytes
+    allocation, low, high = region.allocation, region.low, region.high
+    if allocation.death is not None:
+        return []
+    if filling.junk is None:
+        return [region.access("write")]
+    held = allocation.bytes(low, high)[low - allocation.address : high - allocation.address]
+    changed = true_ranges(held != filling.junk, _MOST_RANGES, least_gap=2 * _MARGIN + 1)
+    padded = [(max(low, low + a - _MARGIN), min(high, low + b + _MARGIN)) for a, b in changed]
+    return [_region(allocation, start, stop).access("write") for start, stop in padded]
+
+
+def _bits(watches: _Watches) -> int:
+    bits = 0
+    for watch in watches:
+        bits |= watch.bits
+    lifted: int = watches.get(_LIFTED, 0)
+    return bits & ~lifted
+
+
+def _protection(watches: _Watches) -> int:
+    bits = _bits(watches)
+    return CLOSED if bits & _READS else READ_ONLY if bits else OPEN if watches else _NO_BUFFER
+
+
+def _is_known_to_be_over(task: Task, record: Record) -> bool:
+    """The record's thread has waited for it, or it has come to a bad end."""
+    if not task.seq:
+        return task.state in ("skipped", "aborted")
+    return task.state != "done" or is_ordered(task.record, record)
+
+
+def _ranges(access: Access) -> list[tuple[int, int]]:
+    """The rows of a copy with a pitch are watched one by one, so that the gaps stay free."""
+    if access.is_contiguous or len(access.shape) != 2 or access.strides[1] != access.itemsize:
+        return [(access.low, access.high)] if access.low < access.high else []
+    (rows, items), pitch = access.shape, access.strides[0]
+    starts = (access.address + row * pitch for row in range(rows))
+    return [(start, start + items * access.itemsize) for start in starts]
+
+
+def _marked_ranges(marks: Marks, size: int) -> list[tuple[int, int]]:
+    return [(0, size)] * marks if isinstance(marks, int) else true_ranges(marks, _MOST_RANGES)
+
+
+def _extent(allocation: Allocation) -> tuple[int, int]:
+    return allocation.address, allocation.address + allocation.size
+
+
+def _region(allocation: Allocation, low: int, high: int) -> Region:
+    return Region(allocation, low, _BYTE, (high - low,))
+
+
+def _whole_pages(low: int, high: int) -> tuple[int, int]:
+    return low - low % PAGE, high + -high % PAGE
