@@ -7,7 +7,7 @@ import pytest
 
 import npusim
 from npusim.support.bad_input import BadInput
-from tests.cli.conftest import _own_folder  # noqa: F401
+from tests.cli.conftest import _own_folder, finish, spawn  # noqa: F401
 from tests.pyacl.test_scripts import kinds, write
 
 # Each file's work frees a buffer twice, so a run that does the work has that finding.
@@ -109,6 +109,12 @@ def test_its_work_is_run_and_checked(name):
 def test_a_file_of_which_nothing_would_be_checked_is_refused(function, source, advice):
     with pytest.raises(BadInput, match=advice):
         function(write("app.py", source))
+
+
+def test_a_file_that_makes_runs_of_its_own_is_refused_and_not_blamed():
+    write("app.py", "import npusim\nasync def steps(rt): pass\nnpusim.run(steps)")
+    result = finish(spawn("run", "-q", "app.py"))
+    assert result.status == 2 and "no `async def main(rt)`" in result.err
 
 
 def test_a_script_runs_once_even_after_a_wrong_guess(capsys):
