@@ -4,9 +4,6 @@ A real signal comes at a real time, and to a thread that may not have the turn. 
 that a program causes itself are emulated. A sender only marks the receiving thread, which then
 gets the turn in the middle of its wait, runs the handler, and goes back to waiting.
 
-The alarm is a daemon thread of the runtime's that sleeps until its deadline. The scheduler thus
-needs no rule for it: a pending alarm keeps a run alive just as a sleeping thread does.
-
 This module holds what Python and C share. Each front end knows the handlers and the masks.
 """
 
@@ -26,6 +23,7 @@ from npusim.runtime import threads
 from npusim.runtime.call import Call
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.process import Process
+from npusim.runtime.timers import SETTING, Timer
 from npusim.trace.records import HostRecord, Record
 from npusim.trace.stacks import Stack
 
@@ -52,6 +50,8 @@ class Sent:
     """The call that sent it or set its alarm, after which its handler is ordered.
 
     None for a signal from outside the program."""
+    value: int | None = None
+    """What a POSIX timer passes to the handler."""
     is_a_trial: bool = False
     """It is npusim's stop request, sent to find out whether the program was waiting for one."""
 
@@ -81,11 +81,8 @@ class Signals(abc.ABC):
         self._scheduler = process.scheduler
         self._paused: dict[HostThread, tuple[Collection[int], Waiters]] = {}
         """Those in `pause` or `sigwait`, with the signals that each would take."""
-        self._alarm: tuple[int, Record] | None = None
-        """When it is due, and the call that set it."""
-        self._interval = 0
-        self._alarm_changed: Waiters | None = None
-        """None until the alarm's thread has been started."""
+        self.alarm = Timer(lambda cause: self.send(Sent(signal.SIGALRM, cause)))
+        """That of `alarm` and `setitimer`."""
         self._scheduler.last_resorts.append(self._try_a_stop_request)
 
     @abc.abstractmethod
@@ -118,7 +115,9 @@ class Signals(abc.ABC):
         name = signal_name(sent.number)
         sites = self._waits()
         if (cause := sent.cause) is not None:
-            sites.insert(0, (cause.stack, "sets the alarm" if _is_alarm(cause) else "sends it"))
+            sites.insert(
+                0, (cause.stack, "sets the alarm" if cause.name == SETTING else "sends it")
+            )
         fix = f"handle {name}, or end the work before it comes"
         self._process.report("crash", "error", f"the program is killed by {name}", fix, *sites)
         self._scheduler.halt(Halted())
@@ -180,45 +179,6 @@ class Signals(abc.ABC):
     def end_pause(self, host: HostThread) -> None:
         self._paused.pop(host)[1].wake_all()
 
-    # The alarm
-
-    def read_alarm(self, host: HostThread) -> tuple[int, int]:
-        """The nanoseconds until it is due, and between its repeats. 0 for none."""
-        threads.read_clock(host)
-        return self._alarm_setting()
-
-    def _alarm_setting(self) -> tuple[int, int]:
-        left = 0 if self._alarm is None else max(1, self._alarm[0] - self._scheduler.now)
-        return left, self._interval
-
-    def set_alarm(self, host: HostThread, delay: int, interval: int) -> tuple[int, int]:
-        """As `setitimer`: a delay of 0 cancels it. Gives what `read_alarm` gave before."""
-        detail = {"duration_ns": delay, "interval_ns": interval}
-        with Call(host, "signal.alarm", changes=False, form=HostRecord, detail=detail) as call:
-            before = self._alarm_setting()
-            self._alarm = (self._scheduler.now + delay, call.record) if delay else None
-            self._interval = interval if delay else 0
-            if self._alarm_changed is not None:
-                self._alarm_changed.wake_all()
-            elif delay:
-                self._alarm_changed = Waiters()
-                ringer = HostThread(self._process, "alarm", True, host.stack)
-                ringer.is_runtimes = True
-                threads.start(ringer, self._ring(self._alarm_changed))
-            return before
-
-    def _ring(self, changed: Waiters) -> Blocking[None]:
-        while True:
-            if self._alarm is None or self._alarm[0] > self._scheduler.now:
-                yield Wait(None if self._alarm is None else self._alarm[0], changed)
-                continue
-            (due, cause), interval = self._alarm, self._interval
-            self._alarm = None
-            if interval:  # repeats that have been missed are lost, as on Linux
-                self._alarm = due + ((self._scheduler.now - due) // interval + 1) * interval, cause
-            self._scheduler.spend(0)  # so that an alarm which changes nothing counts as idle
-            self.send(Sent(signal.SIGALRM, cause))
-
     # Servers
 
     def _try_a_stop_request(self) -> None:
@@ -266,7 +226,3 @@ class Signals(abc.ABC):
             for host in self.programs_threads()
             if host.awaited and (wait := host.thread.wait) and wait.deadline is None
         ]
-
-
-def _is_alarm(cause: Record) -> bool:
-    return cause.name == "signal.alarm"

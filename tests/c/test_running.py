@@ -114,7 +114,9 @@ def test_a_c_kernel_that_runs_off_its_buffer_fails_its_task_F1(calls):
 
 
 def test_a_forked_child_gets_errors_and_leaves_its_parents_run_alone(calls):
-    assert calls.output("forks") == "7 0 -1\n"
+    outcome, printed = calls.run("forks")
+    assert printed == "7 0 -1\n"
+    assert [finding.kind for finding in outcome.findings] == ["not_emulated"]
 
 
 def test_a_relative_path_is_in_the_programs_own_folder(calls, tmp_path):

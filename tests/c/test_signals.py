@@ -24,6 +24,7 @@ def kinds(outcome):
         ("cuts_waits", "9 1 4 1 1 1 4"),
         ("restarts", "0"),
         ("repeats_during_a_join", "5 100000"),
+        ("posix_timers", "30 1 0 30"),
         ("between_threads", "1 1 2 1 1"),
         ("cancels_at_birth", "1"),
         ("c11", "1 1 -7 3600"),

@@ -20,6 +20,7 @@ from npusim.runtime.ordinary import BadPointer
 from npusim.trace.codes import Code
 
 MAX_ITEMS = 1 << 16
+_NEGATIVE_COUNTS = 1 << 31
 
 _RETURN = struct.Struct("=IIQ")
 _COUNT = struct.Struct("=4xI")
@@ -144,6 +145,9 @@ class Calls:
                 given[place] = self._fetch(plan, words, parameter) if given[place] else None
             except BadPointer as error:
                 raise self._blame(host, plan, parameter, error) from None
+            except NotEmulated as missing:
+                self.library.report_not_emulated(host, missing.what)
+                raise
         return given
 
     def _fetch(self, plan: Plan, words: tuple[Any, ...], parameter: Parameter) -> Any:
@@ -155,9 +159,10 @@ class Calls:
             return self._path_as_ours(text) if parameter.name.endswith(_PATHS) else text
         if parameter.length is None:
             return values.unpack(base, self._memory.read_bytes(address, values.size_of(base)))
-        if not 0 <= (count := words[plan.index[parameter.length]]) <= MAX_ITEMS:
-            why = f"`{parameter.length}` is {count:,}, and the limit is {MAX_ITEMS:,}"
-            raise _Refused(Code.INVALID_PARAM, why)
+        if not 0 <= (count := words[plan.index[parameter.length]]) < _NEGATIVE_COUNTS:
+            raise _Refused(Code.INVALID_PARAM, f"`{parameter.length}` can't be {count:,}")
+        if count > MAX_ITEMS:
+            raise NotEmulated(f"an array of more than {MAX_ITEMS:,} items")
         data = self._memory.read_bytes(address, count * values.size_of(base))
         return values.unpack_items(base, count, data)
 

@@ -1,4 +1,4 @@
-"""A C program's signals and cancellations (src/signals.c).
+"""A C program's signals and cancellations (src/signals.c), and its timers.
 
 Only the program knows its handlers and masks, so a sender asks the threads about them. A thread
 that waits for its turn can answer at any time, as it is only reading its socket. One that is in
@@ -9,30 +9,32 @@ Every public method but `send` and `listens_for` answers one operation.
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 import enum
 import functools
-import os
+import itertools
 import select
 import signal
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from npusim.acl.c.locks import timeout_of
 from npusim.acl.c.threads import Threads
 from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode
-from npusim.engine.thread import Blocking, Wait
+from npusim.engine.thread import Blocking, Invoke, Wait
 from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime import threads as host_threads
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.runtime.signals import Sent, Signals, WaitCutShort, WaitLeft
+from npusim.runtime.timers import Timer
+from npusim.trace.records import Record
 
 _CANCEL = 0
 """In place of a signal's number."""
 _WAIT_IS_CUT, _WAIT_WAS_LEFT = 1, 2
-_SET, _READ_DELAY, _READ_INTERVAL = range(3)
+_SET, _READ_DELAY, _READ_INTERVAL, _CREATE, _DELETE = range(5)
 
 
 class _Probe(enum.IntFlag):
@@ -57,12 +59,16 @@ class CSignals(Signals):
         threads: Threads,
         converse: Callable[[Link, bytes, Op], Packet],
         break_off: Callable[[Broken], NoReturn],
+        call_function: Callable[[int, Sequence[int]], int] = max,
     ) -> None:
         super().__init__(process, driver)
         self._pid = pid
         self._threads = threads
         self._converse = converse
+        self._call_function = call_function
         self._break_off = break_off
+        self._timers = {0: self.alarm}
+        self._timer_numbers = itertools.count(1)
         self._due: dict[HostThread, deque[Sent]] = {}
         """What each thread is yet to be told of."""
         self._in_the_kernel: dict[int, Sent] = {}
@@ -86,8 +92,8 @@ class CSignals(Signals):
                 self.kill(sent)
             break
         self._in_the_kernel[sent.number] = sent
-        with contextlib.suppress(ProcessLookupError):  # the next read tells
-            os.kill(self._pid, sent.number)
+        # If the program is gone, the next read tells.
+        ctypes.CDLL(None).sigqueue(self._pid, sent.number, ctypes.c_void_p(sent.value))
 
     def send_from(self, host: HostThread, ident: int, number: int) -> bool:
         """To one thread, or with an `ident` of 0 to the process. True: the caller has to do it."""
@@ -151,7 +157,8 @@ class CSignals(Signals):
                 self.interrupt(host, functools.partial(self._handle, host))
             if sent.number != _CANCEL:
                 self.note_arrival(host, sent)
-            talk = link, encode(Op.SIGNAL, sent.number), Op.ANSWER
+            message = encode(Op.SIGNAL, sent.number, sent.value is not None, sent.value or 0)
+            talk = link, message, Op.ANSWER
             answer = sum(self._driver.drive(host_threads.invoke(self._converse, talk)).words)
             if answer == _WAIT_WAS_LEFT:
                 raise WaitLeft
@@ -170,10 +177,27 @@ class CSignals(Signals):
 
     # Alarms and waits
 
-    def timer(self, host: HostThread, what: int, delay: int, interval: int) -> int:
+    def timer(self, host: HostThread, what: int, number: int, first: int, second: int) -> int:
+        """For src/timers.c, which says what the words are."""
+        if what == _CREATE:
+            made = next(self._timer_numbers)
+            self._timers[made] = Timer(functools.partial(self._expire, number, first, second))
+            return made
+        if (timer := self._timers.get(number)) is None:
+            return 0
+        if what == _DELETE:
+            self._timers.pop(number).delete()
+            return 1
         if what == _SET:
-            return self.set_alarm(host, delay, interval)[0]
-        return self.read_alarm(host)[what == _READ_INTERVAL]
+            delay, interval = timeout_of(host, first), timeout_of(host, second)
+            return timer.set(host, 0 if delay is None else max(1, delay), interval or 0)[0]
+        return timer.read(host)[what == _READ_INTERVAL]
+
+    def _expire(self, number: int, function: int, value: int, cause: Record) -> Blocking[None]:
+        if number:
+            self.send(Sent(_checked(number), cause, value))
+        if function:
+            yield Invoke(self._call_function, (function, [value]))
 
     def wait(self, host: HostThread, bits: int, deadline: int) -> Blocking[bool]:
         wanted = {number for number in range(1, 65) if bits >> (number - 1) & 1}

@@ -100,6 +100,35 @@ static int jumps(void) {
     return 0;
 }
 
+static void post_to(union sigval value) { sem_post(value.sival_ptr); }
+
+static void add_value(int number, siginfo_t *info, void *context) {
+    (void)number, (void)context;
+    ticks += info->si_code == SI_TIMER ? info->si_value.sival_int : 0;
+}
+
+static int posix_timers(void) {
+    timer_t calling, signalling;
+    struct sigevent call = {.sigev_notify = SIGEV_THREAD, .sigev_value.sival_ptr = &semaphore};
+    struct sigevent send = {.sigev_signo = SIGRTMIN, .sigev_value.sival_int = 10};
+    struct itimerspec left;
+    call.sigev_notify_function = post_to;
+    sigaction(SIGRTMIN,
+              &(struct sigaction){.sa_sigaction = add_value, .sa_flags = SA_SIGINFO | SA_RESTART},
+              NULL);
+    timer_create(CLOCK_MONOTONIC, &call, &calling);
+    timer_create(CLOCK_MONOTONIC, &send, &signalling);
+    timer_settime(calling, 0, &(struct itimerspec){{0, 0}, {3, 500000000}}, NULL);
+    timer_settime(signalling, 0, &(struct itimerspec){{1, 0}, {1, 0}}, NULL);
+    sem_wait(&semaphore);
+    timer_gettime(signalling, &left);
+    printf("%d %ld", ticks, (long)left.it_interval.tv_sec);
+    printf(" %d", timer_delete(calling) + timer_delete(signalling));
+    sleep(1);
+    printf(" %d\n", ticks);
+    return 0;
+}
+
 static void *sleeps(void *unused) { return (void *)(long)(sleep(100) > 0) + (long)unused; }
 
 static void *takes_sigterm(void *unused) {
@@ -280,6 +309,7 @@ int main(int argc, char **argv) {
     PART(restarts);
     PART(repeats_during_a_join);
     PART(jumps);
+    PART(posix_timers);
     PART(between_threads);
     PART(dies_of_its_alarm);
     PART(stuck_in_spite_of_handlers);

@@ -138,8 +138,8 @@ bool await_return(uint64_t *result) {
         uint64_t answer;
         if (packet.op == OP_INVOKE && packet.count == INVOKE_WORDS)
             answer = invoke(packet.words);
-        else if (packet.op == OP_SIGNAL && packet.count == 1)
-            answer = run_signal((int)packet.words[0]);
+        else if (packet.op == OP_SIGNAL && packet.count == 3)
+            answer = run_signal((int)packet.words[0], packet.words[1], packet.words[2]);
         else if (packet.op == OP_PROBE && packet.count == 1)
             answer = answer_probe((int)packet.words[0]);
         else

@@ -121,7 +121,7 @@ bool takes_turns(void);
 int start_callback_thread(void);
 
 /* signals.c */
-uint64_t run_signal(int number);
+uint64_t run_signal(int number, bool is_timers, uint64_t value);
 uint64_t answer_probe(int number);
 
 /* locks.c */

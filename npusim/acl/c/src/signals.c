@@ -1,4 +1,4 @@
-/* Alarms, signals between the program's threads, and cancellation (signals.py has the other end).
+/* Signals between the program's threads, and cancellation (signals.py has the other end).
  *
  * Handlers, masks and pending signals stay the kernel's. The emulator only decides when, and on
  * which thread, a handler runs: it gives that thread the turn and sends it OP_SIGNAL, and the
@@ -6,18 +6,13 @@
 #include "signals.h"
 
 #include <signal.h>
-#include <sys/time.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#define SECOND INT64_C(1000000000)
-#define LONGEST_SECONDS (INT64_C(1) << 32)
 
 /* Answers to OP_SIGNAL, and to OP_PROBE. */
 enum { WAIT_GOES_ON, WAIT_IS_CUT, WAIT_WAS_LEFT };
 enum { IS_BLOCKED = 1, IS_DEFAULT = 2, IS_IGNORED = 4, WOULD_CUT = 8 };
-/* What OP_TIMER is to do. */
-enum { SET, READ_DELAY, READ_INTERVAL };
 
 static THREAD_LOCAL int cut_by;
 static THREAD_LOCAL int open_signals; /* OP_SIGNALs that are yet to be answered */
@@ -66,7 +61,13 @@ static bool can_be_cancelled(void) {
     return was == PTHREAD_CANCEL_ENABLE;
 }
 
-uint64_t run_signal(int number) {
+static void raise_from_timer(int number, uint64_t value) {
+    siginfo_t info = {.si_signo = number, .si_code = SI_TIMER};
+    info.si_value.sival_ptr = POINTER(value);
+    REAL(syscall)(SYS_rt_tgsigqueueinfo, getpid(), REAL(syscall)(SYS_gettid), number, &info);
+}
+
+uint64_t run_signal(int number, bool is_timers, uint64_t value) {
     int ways = cut_by;
     if (!number && ways & BY_CANCEL && can_be_cancelled()) return WAIT_IS_CUT;
     struct sigaction action = {.sa_flags = 0};
@@ -77,7 +78,8 @@ uint64_t run_signal(int number) {
     open_signals++;
     cut_by = 0;
     self.inside = false;
-    if (number) REAL(pthread_kill)(pthread_self(), number);
+    if (number && is_timers) raise_from_timer(number, value);
+    if (number && !is_timers) REAL(pthread_kill)(pthread_self(), number);
     if (!number && cancels_at_once) pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL);
     self.inside = true;
     cut_by = ways;
@@ -131,56 +133,6 @@ EXPORTED int pthread_cancel(pthread_t thread) {
     if (!pthread_equal(thread, pthread_self()) && takes_turns())
         ask(MESSAGE(OP_CANCEL, WORDS(thread)), &is_real);
     return is_real ? REAL(pthread_cancel)(thread) : 0;
-}
-
-/* The alarm */
-
-static uint64_t ask_timer(int what, int64_t delay, int64_t interval) {
-    uint64_t result = 0;
-    ask(MESSAGE(OP_TIMER, WORDS(what, delay, interval)), &result);
-    return result;
-}
-
-static struct timeval as_timeval(uint64_t nanoseconds) {
-    uint64_t microseconds = (nanoseconds + 999) / 1000;
-    return (struct timeval){microseconds / 1000000, microseconds % 1000000};
-}
-
-/* Negative if it is not valid. */
-static int64_t as_nanoseconds(struct timeval time) {
-    if (time.tv_sec < 0 || time.tv_usec < 0 || time.tv_usec >= 1000000) return -1;
-    return (time.tv_sec < LONGEST_SECONDS ? time.tv_sec : LONGEST_SECONDS) * SECOND +
-           time.tv_usec * 1000;
-}
-
-EXPORTED int getitimer(__itimer_which_t which, struct itimerval *timer) {
-    if (which != ITIMER_REAL || !takes_turns()) return REAL(getitimer)(which, timer);
-    timer->it_interval = as_timeval(ask_timer(READ_INTERVAL, 0, 0));
-    timer->it_value = as_timeval(ask_timer(READ_DELAY, 0, 0));
-    return 0;
-}
-
-EXPORTED int setitimer(__itimer_which_t which, const struct itimerval *timer,
-                       struct itimerval *before) {
-    if (which != ITIMER_REAL || !takes_turns()) return REAL(setitimer)(which, timer, before);
-    int64_t delay = timer ? as_nanoseconds(timer->it_value) : 0;
-    int64_t interval = timer ? as_nanoseconds(timer->it_interval) : 0;
-    if (delay < 0 || interval < 0) return fail(EINVAL);
-    if (before) before->it_interval = as_timeval(ask_timer(READ_INTERVAL, 0, 0));
-    uint64_t left = ask_timer(SET, delay, interval);
-    if (before) before->it_value = as_timeval(left);
-    return 0;
-}
-
-EXPORTED unsigned alarm(unsigned seconds) {
-    if (!takes_turns()) return REAL(alarm)(seconds);
-    int64_t left = (int64_t)ask_timer(SET, seconds * SECOND, 0);
-    return left && left < SECOND ? 1 : (unsigned)((left + SECOND / 2) / SECOND);
-}
-
-EXPORTED useconds_t ualarm(useconds_t delay, useconds_t interval) {
-    if (!takes_turns()) return REAL(ualarm)(delay, interval);
-    return (useconds_t)(ask_timer(SET, delay * INT64_C(1000), interval * INT64_C(1000)) / 1000);
 }
 
 /* Waiting for a signal */

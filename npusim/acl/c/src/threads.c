@@ -45,7 +45,7 @@ static void await_first_turn(int socket) {
     converse(NULL, &(uint64_t){0});
 }
 
-/* A thread that was started behind our back, as by timer_create, is taken in at its first call. */
+/* A thread that was started behind our back, as by the C library's aio, is taken in at its first call. */
 static void adopt(void) {
     int ends[2];
     if (!open_sockets(ends)) return;

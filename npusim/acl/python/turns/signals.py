@@ -343,7 +343,7 @@ def _set_wakeup_fd(signals: PythonSignals, place: Place, fd: int, **_: bool) -> 
 @_replaces(signal, "alarm")
 def _alarm(signals: PythonSignals, place: Place, seconds: int) -> int:
     left, _ = signals.stage.call(
-        place, signals.set_alarm, max(0, operator.index(seconds)) * SECOND, 0
+        place, signals.alarm.set, max(0, operator.index(seconds)) * SECOND, 0
     )
     return int(left and max(1, round(left / SECOND)))
 
@@ -355,7 +355,7 @@ def _setitimer(
     if which != signal.ITIMER_REAL or min(seconds, interval) < 0:
         return NotImplemented
     before = signals.stage.call(
-        place, signals.set_alarm, nanoseconds(seconds), nanoseconds(interval)
+        place, signals.alarm.set, nanoseconds(seconds), nanoseconds(interval)
     )
     return tuple(each / SECOND for each in before)
 
@@ -364,7 +364,7 @@ def _setitimer(
 def _getitimer(signals: PythonSignals, place: Place, which: int) -> Any:
     if which != signal.ITIMER_REAL:
         return NotImplemented
-    return tuple(each / SECOND for each in signals.stage.call(place, signals.read_alarm))
+    return tuple(each / SECOND for each in signals.stage.call(place, signals.alarm.read))
 
 
 def _send(signals: PythonSignals, place: Place, number: int, to: int | None) -> None:
