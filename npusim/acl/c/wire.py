@@ -65,8 +65,6 @@ class Op(enum.IntEnum):
     THREAD = enum.auto()
     KERNEL = enum.auto()
     QUIT = enum.auto()
-    CLOSE = enum.auto()
-    OPEN = enum.auto()
     MAP_SHARED = enum.auto()
     DRY_RUN = enum.auto()
     PROTECT = enum.auto()

@@ -131,8 +131,10 @@ static uint64_t invoke(const uint64_t *words) {
 bool await_return(uint64_t *result) {
     struct packet packet;
     for (size_t size; (size = receive_packet(self.socket, &packet));) {
+        apply_protections();
         if (packet.op == OP_RETURN && packet.count == 1) {
             *result = packet.words[0];
+            self.inside = false; /* an out-parameter in pinned memory may fault, and ask */
             return poke((char *)&packet.words[1], (char *)&packet + size);
         }
         uint64_t answer;

@@ -25,7 +25,7 @@ enum op {
     OP_RETURN = 64, OP_INVOKE, OP_SIGNAL, OP_PROBE,
     /* From the emulator, to the service thread. */
     OP_READ = 96, OP_WRITE, OP_MODULE, OP_MAP, OP_UNMAP, OP_THREAD, OP_KERNEL, OP_QUIT,
-    OP_CLOSE, OP_OPEN, OP_MAP_SHARED, OP_DRY_RUN, OP_PROTECT, OP_OBSERVE,
+    OP_MAP_SHARED, OP_DRY_RUN, OP_PROTECT, OP_OBSERVE,
 };
 
 enum { PACKET_WORDS = 512, MAX_ARGUMENTS = 32, MAX_FRAMES = 256, MAX_HELD = 64 };
@@ -106,7 +106,6 @@ void serve(void);
 void abandon_kernel(int signal, const uint64_t *frames, size_t count);
 
 /* crash.c */
-bool catches(int signal);
 void catch_crashes(void);
 void make_signal_stack(void);
 void drop_signal_stack(void);

@@ -100,7 +100,7 @@ static bool greet(void) {
     bool sent = send_message(
         door,
         MESSAGE(OP_HELLO,
-                WORDS(program, pthread_self(), pinned.address, pinned.size, pinned.views,
+                WORDS(program, pthread_self(), pinned.address, pinned.size, pinned.queue_length,
                       WORD(held_alone), sees_threads(), offer_samples()),
                 .size = strlen(NPUSIM_BUILD), .bytes = NPUSIM_BUILD, .descriptor_count = 4,
                 .descriptors = (int[]){own[1], service[1], shared, staging}));
