@@ -20,11 +20,11 @@ from npusim.acl.c.door import Door
 from npusim.acl.c.errands import Errands
 from npusim.acl.c.functions import ProgramFunction, Reach
 from npusim.acl.c.greeting import Greeting
-from npusim.acl.c.guards import GuardedPointers
 from npusim.acl.c.lines import Lines
 from npusim.acl.c.locks import Locks
 from npusim.acl.c.memory import RemoteMemory
 from npusim.acl.c.observer import CObserver
+from npusim.acl.c.pages import ProgramPages
 from npusim.acl.c.procfs import is_debugged, path_as_ours
 from npusim.acl.c.signals import CSignals
 from npusim.acl.c.threads import Threads
@@ -39,6 +39,7 @@ from npusim.session.run import Run
 from npusim.trace.findings import Finding
 
 _CALL = Op.CALL.to_bytes(4, "little")
+_TOUCH = Op.TOUCH.to_bytes(4, "little")
 _CALLBACK_WORDS = 6
 _CUT_SHORT = -1
 _QUIT_SECONDS = 2.0
@@ -75,13 +76,10 @@ class Server:
         threads = self._threads = Threads(
             run.process, lines, self._serve, bool(greeting.sees_threads)
         )
-        self._pointers = GuardedPointers(run.process, memory, errands)
+        self._pages = ProgramPages(run, driver, memory, errands, lines, self._is_debugged)
 
         def new_library() -> Library:
-            library = Library(run, driver, memory, stand_ins, threads)
-            self._pointers.start_afresh()
-            library.pointers = self._pointers
-            return library
+            return Library(run, driver, memory, stand_ins, threads)
 
         reach = Reach(errands, memory, lines, self._invoke)
         function_at = functools.cache(functools.partial(ProgramFunction, reach))
@@ -108,10 +106,9 @@ class Server:
             Op.BARRIER: (1, locks.meet),
             Op.KILL: (2, signals.send_from),
             Op.CANCEL: (1, signals.cancel),
-            Op.TIMER: (3, signals.timer),
+            Op.TIMER: (4, signals.timer),
             Op.PAUSE: (2, signals.wait),
             Op.RECEIVED: (1, signals.received),
-            Op.TOUCH: (2, self._pointers.touched),
         }
         self.door = Door(greeting.door, self._adopt)
 
@@ -180,6 +177,8 @@ class Server:
             link.send(opening)
         while True:
             data = receive()
+            if data[:4] == _TOUCH and self._pages.answer(link, data):
+                continue
             host = enter().owner
             try:
                 if data[:4] == _CALL:
