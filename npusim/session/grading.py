@@ -223,9 +223,10 @@ class Grader:
         why = f"it ended with {gist(error)}"
         if isinstance(error, SystemExit):
             why = exit_message(error)
-        earlier = [link for link in chain(error.__context__) if isinstance(link, AclError)]
-        if isinstance(error, AclError) and earlier:
-            why += f"; its handler failed too, at {place(error._stack)}"
+        elif isinstance(error, AclError):
+            why = f"it ended with AclError: {error.call} gave {error.code}"
+            if any(isinstance(link, AclError) for link in chain(error.__context__)):
+                why += f"; its handler failed too, at {place(error._stack)}"
         return Grade("reported", why)
 
     # What it read

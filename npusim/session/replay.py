@@ -1,7 +1,7 @@
 """Replay tokens: `version:seed:checksum`, and `-:rest` if the run had more than a seed.
 
 The seed is `n` when there is none. The rest is JSON, deflated, with three bytes of CRC, in
-URL-safe base64.
+URL-safe base64. A sweep's run has `--:rest`, and its replay is given the verdict again.
 """
 
 from __future__ import annotations
@@ -38,6 +38,7 @@ NO_CHECKSUM = "____"
 
 _FORM = re.compile(r"(\d{1,9}):(n|\d{1,40}):([\w-]{4,200})(?::([\w-]+))?", re.ASCII)
 _MORE = "-"
+_OF_A_SWEEP = "--"
 _DEFAULTS = Options()
 # Primes the compressor, which keeps tokens short. It is part of the format: never change it.
 _WORDS = (
@@ -82,8 +83,8 @@ def encode(options: Options, checksum: str) -> str:
         rest["visible"] = options.visible_devices
     if options.limits != _DEFAULTS.limits:
         rest["limits"] = attrs.astuple(options.limits)
-    if options.comparison is not None:
-        rest["c"] = options.comparison.as_list()
+    if options.comparison is not None and (values := options.comparison.as_list()):
+        rest["sweep"] = values
     seed = options.schedule if isinstance(options.schedule, int) else "n"
     token = f"{TOKEN_VERSION}:{seed}:{checksum}"
     if not rest:
@@ -91,7 +92,8 @@ def encode(options: Options, checksum: str) -> str:
     deflater = zlib.compressobj(9, wbits=-15, zdict=_WORDS)
     data = json.dumps(rest, separators=(",", ":")).encode()
     packed = deflater.compress(data) + deflater.flush() + _seal(data)
-    return f"{token}{_MORE}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+    mark = _MORE if options.comparison is None else _OF_A_SWEEP
+    return f"{token}{mark}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 
 def with_comparison(token: str, comparison: Comparison) -> str:
@@ -117,7 +119,9 @@ def decode(token: object) -> Options:
             raise BadInput("it is cut short; copy the whole token")
         seed = None if match[2] == "n" else check_seed(match[2])
         fields: dict[str, Any] = {"schedule": seed} | (_unpack(match[4]) if match[4] else {})
-        checksum = match[3].removesuffix(_MORE)
+        if match[3].endswith(_OF_A_SWEEP):
+            fields.setdefault("comparison", Comparison())
+        checksum = match[3].rstrip(_MORE)
         return Options(expected_checksum=None if checksum == NO_CHECKSUM else checksum, **fields)
     except BadInput as error:
         raise BadInput(f"replay token {quoted(token)}: {error}") from None
@@ -130,7 +134,7 @@ def _unpack(text: str) -> dict[str, Any]:
         if not inflater.eof or inflater.unused_data != _seal(data):
             raise ValueError
         # Older tokens have "races". It is ignored, since only a run can prove a race.
-        keys = ["schedule", "faults", "devices", "profile", "visible", "limits", "races", "c"]
+        keys = ["schedule", "faults", "devices", "profile", "visible", "limits", "races", "sweep"]
         rest = known_keys(json.loads(data), keys)
         fields: dict[str, Any] = {}
         if "schedule" in rest:
@@ -143,8 +147,8 @@ def _unpack(text: str) -> dict[str, Any]:
             fields["profile"] = profile_from_table(rest["profile"])
         if "visible" in rest:
             fields["visible_devices"] = str(rest["visible"])
-        if "c" in rest:  # a short key, since every row of a sweep has it
-            fields["comparison"] = Comparison(*rest["c"])
+        if "sweep" in rest:
+            fields["comparison"] = Comparison(*rest["sweep"])
         if "limits" in rest:
             fields["limits"] = Limits(*(whole_number("a limit", n, 1) for n in rest["limits"]))
     except BadInput:

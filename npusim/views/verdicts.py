@@ -29,6 +29,7 @@ _HEADINGS = ("verdict", "line", "source", "runs")
 _WIDTH_IN_A_PIPE = 100
 _ROOM_FOR_FAULTS = 32
 _NARROWEST_SOURCE = 20
+_LONGEST_REMARK = 240
 
 
 def show_verdicts(
@@ -61,7 +62,8 @@ def show_verdicts(
         note = printable(shown[first.site.stack].note)
         lines += terminal.hanging(head, styled((_faults(runs, shown), "yellow"), (note, "dim")))
         lines.append(styled("  ", (replay_command(first.replay), "dim")))
-        lines += [styled("  ", clipped(printable(text), screen - 2)) for text in _remarks(runs)]
+        for remark in _remarks(runs):
+            lines += terminal.hanging(styled("  "), styled(clipped(remark, _LONGEST_REMARK)))
         above = first
     if folded:
         passed = counted(sum(map(len, folded)), "run")
@@ -134,7 +136,7 @@ def _remarks(runs: Sequence[Verdict]) -> list[str]:
     remarks = []
     if runs[0].verdict == "reported" or runs[0].results_differ:
         first, *others = dict.fromkeys(run.why for run in runs)
-        remarks.append(f"(1 of {len(others) + 1}) " * bool(others) + first)
+        remarks.append(printable(first) + f" (or {counted(len(others), 'other')})" * bool(others))
     if errors := dict.fromkeys(kind for run in runs for kind in run.other_errors):
         remarks.append(f"it also has an error, shown below: {', '.join(errors)}")
     return remarks

@@ -102,16 +102,17 @@ def test_on_a_screen_bad_rows_fit_and_are_not_scrolled_away(npusim, monkeypatch)
 
 def test_a_good_row_says_how_it_ended_or_that_its_results_differ(npusim):
     body = """
+    import numpy
     with rt.malloc(1, "int32") as x:
-        try: await rt.memcpy(x, [7])
-        except npusim.AclError: await rt.memcpy(x, [8])
+        try: await rt.memcpy(x, numpy.int32([7]))
+        except npusim.AclError: await rt.memcpy(x, numpy.int32([8]))
         try: await rt.read_now(x)
         except npusim.AclError: raise SystemExit(3)
     """
     err = npusim("sweep", scenario(body), "--kinds", "call_error").err
-    assert "\n  it ended with AclError: aclrtMalloc failed with " in err
+    assert "\n  it ended with AclError: aclrtMalloc gave " in err
     assert "\n  the program exited with status 3\n" in err
-    assert "its results differ from the clean run's, first at program.py:13\n" in err
+    assert "its results differ from the clean run's, first at program.py:14\n" in err
     assert err.endswith("; 1 recovered with other results\n")
 
 
@@ -179,7 +180,8 @@ def test_the_report_has_a_verdict_for_each_run(npusim):
     assert single.keys() == {"verdict", "fault", "site", "device", *about_the_run}
     assert (single["verdict"], pair["verdict"]) == ("recovered", "reported")
     assert single["fault"] == {"kind": "trap", "kernel": "work", "nth": 1}
-    assert single["site"] == pair["second_site"] == {"file": "program.py", "line": 11}
+    frame = {"file": "program.py", "line": 11}
+    assert single["site"] == pair["second_site"] == frame | {"stack": [frame]}
     assert pair["second_fault"]["nth"] == 2
 
 
