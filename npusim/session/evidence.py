@@ -18,6 +18,7 @@ import attrs
 import numpy as np
 
 from npusim.runtime.allocator import DEVICE_BASE, SPACE_BYTES
+from npusim.runtime.errors import WAITS_CUT_SHORT
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.runtime.region import BadAddress, Region
@@ -53,7 +54,7 @@ class Baseline:
 
     results: set[int] = attrs.Factory(set)
     asked: Counter[str] = attrs.Factory(Counter)
-    """How many calls asked for each sort of work."""
+    """How many calls there were, by their own names and by their kernels'."""
     done: Counter[str] = attrs.Factory(Counter)
     """How many times each sort of work wrote to memory."""
     waits: dict[Stack, bool] = attrs.Factory(dict)
@@ -71,14 +72,18 @@ class Evidence:
         """Those of the records that a `Comparison` names."""
         self.wanted: tuple[int, ...] = ()
         """In a replay, the numbers of those records."""
-        self.codes: set[Code] = set()
-        """Those that calls have returned since the fault."""
+        self.fault_codes: set[Code] = set()
+        """Those by which calls have reported the fault, or a wait that was cut short."""
+        self.other_codes: set[Code] = set()
+        """Those of the other calls that have failed since."""
+        self.went_on = False
+        """It has queued work since it was last given a fault's code."""
         self.told: set[int | None] = set()
         """The threads that have heard of trouble since the fault."""
         self.has_failed_task = False
         self.refusals: set[Stack] = set()
         self._fault: FaultRecord | None = None
-        self._last_told = self._last_new_work = self._last_result = 0
+        self._last_told = self._last_result = 0
         self._last_task_time = 0
         self._refused_work: set[str] = set()
         self._last_work_by: dict[int | None, int] = {}
@@ -91,7 +96,7 @@ class Evidence:
         self._handling: dict[int, Raise] = {}
         """By the record's number, the exception that was being handled at a read."""
         self._timeouts: dict[tuple[int | None, bool], CallRecord | TaskRecord] = {}
-        """The last that nothing could have answered, by thread and by being an event loop's."""
+        """The last that nothing could have answered, by thread and by being a mere pause."""
 
     def __call__(self, record: Record) -> None:
         if type(record) is TaskRecord:
@@ -121,23 +126,34 @@ class Evidence:
 
     def _call(self, record: CallRecord) -> None:
         self.own.asked[work := work_of(record)] += 1
+        if work != record.name:
+            self.own.asked[record.name] += 1
         if type(record) is QueryRecord:
             if record.origin is not None:
                 self._tell(record)
         elif record.code is not None and is_failure(record.name, record.code):
             if record.code in _SYNC_TIMEOUTS and self._awaits_unqueued_work():
                 self._device_wait_timed_out(record)
-            if self._fault is not None:
-                self.codes.add(record.code)
-            self._tell(record)
+            self._code_returned(record, record.code)
         elif record.task is not None:
-            self._last_work_by[record.thread] = self._last_new_work = record.seq
+            self._last_work_by[record.thread], self.went_on = record.seq, bool(self.told)
         elif record.accesses and (first := record.accesses[0]).mode in ("read", "write"):
             self.own.done[work] += 1
             self._last_work_by[record.thread] = record.seq
             to_the_host = len(record.accesses) == 1 or record.accesses[1].block.pinned
             if first.mode == "read" and not first.block.pinned and to_the_host:
                 self._result(record, first)
+
+    def _code_returned(self, record: CallRecord, code: Code) -> None:
+        if self._fault is None:
+            return
+        is_struck = record.name == self._fault.target and record.stack == self._fault.stack
+        if is_struck or record.origin is not None or code in WAITS_CUT_SHORT:
+            self.fault_codes.add(code)
+            self.went_on = False
+        else:
+            self.other_codes.add(code)
+        self._tell(record)
 
     def _host(self, record: HostRecord) -> None:
         detail = record.detail or {}
@@ -152,6 +168,8 @@ class Evidence:
             self._host_wait_timed_out(record)
         else:
             self.own.waits.setdefault(record.stack, False)
+            if record.name == "sleep":  # a sleep, perhaps in a loop that watches the clock
+                self._host_wait_timed_out(record)
 
     def _is_cut_short_by_an_alarm(self, wait: HostRecord) -> bool:
         is_over = self._process.scheduler.ending is not None
@@ -205,12 +223,14 @@ class Evidence:
     def _host_wait_timed_out(self, record: HostRecord) -> None:
         if self._clean is None or self._fault is None:
             return
+        # Where the clean run wasn't always answered, the program may only be pausing or polling.
         is_a_loop = record.name == _EVENT_LOOP_WAIT
+        is_a_pause = is_a_loop or record.name == "sleep"
+        is_a_pause |= self._clean.waits.get(record.stack, True)
         self._timeouts.pop((record.thread, True), None)
-        # Elsewhere a timeout may be what the program expects, as in a pause before a retry.
-        expects_an_answer = is_a_loop or self._clean.waits.get(record.stack) is False
-        if expects_an_answer and self._nothing_could_answer(record, self._clean):
-            self._timeouts[record.thread, is_a_loop] = record
+        is_a_backoff = is_a_pause and not is_a_loop and record.thread in self.told
+        if not is_a_backoff and self._nothing_could_answer(record, self._clean):
+            self._timeouts[record.thread, is_a_pause] = record
 
     def _nothing_could_answer(self, wait: HostRecord, clean: Baseline) -> bool:
         def may_yet_act(host: HostThread) -> bool:
@@ -234,15 +254,15 @@ class Evidence:
 
     def _device_wait_timed_out(self, record: CallRecord | TaskRecord) -> None:
         """A handler that waits with a timeout for what may be stuck is right to do so."""
-        went_on = record.thread not in self.told or self._last_new_work > self._last_told
+        went_on = self.went_on or record.thread not in self.told
         if self.told and self._process.last_refused is not None and went_on:
             self._timeouts[record.thread, False] = record
 
     def _unanswered(self, error: BaseException | None, ender: int | None) -> int:
         """`ender` is the thread whose exception ended the run."""
-        for (thread, is_a_loop), record in self._timeouts.items():
+        for (thread, is_a_pause), record in self._timeouts.items():
             last_work = self._last_work_by.get(thread, 0)
-            if is_a_loop:
+            if is_a_pause:
                 is_a_hang = thread == ender and isinstance(error, TimeoutError)
             elif thread in (1, ender):
                 is_a_hang = last_work < record.seq

@@ -44,6 +44,7 @@ Alive: TypeAlias = tuple[tuple[str, int, int], ...]
 # A program that gets one of these has a bug of its own.
 _MISUSE = (
     Code.INVALID_PARAM,
+    Code.INVALID_MODEL_ID,
     Code.RT_PARAM_INVALID,
     Code.RT_CONTEXT_NULL,
     Code.RT_CONTEXT_RELEASE_ERROR,
@@ -208,16 +209,17 @@ class Grader:
         for link in causes(error):
             if isinstance(link, AclError) and (link._failure is not None or link._injected):
                 return True
-        return any(names_code(error, code) for code in self._evidence.codes if code not in _MISUSE)
+        return any(names_code(error, code) for code in self._evidence.fault_codes)
 
     def _is_an_accident(self, error: BaseException) -> bool:
         """A bug ended the program, and not its decision to give up."""
         if any(isinstance(link, TimeoutError) for link in causes(error)):
             return False
-        if isinstance(error, AclError):
-            return error.code in _MISUSE
-        misuses = self._evidence.codes.intersection(_MISUSE)
-        return not is_deliberate(error) or any(names_code(error, code) for code in misuses)
+        # Another call's failure passes the fault on only if it came while that was being handled.
+        evidence = self._evidence
+        if others := [code for code in evidence.other_codes if names_code(error, code)]:
+            return evidence.went_on or any(code in _MISUSE for code in others)
+        return not is_deliberate(error)
 
     def _reported(self, error: BaseException) -> Grade:
         why = f"it ended with {gist(error)}"

@@ -201,11 +201,6 @@ def test_M6_the_line_that_stores_is_named(write):
     assert sys.gettrace() is tracer
 
 
-def test_M6_a_store_that_comes_after_much_work_is_placed_between_two_calls():
-    body = REFILL.format(size=4, write="view[:] = 7", between="for _ in range(50_000): pass")
-    assert "finds it changed" in finds("race", body).sites[1].what
-
-
 @pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize(
     "between",

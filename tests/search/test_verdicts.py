@@ -1,5 +1,6 @@
 """Verdicts rest on what a run did, in every front end, and a run's replay gives the same one."""
 
+import contextlib
 import sys
 import textwrap
 
@@ -274,6 +275,45 @@ def test_a_timeout_is_a_hang_only_if_nothing_could_have_answered(on_error, catch
                 raise
 
     assert verdicts(main, kinds="trap") == {verdict}
+
+
+def test_a_loop_that_watches_the_clock_for_a_lost_reply_is_a_hang():
+    async def serve(rt, replies):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y, contextlib.suppress(AclError):
+            replies.append(await compute(rt, y, 7))
+
+    async def main(rt):
+        rt.spawn(serve, rt, replies := [])
+        while not replies:
+            if rt.now > 1:
+                raise TimeoutError
+            await rt.sleep(0.1)
+
+    assert verdicts(main, kinds="trap") == {"hang"}
+
+
+@PLACES
+def test_a_retry_that_brings_about_another_failure_is_a_crash(in_the_handler):
+    async def main(rt):
+        rt.set_device(0)
+
+        async def attempt():
+            rt.default_stream.launch(put, y := rt.malloc(1, "int32"), 1)
+            pool = rt.malloc(rt.mem_info()[1] * 2 // 3, "uint8")  # which a failure leaks
+            await rt.synchronize_device()
+            rt.free(pool), rt.free(y)
+
+        try:
+            await attempt()
+        except AclError:
+            if in_the_handler:
+                await attempt()
+        else:
+            return
+        await attempt()
+
+    assert verdicts(main, kinds="trap") == {"crash"}
 
 
 def test_a_pause_before_a_retry_is_no_hang():
