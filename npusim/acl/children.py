@@ -33,6 +33,10 @@ def variables_for_children(environment: Mapping[str, str]) -> dict[str, str]:
     return {"PYTHONPATH": path, childs_acl.VARIABLE: str(_calls_file())}
 
 
+def has_a_child_failed() -> bool:
+    return _calls_file().exists()
+
+
 def report_python_children(run: Run) -> None:
     try:
         lines = _calls_file().read_text().split("\n")[:-1]

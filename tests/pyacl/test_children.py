@@ -32,6 +32,10 @@ STARTS = {
     "never joined": PROCESS.format("fork") + "child.start()",
     "pool": 'with multiprocessing.get_context("fork").Pool(1) as pool: pool.map(work, [wanted])',
     "executor": "concurrent.futures.ProcessPoolExecutor(1).submit(work, wanted).result()",
+    "queue": "answers = multiprocessing.Queue()\n"
+    "serve = lambda: answers.put(work(wanted))\n"
+    'multiprocessing.get_context("fork").Process(target=serve).start()\n'
+    "answers.get()",
     "os.fork": "os.wait() if os.fork() else work(wanted)",
     "subprocess": f"subprocess.run({SCRIPT}, check=True)",
     "own environment": f"subprocess.run({SCRIPT}, env={{}})",
@@ -61,6 +65,7 @@ def test_a_child_that_calls_acl_is_our_gap(script, start):
     (finding,) = errors(npusim.run(script(start), "device").findings)
     assert finding.kind == "not_emulated"
     assert (Path(finding.sites[0].file).name, finding.sites[0].line) == ("app.py", CALL)
+    assert {Path(file).name for file, _ in finding.sites[0].stack} == {"app.py"}
     assert (dict(os.environ), sys.path) == before
 
 

@@ -13,6 +13,7 @@ import os
 import sys
 import traceback
 import types
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 VARIABLE = "NPUSIM_CHILD_CALLS"
@@ -22,10 +23,14 @@ SUBMODULES = ("rt", "mdl", "sys", "util", "media", "op", "blas", "prof", "nn", "
 _reported: list[int] = []
 
 
-def refuse(*arguments: object, **keywords: object) -> NoReturn:
+def _call(*arguments: object, **keywords: object) -> NoReturn:
+    frames = traceback.walk_stack(sys._getframe(1))
+    refuse([(frame.f_code.co_filename, line) for frame, line in frames])
+
+
+def refuse(frames: Sequence[tuple[str, int]]) -> NoReturn:
     if os.getpid() not in _reported:
         _reported.append(os.getpid())
-        frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(sys._getframe())]
         with contextlib.suppress(KeyError, OSError), open(os.environ[VARIABLE], "a") as file:
             file.write(json.dumps(frames) + "\n")
     raise NotImplementedError("npusim doesn't emulate the device in a child process")
@@ -34,7 +39,7 @@ def refuse(*arguments: object, **keywords: object) -> NoReturn:
 def _find(name: str) -> Any:
     if name.startswith("_") or not name.islower():
         raise AttributeError(f"module 'acl' has no attribute {name!r}")
-    return refuse
+    return _call
 
 
 def _module(name: str) -> types.ModuleType:

@@ -8,11 +8,12 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from npusim.acl.children import FOLDER, report_python_children, variables_for_children
 from npusim.acl.for_children import acl as childs_acl
 from npusim.acl.python.bound import Current
+from npusim.acl.python.turns.frames import users_stack
 from npusim.acl.python.turns.patches import replace
 from npusim.session.run import Run
 
@@ -49,12 +50,21 @@ def _drop_from_path() -> None:
 
 
 class Multiprocessing:
-    """What that module does as the interpreter exits, for what was started after this was made."""
+    """Sees out the children that multiprocessing starts in the block."""
 
-    def __init__(self) -> None:
+    def __enter__(self) -> Self:
         self._earlier = {*_finalizers(), *_processes()}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Some are left if the run was cut short, and npusim's own exit would wait for them."""
+        for process in _processes():
+            if process not in self._earlier:
+                process.kill()
+                process.join()
 
     def wait_for_children(self) -> None:
+        """As that module does when the interpreter exits."""
         due = [
             key
             for key in _finalizers().keys() - self._earlier
@@ -95,7 +105,7 @@ def exit_forked_child(error: BaseException | None) -> NoReturn:
 
 def _refuse_call() -> NoReturn:
     Current.begin = _refuse_call
-    childs_acl.refuse()
+    childs_acl.refuse(users_stack(sys._getframe()))
 
 
 def _leave_the_device_to_the_parent() -> None:

@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from npusim.acl.children import has_a_child_failed
 from npusim.acl.python import exiting
 from npusim.acl.python.binding import modules, name_of
 from npusim.acl.python.bound import bound_to
@@ -33,6 +34,7 @@ from npusim.trace.stacks import Stack
 def emulating(run: Run, turns: Turns, stand_ins: StandIns) -> Iterator[None]:
     """In the block, the calling thread is the run's main thread, and `acl` leads to the run."""
     run.dialect, run.function_name = "pyacl", name_of
+    turns.driver.watch.has_lost_a_child = has_a_child_failed
     with (
         watching_children(run),
         modules_replaced(modules()),
@@ -89,13 +91,14 @@ class Script(_Python):
         vars(main).update(__file__=self._location, __builtins__=builtins, __cached__=None)
         turns, imports = self._prepare(run, Stack.at(self.path, 1))
         is_torn_down, error = False, None
-        pid, multiprocessing = os.getpid(), Multiprocessing()
+        pid = os.getpid()
 
         def tear_down() -> None:
             if not is_torn_down:
                 exiting.tear_down([main, *imports.own.values()])
 
         with (
+            Multiprocessing() as multiprocessing,
             as_main(main, [self.path, *self._args], self._home),
             imports.watching(forget=True),
             exiting.objects_of_one_run(tear_down),
