@@ -88,13 +88,13 @@ class Door:
             raise_in_the_handler(_getframe(3))
         raise RunOver
 
-    def observe(self) -> None:
+    def observe(self, asks_device: bool = False) -> None:
         """A look at the clock or at a task costs nothing, but a loop of them is a poll."""
         scheduler = self.scheduler
         running = self.real_thread == get_ident() and not self.process.in_kernel
         if running and scheduler.current is not None and scheduler.ending is None:
             scheduler.current.owner.stack = users_stack(_getframe(2))
-            scheduler.spend(0)
+            scheduler.spend(0, asks_device)
 
     def report_missing_await(self) -> None:
         pending, self.pending = self.pending, None

@@ -25,7 +25,7 @@ class Task:
     @property
     def state(self) -> TaskState:
         if not self._current().seq:
-            self._door.observe()
+            self._door.observe(asks_device=True)
         it = self._current()
         has_failed = isinstance(it, task.Task) and it.has_failed
         return "failed" if has_failed and it.state == "done" else it.state

@@ -198,7 +198,7 @@ class Run:
             report_if_diverged(self.process, options.expected_checksum, checksum)
         if isinstance(self.scheduler, SteeredScheduler) and self.recorder.has_findings:
             options = attrs.evolve(options, schedule=self.scheduler.chooser.departures or None)
-        if self.process.tasks_left < 0:
+        if self.scheduler.budget.has_mattered:
             options = attrs.evolve(options, limits=self.process.limits)
         return replay.encode(options, with_python_version(checksum, self.dialect))
 
