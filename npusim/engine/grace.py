@@ -11,7 +11,7 @@ decides which is assumed:
   keeps pace with its sleep, so no timeout runs out earlier than it would on hardware.
 - It computes, or waits for a subprocess. Modelled time stands still. A spin that counts its rounds
   looks the same, so after many graces it too loses its turn, and time keeps pace with it. A
-  subprocess that sleeps may be waiting for the program, so ready threads go on after one grace.
+  subprocess that is blocked on a pipe or a lock lets ready threads go on after one grace.
 
 A turn is taken only for another thread that is due, or for device work that could end the wait.
 """
@@ -67,7 +67,7 @@ class Silence:
     seconds_unchanged: float = 0.0
     """Running, since the last sample that was new."""
     seconds_asleep: float = 0.0
-    """Since it, or a subprocess of its own, was last busy."""
+    """Since it, or a subprocess of its own, last worked."""
     seconds_unwoken: float = 0.0
     seconds_alone: float = 0.0
     """While nothing else could go on."""
@@ -100,7 +100,7 @@ class Silence:
         is_busy = used >= _BUSY_SHARE * elapsed
         if before.is_asleep and reading.is_asleep and not is_busy:
             self.activity = "io" if reading.children == "none" else "subprocess"
-            is_idle = reading.children != "running"
+            is_idle = reading.children != "working"
             self.seconds_asleep = self.seconds_asleep + elapsed if is_idle else 0.0
             self.seconds_unwoken = 0.0 if ran else self.seconds_unwoken + elapsed
             used = elapsed
@@ -132,6 +132,8 @@ class Watch:
         self.computing_limit = math.inf
         """Seconds of computing after which the run is stopped. Only a search sets one."""
         self.device_writes_to_host: Callable[[], bool] = lambda: False
+        self.has_lost_a_child: Callable[[], bool] = lambda: False
+        """A child process has failed for want of emulation, which the front end reports."""
         self.on_computing: Callable[[float], None] = lambda seconds: None
         self.on_turn_lost: Callable[[Silence], None] = lambda silence: None
         self.on_giving_up: Callable[[list[Silence]], None] = lambda silences: None
@@ -272,6 +274,11 @@ class Watch:
     def gives_up(self) -> bool:
         """Report it, if the silent threads are all that is left and each has had its limit."""
         silences = self._silences()
+        if (
+            any(not s.is_busy and s.seconds >= self.grace for s in silences)
+            and self.has_lost_a_child()
+        ):
+            return True  # it may be waiting for that child
         if not silences or not all(map(self._has_met_its_limit, silences)):
             return False
         for silence in silences:

@@ -16,10 +16,13 @@ import attrs
 
 from npusim.engine.thread import Thread
 
-Children: TypeAlias = Literal["none", "asleep", "running"]
+Children: TypeAlias = Literal["none", "working", "blocked"]
+"""Blocked: all wait for a pipe, a lock or each other, and so perhaps for the program."""
 
 # Fields of /proc/PID/stat, counted from the one after the command's name.
 _STATE, _START_TIME = 0, 19
+_BLOCKED_IN = ("pipe", "futex", "do_wait")
+"""Parts of the names of the kernel's functions in which such a process sleeps."""
 
 
 @attrs.frozen
@@ -87,13 +90,18 @@ def tasks_of(pid: int | str) -> list[str]:
 
 def children_of(tasks: Iterable[str], run_began: float) -> Children:
     ticks = int(run_began * os.sysconf("SC_CLK_TCK"))
-    pending, states = [pid for task in tasks for pid in _children(task)], set()
+    pending = [pid for task in tasks for pid in _children(task)]
+    found: Children = "none"
     while pending:
         for task in tasks_of(pending.pop()):
-            if (fields := _stat(task)) and int(fields[_START_TIME]) >= ticks:
-                states.add(fields[_STATE])
-                pending += _children(task)
-    return "running" if states & {"R", "D"} else "asleep" if states - {"Z"} else "none"
+            fields = _stat(task)
+            if not fields or fields[_STATE] == "Z" or int(fields[_START_TIME]) < ticks:
+                continue
+            if not any(name in _text(f"{task}/wchan") for name in _BLOCKED_IN):
+                return "working"
+            found = "blocked"
+            pending += _children(task)
+    return found
 
 
 def _children(task: str) -> list[str]:

@@ -17,6 +17,8 @@ from npusim.engine.choices import Chooser
 from npusim.engine.endings import Ending, Finished, RunOver, Stuck
 from npusim.engine.thread import Blocking, Thread, Wait
 
+_CALLS_BETWEEN_CHECKS = 1_024
+
 
 class Machine(Actor, Protocol):
     def step(self) -> None: ...
@@ -49,6 +51,8 @@ class Scheduler:
         """Tried before the run is called stuck; each may wake somebody."""
         self.on_stuck: Callable[[Stuck], None] | None = None
         """Told before the threads are unwound, while they can still be looked at."""
+        self.is_deadlocked: Callable[[], bool] = lambda: False
+        """Asked when threads have long looped: the program is stuck even if the loops end."""
         self.budget = polling.Budget(poll_budget)
         self.most_idle_calls = 0
         """The longest that a thread has gone on while nothing changed."""
@@ -151,6 +155,8 @@ class Scheduler:
         if self._long_loops_change != self.changes:
             self._long_loops_change, self._long_loops_calls = self.changes, 0
         self._long_loops_calls += 1
+        if self._long_loops_calls % _CALLS_BETWEEN_CHECKS == 0 and self.is_deadlocked():
+            self.halt(Stuck())
         is_near_limit = self._long_loops_calls > budget.nearly_all_calls
         if is_near_limit and not asks_device and not self.threads_away:
             cost += budget.host_stretch(thread, self.now, self.threads.values())

@@ -25,7 +25,7 @@ from npusim.trace.findings import Finding
 
 SCHEDULES = 40
 
-_LIMITS = Limits(max_tasks=2_000, max_records=300_000)
+_LIMITS = Limits(max_tasks=2_000, max_records=300_000, max_polls=50_000)
 _OFFSET = 1_009
 # Otherwise, deleting a free would cure a use after it.
 _FAILING_WARNINGS = ("leak",)

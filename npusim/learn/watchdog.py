@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from npusim.trace.stacks import Stack
 
 SECONDS = 10.0
 _AGAIN = 0.05
+_BUSY_SHARE = 0.05
 
 
 class Watchdog:
@@ -21,6 +23,7 @@ class Watchdog:
     def __init__(self, path: str) -> None:
         self._path = path
         self._before: tuple[Any, tuple[float, float]] | None = None
+        self._began = 0.0
         self.finding: Finding | None = None
 
     def __enter__(self) -> Self:
@@ -39,9 +42,12 @@ class Watchdog:
 
     def restart(self) -> None:
         if self._before is not None:
+            self._began = time.process_time()
             signal.setitimer(signal.ITIMER_REAL, SECONDS, _AGAIN)
 
     def _bite(self, number: int, frame: FrameType | None) -> None:
+        if SECONDS * _BUSY_SHARE < time.process_time() - self._began < SECONDS:
+            return  # it computes, and a busy machine has not yet given it its time
         while frame is not None and frame.f_code.co_filename != self._path:
             frame = None if is_ours(frame.f_code.co_filename) else frame.f_back
         if frame is None:

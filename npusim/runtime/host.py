@@ -38,6 +38,8 @@ class Awaited:
     """No queued task is going to end the wait."""
     is_idle: bool = False
     """A server waiting for work, which is seldom the cause."""
+    ended_by: Callable[[], HostThread | None] = lambda: None
+    """The one thread that can end the wait, if there is such a thread."""
 
 
 class HostThread:

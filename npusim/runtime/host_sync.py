@@ -87,7 +87,8 @@ class Lock:
             fix = "a lock is not re-entrant: don't take it again while holding it"
         elif holder.exit is not None:
             fix = f"{holder.label} ended while it held the lock: release it on every path"
-        return Awaited(f"{self._it.label}, which {told_apart(holder)} took", fix=fix)
+        what = f"{self._it.label}, which {told_apart(holder)} took"
+        return Awaited(what, fix=fix, ended_by=lambda: self.holder)
 
 
 class Condition:
@@ -216,6 +217,8 @@ class Signal:
             woken = yield from host.until(
                 lambda: self._set_by, self._waiters, self._awaited, deadline
             )
+            if not woken:
+                call.detail(timed_out=True)
             return woken and self._seen(call)
 
     def _seen(self, call: Call) -> bool:

@@ -18,7 +18,7 @@ from npusim.runtime.limits import Limits as Limits
 from npusim.runtime.limits import Usage
 from npusim.runtime.points import FaultHooks
 from npusim.runtime.profile import Profile
-from npusim.runtime.stuck import report_limit
+from npusim.runtime.stuck import main_waits_for_a_cycle, report_limit
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding, Severity, Site
 from npusim.trace.recorder import Recorder
@@ -46,6 +46,7 @@ class Process:
         self.recorder = recorder
         self.profile = profile
         self._set_limits(limits)
+        scheduler.is_deadlocked = lambda: main_waits_for_a_cycle(self)
         self.met_a_limit = False
         self.seconds_computed = 0.0
         """The longest time for which a real thread has computed between two calls."""

@@ -45,6 +45,22 @@ class _Waits:
     fix: str | None
 
 
+def main_waits_for_a_cycle(process: Process) -> bool:
+    """Threads that wait for each other's locks or ends are stuck, whatever the others do."""
+    now, hosts = process.scheduler.now, process.hosts
+    if any(host.is_runtimes and host.thread.next_due(now) is not None for host in hosts.values()):
+        return False  # such as an alarm, whose handler may end one of the waits
+    chain: list[HostThread] = []
+    host = hosts.get(1)
+    while host is not None and host not in chain:
+        if host.awaited is None or host.exit is not None or host.thread.next_due(now) is not None:
+            return False
+        chain.append(host)
+        host = host.awaited[1].ended_by()
+    # A thread may wait for a lock that it took itself, to use it as a signal.
+    return host is not None and host is not chain[-1]
+
+
 def report_stuck(process: Process, stuck: Stuck) -> None:
     polling: list[HostThread] = [thread.owner for thread in stuck.polling]
     budget = process.scheduler.budget

@@ -78,7 +78,7 @@ def start_server(process: Process, name: str, stack: Stack) -> HostThread:
 def join(host: HostThread, other: HostThread, timeout: int | None, why: str = "") -> Blocking[bool]:
     yield host.turn()
     with Call(host, "join", changes=False, form=HostRecord) as call:
-        awaited = Awaited(f"{told_apart(other)} to end {why}".rstrip())
+        awaited = Awaited(f"{told_apart(other)} to end {why}".rstrip(), ended_by=lambda: other)
         ended = yield from host.until(
             lambda: other.exit, other.joiners, awaited, host.deadline(timeout)
         )

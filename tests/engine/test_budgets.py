@@ -6,6 +6,7 @@ import npusim
 from npusim import AclError
 from npusim.engine.grace import Silence
 from npusim.engine.observer import Reading
+from npusim.runtime import limits
 from tests.engine.common import code_of, kinds, nop, only, open_stream, result
 
 
@@ -45,6 +46,30 @@ def test_a_report_thread_that_keeps_polling_leaves_a_deadlock_quick():
     outcome = npusim.run(main)
     assert kinds(outcome) == ["deadlock"]
     assert len(outcome.log) < 51_000
+
+
+@pytest.mark.parametrize("is_a_cycle", [True, False])
+def test_a_thread_that_keeps_sleeping_does_not_hide_a_cycle_of_locks(is_a_cycle):
+    async def beat(rt):
+        for _ in range(8_000):
+            await rt.sleep(1)
+
+    async def take(rt, first, second):
+        async with first:
+            await rt.sleep(1)
+            async with second:
+                await heart.join()
+
+    async def main(rt):
+        nonlocal heart
+        a, b, heart = rt.lock(), rt.lock(), rt.spawn(beat, rt)
+        rt.spawn(take, rt, *((b, a) if is_a_cycle else (a, b)))
+        await take(rt, a, b)
+
+    heart = None
+    outcome = npusim.run(main)
+    assert kinds(outcome) == ["deadlock"] * is_a_cycle
+    assert (outcome.time < 7_000) == is_a_cycle
 
 
 def test_an_idle_report_thread_is_not_late_when_it_is_told_to_stop():
@@ -94,12 +119,13 @@ async def dozes_after_an_error(rt, rounds):
             await rt.sleep(1)
 
 
-def test_a_sweep_stops_an_endless_loop_early_and_its_token_stops_there_too():
+def test_a_sweep_stops_an_endless_loop_early_and_its_token_stops_there_too(monkeypatch):
+    monkeypatch.setattr(limits, "_SPARE_RECORDS", 1_000)
     (verdict,) = npusim.sweep(dozes_after_an_error, 1, kinds="trap", jobs=1).verdicts
     again = npusim.run(dozes_after_an_error, 1, replay=verdict.replay)
     assert verdict.verdict == "hang"
     assert "replay_diverged" not in kinds(again)
-    assert len(again.log) < 200_000
+    assert len(again.log) < 2_000
 
 
 @pytest.mark.parametrize(

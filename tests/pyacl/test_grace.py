@@ -148,18 +148,19 @@ def test_timeouts_and_poll_budgets_wait_for_a_thread_that_is_away():
 
 @pytest.mark.parametrize("on_main", [True, False])
 def test_a_spin_that_nothing_can_end_meets_a_limit_and_is_stopped(on_main):
-    turns = [False]
+    has_run = False
 
     def spin(flag=()):
+        nonlocal has_run
         while not flag:
-            turns[0] = True
+            has_run = True
 
     outcome = play(spin if on_main else lambda: threading.Thread(target=spin).start(), grace=0.04)
     assert "spins here" in only(outcome, "limit").sites[0].what
     time.sleep(0.05)
-    turns[0] = False
+    has_run = False
     time.sleep(0.02)
-    assert not turns[0]
+    assert not has_run
 
 
 def test_a_thread_that_polls_in_vain_does_not_keep_a_spin_going():

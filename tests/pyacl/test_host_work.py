@@ -54,6 +54,12 @@ def stays_in_numpy(seconds):
         np.sort(numbers)
 
 
+def changes_an_array_in_place(seconds):
+    is_done, counter = has_used(seconds), np.zeros(1, int)
+    while counter[0] % 1_000 or not is_done():
+        counter += 1
+
+
 def drains_an_iterator(seconds):
     is_done = has_used(seconds)
     while not is_done():
@@ -65,7 +71,13 @@ def waits_for_a_sleeping_child(seconds):
     subprocess.run(["sleep", str(seconds)], check=True)
 
 
-COMPUTATIONS = [counts, steps_an_object, stays_in_numpy, drains_an_iterator]
+COMPUTATIONS = [
+    counts,
+    steps_an_object,
+    stays_in_numpy,
+    changes_an_array_in_place,
+    drains_an_iterator,
+]
 
 
 @pytest.mark.parametrize("work", [*COMPUTATIONS, waits_for_a_sleeping_child])
@@ -83,9 +95,9 @@ def test_long_work_leaves_the_same_log_as_none(work):
     assert [(r.event, r.time) for r in long.log] == [(r.event, r.time) for r in short.log]
 
 
-@pytest.mark.parametrize("work", [steps_an_object, waits_for_a_sleeping_child])
+@pytest.mark.parametrize("work", [*COMPUTATIONS, waits_for_a_sleeping_child])
 def test_work_that_holds_nobody_up_may_last_for_any_number_of_graces(work):
-    assert value(lambda: (work(0.4), time.monotonic())[1], grace=0.002) == pytest.approx(1_000)
+    assert value(lambda: (work(0.2), time.monotonic())[1], grace=0.002) == pytest.approx(1_000)
 
 
 def test_a_report_thread_with_no_callback_to_run_does_not_need_the_turn():

@@ -16,7 +16,7 @@ import sys
 from collections import deque
 from collections.abc import Hashable, Iterator
 from sys import _current_frames
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from npusim.acl.python.turns.frames import KINDS, Kind, users_stack
@@ -26,9 +26,10 @@ from npusim.engine.thread_driver import ThreadDriver
 from npusim.trace.stacks import Stack
 
 _DEBUGGERS = ("bdb", "pydevd")
-_DEPTH = 3
+_CONTAINERS = (list, tuple, set, deque, dict)
+_DEPTH = 4
 _ITEMS = 16
-_VALUES = 2_000
+_VALUES = 300
 _instance_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
@@ -55,8 +56,7 @@ class PythonObserver:
         frames = list(itertools.takewhile(_is_the_programs, outwards(self._frame(thread))))
         if not frames or frames[0].f_lasti not in _points_between_calls(frames[0].f_code):
             return "changed", next(self._serials)
-        marks = (mark for frame in frames for mark in _frame_marks(frame))
-        return hash(tuple(itertools.islice(marks, _VALUES)))
+        return hash((*(frame.f_lasti for frame in frames), *_marks(frames)))
 
     def stack(self, thread: Thread) -> Stack:
         return users_stack(self._frame(thread))
@@ -78,42 +78,60 @@ def _is_the_programs(frame: FrameType) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _points_between_calls(code: CodeType) -> frozenset[int]:
-    """Where Python may switch threads with no compiled code, and no iterator, in progress."""
+    """Where Python may switch threads, and the variables then show all that has changed.
+
+    That is not so in a loop that advances an iterator, or may change an array in place.
+    """
     instructions = list(dis.get_instructions(code))
-    iterates = {each.offset for each in instructions if each.opname == "FOR_ITER"}
+    hidden = [
+        each.offset
+        for each in instructions
+        if each.opname in ("FOR_ITER", "STORE_SUBSCR", "STORE_SLICE")
+        or (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
+    ]
     return frozenset(
         each.offset
         for each in instructions
-        if each.opname == "RESUME" or ("BACKWARD" in each.opname and each.argval not in iterates)
+        if each.opname == "RESUME"
+        or ("BACKWARD" in each.opname and not any(each.argval <= at < each.offset for at in hidden))
     )
 
 
-def _frame_marks(frame: FrameType) -> Iterator[object]:
-    yield frame.f_lasti
-    names, values = frame.f_code.co_names, []
+def _marks(frames: list[FrameType]) -> Iterator[int]:
+    """A number for each value in reach, the nearest first. None of the program's code runs."""
+    names = [name for frame in frames for name in frame.f_code.co_names]
+    values = [value for frame in frames for value in _variables(frame)]
+    for _ in range(_DEPTH):
+        for value in values:
+            kind = type(value)
+            yield hash(value) if kind in (int, float, str) else id(value)
+            if kind in _CONTAINERS:
+                yield len(value)
+        parts = (part for value in values for part in _parts(value, names))
+        values = list(itertools.islice(parts, _VALUES))
+
+
+def _variables(frame: FrameType) -> list[Any]:
+    values = [frame.f_globals.get(name) for name in frame.f_code.co_names]
     if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         variables = frame.f_locals
-        values = list(variables.values())
+        values += list(variables.values())
         # Before Python 3.13 the frame keeps this copy, which would delay the values' finalizers.
         if type(variables) is dict and frame.f_trace is None and sys.getrefcount(variables) == 3:
             variables.clear()
-    for value in values + [frame.f_globals.get(name) for name in names]:
-        yield from _marks(value, names, _DEPTH)
+    return values
 
 
-def _marks(value: Any, names: tuple[str, ...], depth: int) -> Iterator[object]:
-    """It runs none of the program's code. Of an object's dict, only `names` are followed."""
+def _parts(value: Any, names: list[str]) -> list[Any]:
     kind = type(value)
-    yield hash(value) if kind in (int, float, str) else id(value)
-    if not depth:
-        return
-    if kind in (list, tuple, set, deque, dict):
-        yield len(value)
-        parts = list(itertools.islice(value.values() if kind is dict else value, _ITEMS))
-    elif kind.__dictoffset__:
-        attributes = _instance_dict(value, None)
-        parts = [attributes[name] for name in names if name in attributes]
-    else:
-        parts = gc.get_referents(value)[:_ITEMS] if hasattr(kind, "__slots__") else []
-    for part in parts:
-        yield from _marks(part, names, depth - 1)
+    if kind in _CONTAINERS:
+        return list(itertools.islice(value.values() if kind is dict else value, _ITEMS))
+    if issubclass(kind, (ModuleType, type)):
+        is_class = issubclass(kind, type)
+        attributes = (
+            vars(type)["__dict__"].__get__(value) if is_class else _instance_dict(value, None)
+        )
+        return [attributes[name] for name in names if name in attributes]
+    if kind.__dictoffset__:
+        return list(_instance_dict(value, None).values())
+    return gc.get_referents(value)[:_ITEMS] if hasattr(kind, "__slots__") else []
