@@ -51,7 +51,8 @@ class Survey:
         async def work(target: Target) -> Trial:
             run = subject.run(self.schedule)
             seen = Observer(run)
-            return self._conclude(run, seen, await play(target, run, seen.on_doubt))
+            trial = await play(target, run, seen.on_doubt)
+            return attrs.evolve(self._conclude(run, seen, trial), records=trial.records)
 
         trial = await try_apart(subject, work)
         return self.died(subject) if trial.killed_its_process else trial

@@ -38,11 +38,12 @@ _Pair: TypeAlias = tuple[SeenAccess, SeenAccess]
 
 _HOLDS_FOR_A_DOUBT = 3
 """The most runs in the surveyed order that one survey leads to, for each pair of stacks."""
-_MARGIN = 20_000
-"""Nanoseconds by which the later access may be late, on top of an eighth of the gap."""
+_LEAST_MARGIN, _MOST_MARGIN = 20_000, 1_000_000
+"""Nanoseconds by which an access may come later than in the survey."""
 _WAITS_BACK = (8, 2, 32, 4)
 """Try by try, how many waits before its access a thread is delayed, to reverse the order."""
-# A doubt is tried again only while proofs have taken fewer runs than this.
+# A doubt is tried again only while proofs have cost less than this. Cost is counted in records,
+# because a thread that polls a flag all through a long hold makes one run dear.
 _FREE_RUNS = 16
 _SHARE_OF_OTHER_RUNS = 1 / 3
 
@@ -54,7 +55,7 @@ class Prover:
         self._subject = subject
         self._workers = workers
         self._random = random.Random(seed).random
-        self._other_runs = 0
+        self._records_left = 0.0
         self._sightings: Counter[Doubt] = Counter()
         self._next_try: dict[Doubt, int] = {}
         self._tries: Counter[_Stacks] = Counter()
@@ -66,13 +67,14 @@ class Prover:
 
     def with_proofs(self, trials: Iterable[Trial]) -> Iterator[Trial]:
         """Each trial, and after it the runs that its doubts lead to."""
-        for trial in trials:
-            self._other_runs += 1
+        for number, trial in enumerate(trials):
+            self._records_left += trial.records * (_SHARE_OF_OTHER_RUNS if number else _FREE_RUNS)
             self._sightings.update(iter(trial.doubts))
             yield self._noted(trial)
             if due := self._due(trial):
                 for each in self._try(trial, due):
                     self.runs += 1
+                    self._records_left -= each.records
                     each.is_for_a_proof = True
                     yield self._noted(each)
                 self._tries.update(due)
@@ -86,11 +88,10 @@ class Prover:
         return [doubt for doubt in doubts if frozenset(doubt.stacks) not in self._proved]
 
     def _due(self, trial: Trial) -> list[_Stacks]:
-        may_retry = self.runs < _FREE_RUNS + self._other_runs * _SHARE_OF_OTHER_RUNS
         due: dict[_Stacks, None] = {}
         for doubt in self._open(trial.doubts):
             sightings = self._sightings[doubt]
-            is_time = may_retry and sightings >= self._next_try.get(doubt, 0)
+            is_time = self._records_left > 0 and sightings >= self._next_try.get(doubt, 0)
             if is_time or not self._tries[doubt.stacks]:
                 self._next_try[doubt] = 2 * sightings
                 due[doubt.stacks] = None
@@ -139,7 +140,7 @@ def _gap(pair: _Pair) -> int:
 
 
 def _with_margin(delay: int) -> int:
-    return delay + delay // 8 + _MARGIN
+    return delay + min(_LEAST_MARGIN + delay // 8, _MOST_MARGIN)
 
 
 def _holds(pairs: list[_Pair], is_exact: bool) -> list[tuple[_Pair, Departures]]:
@@ -165,9 +166,9 @@ def _holds(pairs: list[_Pair], is_exact: bool) -> list[tuple[_Pair, Departures]]
 
 def _reversal(surveyed: Surveyed, pair: _Pair, waits_back: int) -> Hold:
     earlier, later = pair
-    waits = [wait for wait in surveyed.waits[earlier.thread] if wait.began <= earlier.called]
-    wait = waits[-waits_back:][0]
+    waits = surveyed.waits[earlier.thread]
+    wait = waits[max(0, sum(each.began <= earlier.called for each in waits) - waits_back)]
     late = _with_margin(later.end - wait.began)
-    delays = {wait.lateness: late, later.delay: _with_margin(late - _gap(pair))}
-    schedule = surveyed.delayed(delays)
+    # The later access may now come much sooner, as its thread no longer waits for the lock.
+    schedule = surveyed.delayed({wait.lateness: late, later.delay: _with_margin(late)})
     return Hold(schedule, later.actor, later.start, surveyed.failed_calls, is_reversed=True)
