@@ -25,6 +25,22 @@ from npusim.session.run import Run, Target
 from npusim.trace.findings import Finding
 from npusim.trace.stacks import Stack
 
+_LEAST_MARGIN, _MOST_MARGIN = 20_000, 1_000_000
+
+
+def with_margin(delay: int) -> int:
+    """In nanoseconds. An access may come a little later than it did in the survey."""
+    return delay + min(_LEAST_MARGIN + delay // 8, _MOST_MARGIN)
+
+
+def delayed(schedule: Departures, delays: Departures) -> Departures:
+    return schedule | {choice: schedule.get(choice, 0) + delay for choice, delay in delays.items()}
+
+
+def _fails_anew(seen: Observer, known: frozenset[Stack], until: int) -> bool:
+    """By that time, a call has failed or timed out that didn't in the survey."""
+    return any(time <= until and stack not in known for stack, time in seen.failed_calls.items())
+
 
 @attrs.frozen
 class Surveyed:
@@ -34,11 +50,6 @@ class Surveyed:
     doubts: list[tuple[SeenAccess, SeenAccess]]
     waits: dict[str, list[Wait]]
     failed_calls: frozenset[Stack]
-
-    def delayed(self, delays: Departures) -> Departures:
-        return self.departures | {
-            choice: self.departures.get(choice, 0) + delay for choice, delay in delays.items()
-        }
 
 
 @attrs.frozen
@@ -75,8 +86,6 @@ class Hold(Survey):
     """When the later access of the first pair began in the survey."""
     failed_calls: frozenset[Stack]
     """Those of the survey."""
-    is_reversed: bool = False
-    """It is that later access which is held."""
 
     def _conclude(self, run: Run, seen: Observer, trial: Trial) -> Trial:
         proofs = [(each, held) for each in trial.findings if (held := self._held_in(each, seen))]
@@ -89,7 +98,7 @@ class Hold(Survey):
         trial.findings = [finding for finding, access in proofs if access is held]
         wait = seen.waits_before_holds[held.delay]
         schedule = {key: value for key, value in self.schedule.items() if key != held.delay}
-        schedule[wait.lateness] = schedule.get(wait.lateness, 0) + held.end - wait.began
+        schedule = delayed(schedule, {wait.lateness: held.end - wait.began})
         return Trial([], result=HoldAtAwait(schedule, held.delay, held.start, trial))
 
     def _held_in(self, finding: Finding, seen: Observer) -> SeenAccess | None:
@@ -99,12 +108,32 @@ class Hold(Survey):
             return None
         held, other = sorted(sides, key=lambda side: (side.actor != self.actor, side.start))
         # A loop that polls a flag times out unseen, but then skips ahead to its clean-up.
-        is_early = (held if self.is_reversed else other).start < self.expected - SLEEP_SLACK
-        has_timed_out = any(
-            time <= other.start and stack not in self.failed_calls
-            for stack, time in seen.failed_calls.items()
-        )
+        is_early = other.start < self.expected - SLEEP_SLACK
+        has_timed_out = _fails_anew(seen, self.failed_calls, other.start)
         return held if held.actor == self.actor and not (is_early or has_timed_out) else None
+
+
+@attrs.frozen
+class Reversal(Survey):
+    """Delays a thread well before its access. If the other comes first now, that is held next."""
+
+    schedule: Departures
+    earlier: SeenAccess
+    later: SeenAccess
+    failed_calls: frozenset[Stack]
+
+    def _conclude(self, run: Run, seen: Observer, trial: Trial) -> Trial:
+        first, second = (
+            next(filter(access.is_same_as, seen.accesses.values()), None)
+            for access in (self.later, self.earlier)
+        )
+        if first is None or second is None or second.end < first.end:
+            return Trial([])
+        is_early = first.start < self.later.start - SLEEP_SLACK
+        if is_early or _fails_anew(seen, self.failed_calls, second.start):
+            return Trial([])
+        schedule = delayed(self.schedule, {first.delay: with_margin(second.end - first.end)})
+        return Trial([], result=Hold(schedule, first.actor, second.start, self.failed_calls))
 
 
 @attrs.frozen

@@ -28,10 +28,16 @@ class SeenAccess(NamedTuple):
     """The key of the thread that made the call, or queued the task."""
     called: int
     """When it did so."""
+    round: int
+    """How many accesses that thread had made from this stack before."""
 
     @property
     def actor(self) -> str:
         return self.delay[0]
+
+    def is_same_as(self, other: SeenAccess) -> bool:
+        """Of another run, in which streams may have other numbers."""
+        return (self.thread, self.stack, self.round) == (other.thread, other.stack, other.round)
 
 
 class Observer:
@@ -46,6 +52,7 @@ class Observer:
         """When a call first failed or timed out, at each place where one did."""
         self._doubts: list[tuple[int, int]] = []
         self._calls: Counter[str] = Counter()
+        self._rounds: Counter[tuple[str, Stack]] = Counter()
         self._scheduler = run.scheduler
         chooser = run.scheduler.chooser
         chooser.varies, chooser.on_choice = True, self._choice
@@ -80,7 +87,9 @@ class Observer:
 
     def _keep(self, record: TaskRecord | CallRecord, delay: ChoiceKey, call: CallRecord) -> None:
         if record.accesses:
-            times, thread = (record.start_ns, record.time_ns), f"thread {call.thread}"
+            stack, thread = record.stack, f"thread {call.thread}"
+            made = thread, call.start_ns, self._rounds[thread, stack]
             self.accesses[record.seq] = SeenAccess(
-                record.stack, *times, delay, thread, call.start_ns
+                stack, record.start_ns, record.time_ns, delay, *made
             )
+            self._rounds[thread, stack] += 1

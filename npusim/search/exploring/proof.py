@@ -12,7 +12,7 @@ as RaceFuzzer does (Sen, PLDI 2008):
    the hold, and the ordinary checks call that an error. That run's token is the proof.
 
 A held thread may own a lock that the other needs on its way. So we also try the opposite order:
-the first thread is delayed well before its access, and the second is held at its own.
+the first thread is delayed well before its access, and then the second is held at its own.
 
 Whether a flag protects an access can depend on the schedule and on the round of a loop. So a doubt
 is tried again when later runs show it, less and less often, and one run holds many rounds.
@@ -26,7 +26,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from npusim.engine.steering import SLEEP_SLACK
-from npusim.search.exploring.holds import Hold, HoldAtAwait, Survey, Surveyed
+from npusim.search.exploring.holds import Hold, Reversal, Survey, Surveyed, delayed, with_margin
 from npusim.search.exploring.observer import SeenAccess
 from npusim.search.exploring.trials import Departures, Doubt, Subject, Trial, racing_stacks
 from npusim.search.workers import Workers
@@ -38,8 +38,6 @@ _Pair: TypeAlias = tuple[SeenAccess, SeenAccess]
 
 _HOLDS_FOR_A_DOUBT = 3
 """The most runs in the surveyed order that one survey leads to, for each pair of stacks."""
-_LEAST_MARGIN, _MOST_MARGIN = 20_000, 1_000_000
-"""Nanoseconds by which an access may come later than in the survey."""
 _WAITS_BACK = (8, 2, 32, 4)
 """Try by try, how many waits before its access a thread is delayed, to reverse the order."""
 # A doubt is tried again only while proofs have cost less than this. Cost is counted in records,
@@ -104,17 +102,17 @@ class Prover:
             return
         pairs = _by_stacks(surveyed)
         for stacks in due:
-            for hold in self._plan(surveyed, pairs[stacks], self._tries[stacks]):
-                if frozenset(stacks) in self._proved:
-                    break
-                yield (held := self._run(hold))
-                if isinstance(held.result, HoldAtAwait):
-                    yield self._run(held.result)
+            for job in self._plan(surveyed, pairs[stacks], self._tries[stacks]):
+                following: object = job
+                while isinstance(following, Survey) and frozenset(stacks) not in self._proved:
+                    yield (done := self._run(following))
+                    following = done.result
 
-    def _plan(self, surveyed: Surveyed, pairs: list[_Pair], tries: int) -> Iterator[Hold]:
+    def _plan(self, surveyed: Surveyed, pairs: list[_Pair], tries: int) -> Iterator[Survey]:
         holds = sorted(_holds(pairs, is_exact=tries % 2 == 1), key=lambda _: self._random())
         for (earlier, later), delays in holds[:_HOLDS_FOR_A_DOUBT]:
-            yield Hold(surveyed.delayed(delays), earlier.actor, later.start, surveyed.failed_calls)
+            schedule = delayed(surveyed.departures, delays)
+            yield Hold(schedule, earlier.actor, later.start, surveyed.failed_calls)
         if pairs:
             pair = pairs[int(self._random() * len(pairs))]
             yield _reversal(surveyed, pair, _WAITS_BACK[tries % len(_WAITS_BACK)])
@@ -139,10 +137,6 @@ def _gap(pair: _Pair) -> int:
     return pair[1].end - pair[0].end
 
 
-def _with_margin(delay: int) -> int:
-    return delay + min(_LEAST_MARGIN + delay // 8, _MOST_MARGIN)
-
-
 def _holds(pairs: list[_Pair], is_exact: bool) -> list[tuple[_Pair, Departures]]:
     """Runs that between them hold back the earlier accesses: each one's first pair, and delays.
 
@@ -154,7 +148,7 @@ def _holds(pairs: list[_Pair], is_exact: bool) -> list[tuple[_Pair, Departures]]
     filling: dict[str, Departures] = {}
     totals: Counter[str] = Counter()
     for pair in pairs:
-        delay = _gap(pair) + 1 if is_exact else _with_margin(_gap(pair))
+        delay = _gap(pair) + 1 if is_exact else with_margin(_gap(pair))
         actor, choice = pair[0].actor, pair[0].delay
         if actor not in filling or totals[actor] + delay > SLEEP_SLACK:
             filling[actor], totals[actor] = {}, 0
@@ -164,11 +158,9 @@ def _holds(pairs: list[_Pair], is_exact: bool) -> list[tuple[_Pair, Departures]]
     return runs
 
 
-def _reversal(surveyed: Surveyed, pair: _Pair, waits_back: int) -> Hold:
+def _reversal(surveyed: Surveyed, pair: _Pair, waits_back: int) -> Reversal:
     earlier, later = pair
     waits = surveyed.waits[earlier.thread]
     wait = waits[max(0, sum(each.began <= earlier.called for each in waits) - waits_back)]
-    late = _with_margin(later.end - wait.began)
-    # The later access may now come much sooner, as its thread no longer waits for the lock.
-    schedule = surveyed.delayed({wait.lateness: late, later.delay: _with_margin(late)})
-    return Hold(schedule, later.actor, later.start, surveyed.failed_calls, is_reversed=True)
+    schedule = delayed(surveyed.departures, {wait.lateness: with_margin(later.end - wait.began)})
+    return Reversal(schedule, earlier, later, surveyed.failed_calls)
