@@ -64,9 +64,9 @@ def sweep(
     """Run `main` once for each fault at each place where it can strike, and grade each run.
 
     `check(outcome)` may call a run wrong. `depth=2` adds a second fault during recovery, and
-    `schedules` tries each under several, from the timing of `seed` or `schedule` on. A long loop
-    is sampled, unless `all` is set. The runs are spread over `jobs` processes, or over the Dask
-    cluster at the address `cluster`.
+    `schedules` tries each under several, from the timing of `seed` or `schedule` on. A very large
+    sweep is sampled, unless `all` is set. The runs are spread over `jobs` processes, or over the
+    Dask cluster at the address `cluster`.
     """
     keywords = taken_by(sweep, options, SearchKeywords) | {"schedule": schedule}
     _refuse_a_count(schedule)

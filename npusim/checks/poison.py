@@ -8,9 +8,6 @@ failed task it can simply be tried again, even if it updates a buffer in place.
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Sequence
-
 import attrs
 import numpy as np
 
@@ -46,11 +43,10 @@ class Poison:
         """The mark that each refused call leaves."""
         self._work_refused: dict[int, str] = {}
         """By such a mark, the work that would make it good."""
-        self._unmarked: dict[int, deque[tuple[int, Access, int]]] = {}
-        """By buffer: the record number, bytes and mark of refusals that are yet to take effect."""
+        self._recent: dict[int, dict[tuple[Access, int], int]] = {}
+        """By buffer: each refusal's bytes and mark, with its record's number, for older tasks."""
 
     def task_went_wrong(self, record: TaskRecord) -> None:
-        self._mark_refusals(record.accesses, before=record.call)
         label = task_label(record)
         if record.state == "failed":
             taint = _Taint(self._failures.task_failed(record))
@@ -75,9 +71,19 @@ class Poison:
             self.shadow.set(access, self._mark(taint))
 
     def task_done(self, record: TaskRecord) -> None:
-        if self._refusals:
-            self._mark_refusals(record.accesses, before=record.call)
-            self._work_is_done_again(record)
+        if not self._refusals:
+            self._spread(record)
+            return
+        # A task that was queued before a refusal neither reads its marks nor clears them.
+        later = self._refused_after(record)
+        for lost, mark in later:
+            self._replace(lost, mark, 0)
+        self._work_is_done_again(record)
+        self._spread(record)
+        for lost, mark in later:
+            self._replace(lost, 0, mark)
+
+    def _spread(self, record: TaskRecord) -> None:
         if record.kind == "memcpy":
             self._copy(record, *record.accesses)
             return
@@ -92,9 +98,7 @@ class Poison:
         first = record.accesses[0]
         if record.name == "unwritten":
             self._call_refused(record)
-            return
-        self._mark_refusals(record.accesses, before=record.seq)
-        if first.mode == "lose":
+        elif first.mode == "lose":
             assert record.origin is not None
             cause = self._failures.of_origin(record.origin, record).site
             lost = _site(record, "the repair loses what the bad memory held")
@@ -110,23 +114,24 @@ class Poison:
             self._host_reads(record, first, self._taints[mark - 1])
 
     def _call_refused(self, record: CallRecord) -> None:
-        """Tasks that were queued earlier still see good bytes, so the marks are set later."""
         assert record.detail is not None
         site, work = _site(record, record.detail["why"]), record.detail["work"]
         if (mark := self._refusals.get((site, work))) is None:
             mark = self._refusals[site, work] = self._mark(_Taint(Trouble(site, told="returned")))
             self._work_refused[mark] = work
         for access in record.accesses:
-            self._unmarked.setdefault(access.buffer, deque()).append((record.seq, access, mark))
-            self.shadow.buffers.setdefault(access.buffer, 0)  # so that we are shown its tasks
+            self._replace(access, 0, mark)  # an older mark stays: a retry doesn't cure that
+            self._recent.setdefault(access.buffer, {}).setdefault((access, mark), record.seq)
 
-    def _mark_refusals(self, accesses: Sequence[Access], before: int) -> None:
-        """Those of these buffers that came before the call with this record number."""
-        for buffer in [access.buffer for access in accesses] if self._unmarked else ():
-            waiting = self._unmarked.get(buffer)
-            while waiting and waiting[0][0] < before:
-                _, lost, mark = waiting.popleft()
-                self._replace(lost, 0, mark)  # an older mark stays: a retry doesn't cure that
+    def _refused_after(self, task: TaskRecord) -> list[tuple[Access, int]]:
+        """On its buffers. Those that came before it are forgotten, as its stream is past them."""
+        later: list[tuple[Access, int]] = []
+        for buffer in dict.fromkeys(access.buffer for access in task.accesses):
+            known = self._recent.pop(buffer, {})
+            if kept := {refusal: seq for refusal, seq in known.items() if seq > task.call}:
+                self._recent[buffer] = kept
+                later += kept
+        return later
 
     def _work_is_done_again(self, record: TaskRecord) -> None:
         work = work_of(record.queued_by)

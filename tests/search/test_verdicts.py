@@ -440,6 +440,18 @@ threading.Thread(target=serve).start()
     assert verdicts(script(body), kinds="dma_error") == {verdict}
 
 
+def test_a_view_of_what_a_refused_download_left_is_spoiled(script):
+    body = """
+        view = acl.util.ptr_to_numpy(pinned, (4,), 2)
+        assert not compute(7) and view[0] == 7
+        print(acl.rt.memcpy_async(pinned, 4, device, 4, 2, 0), acl.rt.synchronize_stream(0))
+        print(view[0])
+    """
+    fault = Fault("call_error", call="aclrtMemcpyAsync", nth=2, code=507000)
+    findings = npusim.run(script(body), faults=fault, logger=False).findings
+    assert "tainted_read" in [finding.kind for finding in findings]
+
+
 def test_a_worker_that_polls_for_requests_is_no_hang(script):
     body = """
         requests, stop = queue.Queue(), threading.Event()
