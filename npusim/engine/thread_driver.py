@@ -28,8 +28,6 @@ class ThreadDriver(Baton):
         self._cleanup = contextlib.ExitStack()
         self.on_enter: Callable[[], None] | None = None
         """Called by a thread as it comes from the program's code, before it waits for its turn."""
-        self.on_leave: Callable[[], None] | None = None
-        """Called by a thread as it goes back to the program's code."""
         scheduler.driver = self
 
     # Calls
@@ -60,12 +58,8 @@ class ThreadDriver(Baton):
         seat = self.seated[get_ident()]
         seat.outside, seat.left_after_the_end = True, self._scheduler.ending is not None
         self._stays += 1
-        try:
-            if self.on_leave is not None:
-                self.on_leave()
-        finally:
-            if self.in_engine():  # Ctrl-C can strike anywhere
-                self._engine.release()
+        if self.in_engine():  # Ctrl-C can strike anywhere
+            self._engine.release()
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Make a call, blocking or not, between `enter` and `leave`. Others may run first."""

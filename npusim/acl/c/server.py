@@ -88,7 +88,13 @@ class Server:
         self._main = threads.start_first(greeting.thread_ident, greeting.first_thread)
         locks = Locks(memory, greeting.held_locks_address, self._main)
         signals = CSignals(
-            run.process, driver, greeting.pid, threads, self._converse, self._break_off
+            run.process,
+            driver,
+            greeting.pid,
+            threads,
+            self._converse,
+            self._break_off,
+            self._invoke,
         )
         self._operations: dict[Op, tuple[int, Callable[..., Any]]] = {
             Op.JOIN: (2, threads.join),
