@@ -162,6 +162,11 @@ class ReturnedCodes:
             return failure.harm
         if not is_dropped or failure.is_harmless:
             return None
+        # Handlers often tidy up without checking. What follows is then due to the first failure.
+        known = [each for each in self.all if each.is_a_fault and each.seen is not False]
+        origins = [each.error._failure.origin for each in known if each.error._failure]
+        if failure.error._failure is not None and failure.error._failure.origin in origins:
+            return None
         for finding in self._findings()[failure.findings_before :]:
             site = finding.sites[-1] if finding.sites else None
             if site is None or site.stack == failure.stack:
@@ -176,5 +181,5 @@ class ReturnedCodes:
         if isinstance(ending, Stuck) or (
             isinstance(ending, Crashed) and not self._run.ran_to_its_end
         ):
-            return (NOWHERE, "it then fails") if failure.ran_past else None
+            return (NOWHERE, "it then fails") if failure.ran_past and not known else None
         return None

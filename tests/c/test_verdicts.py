@@ -46,6 +46,14 @@ int main(int, char **argv) {
         server.join();
         return status != std::future_status::ready;
     }
+    if (how == "reads pinned memory unchecked") {
+        void *pinned;
+        aclrtMallocHost(&pinned, 4);
+        Compute(7);
+        aclrtMemcpyAsync(pinned, 4, device, 4, ACL_MEMCPY_DEVICE_TO_HOST, nullptr);
+        aclrtSynchronizeStream(nullptr);
+        return *static_cast<char *>(pinned) != 7;
+    }
     if (Compute(7)) {
         if (how == "gives up") return 1;
         Compute(how == "retries" ? 7 : 8);
@@ -66,6 +74,7 @@ def program(builder):
         ("gives up", "reported"),
         ("retries", "recovered"),
         ("retries badly", "wrong"),
+        ("reads pinned memory unchecked", "wrong"),
         ("never answers", "hang"),
     ],
 )

@@ -343,6 +343,20 @@ def test_a_stream_that_waits_for_a_swallowed_record_until_a_timeout_is_a_hang():
     assert [row.verdict for row in rows] == ["hang"]
 
 
+def test_a_signal_that_is_never_set_after_the_failure_is_a_hang():
+    async def serve(rt, done):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y, contextlib.suppress(AclError):
+            await compute(rt, y, 7)
+            done.set()
+
+    async def main(rt):
+        rt.spawn(serve, rt, done := rt.signal())
+        return await done.wait(timeout=5)
+
+    assert verdicts(main, kinds="trap") == {"hang"}
+
+
 def test_the_replay_of_a_failed_check_fails_without_the_check():
     async def main(rt):
         rt.set_device(0)
@@ -450,6 +464,16 @@ def test_a_view_of_what_a_refused_download_left_is_spoiled(script):
     fault = Fault("call_error", call="aclrtMemcpyAsync", nth=2, code=507000)
     findings = npusim.run(script(body), faults=fault, logger=False).findings
     assert "tainted_read" in [finding.kind for finding in findings]
+
+
+def test_a_handler_may_drop_the_codes_of_its_own_tidying(script):
+    body = """
+        if compute(7):
+            acl.rt.synchronize_stream(0)
+            acl.rt.set_device(1)
+            sys.exit(1)
+    """
+    assert verdicts(script(body), kinds="device_lost") == {"reported"}
 
 
 def test_a_worker_that_polls_for_requests_is_no_hang(script):
