@@ -19,7 +19,7 @@ def severities(result, kind):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_correct_use_is_only_a_warning(flags, name):
-    found = npusim.explore(flags, name, schedules=16, suppress="leak")
+    found = npusim.explore(flags, name, schedules=20, suppress="leak")
     assert found.ok and severities(found, KINDS[name]) == {"warning"}
     assert "proofs" not in found.bounds
 

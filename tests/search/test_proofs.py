@@ -246,6 +246,30 @@ def test_a_limit_that_a_later_run_reaches_is_in_the_last_line():
     assert found.summary.endswith("bounded by a run that reached one of npusim's limits")
 
 
+def test_the_replay_of_a_warning_passes_as_its_search_did():
+    async def main(rt):
+        rt.set_device(0)
+        x, order = rt.malloc_host(4), []
+
+        async def work(name, pause):
+            await rt.sleep(pause)
+            order.append(name)
+            if order[0] == "b":
+                await until(rt, lambda: name == "b" or "done" in order)
+                x.write(1)
+                order.append("done")
+
+        start = rt.now
+        for thread in [rt.spawn(work, "a", 1e-6), rt.spawn(work, "b", 15e-3)]:
+            await thread.join()
+        assert rt.now - start < 17e-3, "only a delay that shrinking has rounded up gets here"
+        rt.free(x)
+
+    found = npusim.explore(main, strategy="exhaustive")
+    assert summary(found) == [("race", "warning")]
+    assert summary(npusim.run(main, replay=found.findings[0].replay)) == summary(found)
+
+
 SCRIPT = """
     import sys, threading, time, acl
     acl.init(); acl.rt.set_device(0)

@@ -14,6 +14,7 @@ from npusim.search.exploring.shrink import shrink
 from npusim.search.exploring.story import Story
 from npusim.search.exploring.trials import Departures, Subject, Trial, cause_of
 from npusim.session.dialects import renamed_sites
+from npusim.session.outcome import has_errors
 from npusim.session.run import Target
 from npusim.support.forking import Died
 from npusim.trace.findings import Finding
@@ -91,7 +92,10 @@ class Witness:
     async def _find(self, subject: Subject, schedule: Schedule, target: Target) -> Finding | None:
         run = subject.run(schedule)
         story, wanted = Story(run), cause_of(self.finding)
-        for finding in (await run.play(target)).findings:
+        findings = (await run.play(target)).findings
+        if has_errors(findings) and not self.trial.failed:
+            return None  # or the replay of a warning would fail, where the search has passed
+        for finding in findings:
             if cause_of(finding) == wanted and finding.severity == self.finding.severity:
                 told = renamed_sites(story.sites if schedule else (), run.function_name)
                 return attrs.evolve(finding, story=told)

@@ -57,11 +57,13 @@ class Prover:
         self._sightings: Counter[Doubt] = Counter()
         self._next_try: dict[Doubt, int] = {}
         self._tries: Counter[_Stacks] = Counter()
+        self._tried: set[_Stacks] = set()
+        """At least one hold has run to its conclusion."""
         self._proved: set[frozenset[Stack]] = set()
 
     @property
     def has_untried_doubts(self) -> bool:
-        return any(not self._tries[doubt.stacks] for doubt in self._open(self._sightings))
+        return any(doubt.stacks not in self._tried for doubt in self._open(self._sightings))
 
     def with_proofs(self, trials: Iterable[Trial]) -> Iterator[Trial]:
         """Each trial, and after it the runs that its doubts lead to."""
@@ -75,7 +77,6 @@ class Prover:
                     self._records_left -= each.records
                     each.is_for_a_proof = True
                     yield self._noted(each)
-                self._tries.update(due)
 
     def _noted(self, trial: Trial) -> Trial:
         errors = (finding for finding in trial.findings if finding.severity == "error")
@@ -105,8 +106,12 @@ class Prover:
             for job in self._plan(surveyed, pairs[stacks], self._tries[stacks]):
                 following: object = job
                 while isinstance(following, Survey) and frozenset(stacks) not in self._proved:
-                    yield (done := self._run(following))
-                    following = done.result
+                    following = (done := self._run(following)).result
+                    if following is None:  # before the yield, at which the search may end
+                        self._tried.add(stacks)
+                    yield done
+            self._tried.add(stacks)
+            self._tries[stacks] += 1
 
     def _plan(self, surveyed: Surveyed, pairs: list[_Pair], tries: int) -> Iterator[Survey]:
         holds = sorted(_holds(pairs, is_exact=tries % 2 == 1), key=lambda _: self._random())
