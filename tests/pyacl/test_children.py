@@ -36,6 +36,7 @@ STARTS = {
     "serve = lambda: answers.put(work(wanted))\n"
     'multiprocessing.get_context("fork").Process(target=serve).start()\n'
     "answers.get()",
+    "joblib's pool": "import loky; loky.get_reusable_executor(1).submit(work, wanted).result()",
     "os.fork": "os.wait() if os.fork() else work(wanted)",
     "subprocess": f"subprocess.run({SCRIPT}, check=True)",
     "own environment": f"subprocess.run({SCRIPT}, env={{}})",

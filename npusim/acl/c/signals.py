@@ -59,7 +59,7 @@ class CSignals(Signals):
         threads: Threads,
         converse: Callable[[Link, bytes, Op], Packet],
         break_off: Callable[[Broken], NoReturn],
-        call_function: Callable[[int, Sequence[int]], int] = max,
+        call_function: Callable[[int, Sequence[int]], int],
     ) -> None:
         super().__init__(process, driver)
         self._pid = pid

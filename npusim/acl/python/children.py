@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import traceback
@@ -16,6 +17,8 @@ from npusim.acl.python.bound import Current
 from npusim.acl.python.turns.frames import users_stack
 from npusim.acl.python.turns.patches import replace
 from npusim.session.run import Run
+
+_LOKY = ("loky", "joblib.externals.loky")
 
 
 @contextlib.contextmanager
@@ -53,15 +56,23 @@ class Multiprocessing:
     """Sees out the children that multiprocessing starts in the block."""
 
     def __enter__(self) -> Self:
-        self._earlier = {*_finalizers(), *_processes()}
+        self._earlier = {*_finalizers(), *_processes(), *_loky_pools()}
         return self
 
     def __exit__(self, *exception: object) -> None:
         """Some are left if the run was cut short, and npusim's own exit would wait for them."""
+        self.stop_pools()
         for process in _processes():
             if process not in self._earlier:
-                process.kill()
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGKILL)  # loky's processes have no `kill`
                 process.join()
+
+    def stop_pools(self) -> None:
+        """joblib keeps its workers until the interpreter exits, and a thread that serves them."""
+        for pool in _loky_pools():
+            if pool not in self._earlier:
+                pool.shutdown(wait=False)
 
     def wait_for_children(self) -> None:
         """As that module does when the interpreter exits."""
@@ -82,6 +93,12 @@ class Multiprocessing:
 
 def _finalizers() -> dict[Any, Any]:
     return getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {})
+
+
+def _loky_pools() -> list[Any]:
+    modules = (sys.modules.get(f"{name}.process_executor") for name in _LOKY)
+    managers = [each for module in modules for each in getattr(module, "_threads_wakeups", ())]
+    return [pool for each in managers if (pool := each.executor_reference())]
 
 
 def _processes() -> list[Any]:

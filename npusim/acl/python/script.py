@@ -91,7 +91,6 @@ class Script(_Python):
         vars(main).update(__file__=self._location, __builtins__=builtins, __cached__=None)
         turns, imports = self._prepare(run, Stack.at(self.path, 1))
         is_torn_down, error = False, None
-        pid = os.getpid()
 
         def tear_down() -> None:
             if not is_torn_down:
@@ -105,12 +104,10 @@ class Script(_Python):
             emulating(run, turns, self._stand_ins),
             exiting.Exit(lambda: imports.in_library, _exit_at_once(turns)).intercepting() as exit,
         ):
-            error = self._execute(main)
-            if os.getpid() != pid:
-                exit.run_handlers()
-                exit_forked_child(error)
+            error = self._execute(main, exit)
             # After an exception, threads that nobody stops would hide it for ever.
             if error is None or isinstance(error, SystemExit):
+                multiprocessing.stop_pools()
                 turns.join_threads()
             exit.run_handlers()
             if error is None or isinstance(error, SystemExit):
@@ -124,14 +121,18 @@ class Script(_Python):
             _report_too(run, error)
         refuse_if_not_a_script(run, self.path, main, imports.own.values())
 
-    def _execute(self, main: types.ModuleType) -> BaseException | None:
+    def _execute(self, main: types.ModuleType, exit: exiting.Exit) -> BaseException | None:
+        pid, error = os.getpid(), None
         try:
             exec(self._code, vars(main))
-        except (RunOver, KeyboardInterrupt):
-            raise
-        except BaseException as error:
-            return error
-        return None
+        except BaseException as raised:
+            error = raised
+        if os.getpid() != pid:
+            exit.run_handlers()
+            exit_forked_child(error)
+        if isinstance(error, RunOver | KeyboardInterrupt):
+            raise error
+        return error
 
 
 def _exit_at_once(turns: Turns) -> Callable[[int], NoReturn]:
