@@ -17,7 +17,6 @@ from npusim.search.sweeping.survey import Candidate, runs_allowed, sample
 from npusim.search.sweeping.trials import CleanRun, FaultedRun, Subject, Trial
 from npusim.search.verdict import Verdict
 from npusim.search.workers import ThisProcess, Workers
-from npusim.session.evidence import Baseline
 from npusim.session.grading import WORST_FIRST
 from npusim.session.options import Options
 from npusim.session.outcome import NOT_EMULATED, has_errors, raise_if_errors
@@ -106,13 +105,16 @@ def sweep(
     subject, report = Subject(target, chosen_kinds(kinds), check), Sweep()
     causes = Causes()
     try:
-        clean = _clean_run(subject, variants[0], report)
-        if clean is None:
-            return report
+        cleans: list[Trial] = []
+        for variant in variants:  # a bug that a schedule exposes by itself is no fault's doing
+            if (clean := _clean_run(subject, variant, report)) is None:
+                return report
+            cleans.append(clean)
+        clean = cleans[0]
+        report.findings = _notes_on(clean, subject.kinds)
         subject = attrs.evolve(
             subject,
-            clean=clean.baseline or Baseline(),
-            clean_alive=clean.alive,
+            cleans=[(each.baseline, each.alive) for each in cleans],
             usage=clean.usage,
             gaps=tuple(f.message for f in clean.findings if f.kind == NOT_EMULATED),
             handlers=find_handlers(clean.lines),
@@ -120,7 +122,7 @@ def sweep(
         entered: set[Handler] = set()
         allowed = None if every_point else runs_allowed(clean.usage.records)
         (first,) = _choose(report, [clean.candidates], allowed and allowed // len(variants))
-        jobs = [FaultedRun(o, (c,), depth > 1) for c in first for o in variants]
+        jobs = [FaultedRun(o, n, (c,), depth > 1) for c in first for n, o in enumerate(variants)]
         while jobs:
             total, groups = report.runs + len(jobs), []
             progress(report.runs, total)
@@ -132,7 +134,7 @@ def sweep(
                 groups.append(result.candidates)
                 progress(report.runs, total)
             jobs = [
-                FaultedRun(job.options, (*job.candidates, second), False)
+                FaultedRun(job.options, job.schedule, (*job.candidates, second), False)
                 for job, seconds in zip(jobs, _choose(report, groups, allowed), strict=True)
                 for second in seconds
             ]
@@ -153,7 +155,7 @@ def _under_schedules(options: Options, count: int) -> list[Options]:
 
 def _clean_run(subject: Subject, options: Options, report: Sweep) -> Trial | None:
     (clean,) = ThisProcess().map(subject, [CleanRun(options)])
-    report.runs = 1
+    report.runs += 1
     if has_errors(clean.findings):
         report.output = clean.output
         report.findings = [
@@ -164,13 +166,17 @@ def _clean_run(subject: Subject, options: Options, report: Sweep) -> Trial | Non
             if finding.severity == "error"
         ]
         return None
-    report.findings = [finding for finding in clean.findings if finding.kind == NOT_EMULATED]
+    return clean
+
+
+def _notes_on(clean: Trial, kinds: tuple[str, ...]) -> list[Finding]:
+    notes = [finding for finding in clean.findings if finding.kind == NOT_EMULATED]
     if not clean.candidates:
-        message = f"no fault was tried: {', '.join(subject.kinds)} can strike nowhere in this run"
-        report.findings.append(
+        message = f"no fault was tried: {', '.join(kinds)} can strike nowhere in this run"
+        notes.append(
             Finding("unfired_fault", "warning", message, (), "sweep other kinds", clean.replay)
         )
-    return clean
+    return notes
 
 
 def _choose(

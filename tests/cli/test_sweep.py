@@ -174,7 +174,7 @@ def test_the_report_has_a_verdict_for_each_run(npusim):
     err = npusim("sweep", scenario(retry), *args).err
     assert rows(err)[0][3] == "trap; then trap at program.py:11"
     document = report()
-    assert (document["format"], document["ok"], document["runs"]) == ("npusim-report", True, 5)
+    assert (document["format"], document["ok"], document["runs"]) == ("npusim-report", True, 6)
     single, _, pair, _ = document["verdicts"]
     about_the_run = {"why", "results_differ", "other_errors", "replay"}
     assert single.keys() == {"verdict", "fault", "site", "device", *about_the_run}

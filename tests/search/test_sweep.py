@@ -450,6 +450,19 @@ def test_depth_2_strikes_the_recovery():
     assert source(pair.second_site).endswith("# again")
 
 
+def test_a_bug_that_a_schedule_exposes_by_itself_is_not_blamed_on_a_fault():
+    async def main(rt):
+        await one_kernel(rt)
+        seen = []
+        for thread in [rt.spawn(seen.append, name) for name in "ab"]:
+            await thread.join()
+        assert seen == ["a", "b"]
+
+    assert npusim.sweep(main, kinds="trap").ok
+    result = npusim.sweep(main, kinds="trap", schedules=30)
+    assert not result.verdicts and result.findings[0].message.startswith("before any fault")
+
+
 def test_schedules_find_what_nominal_timing_hides():
     async def main(rt):
         rt.set_device(0)

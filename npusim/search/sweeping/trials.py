@@ -40,8 +40,8 @@ class Subject:
     target: Target
     kinds: tuple[str, ...]
     check: Check | None
-    clean: Baseline = attrs.field(factory=Baseline)
-    clean_alive: Alive = ()
+    cleans: Sequence[tuple[Baseline, Alive]] = ()
+    """For each schedule, what its run with no fault did and left alive."""
     usage: Usage = attrs.field(factory=Usage)
     gaps: tuple[str, ...] = ()
     """What isn't emulated, and the clean run got by without."""
@@ -66,7 +66,7 @@ class Trial:
     usage: Usage = attrs.field(factory=Usage)
     entered: set[Handler] = attrs.field(factory=set)
     alive: Alive = ()
-    baseline: Baseline | None = None
+    baseline: Baseline = attrs.field(factory=Baseline)
     lines: dict[Line, None] = attrs.field(factory=dict)
     killed_its_process: bool = False
     left_behind: list[Finding] = attrs.field(factory=list)
@@ -106,6 +106,8 @@ class CleanRun:
 @attrs.frozen
 class FaultedRun:
     options: Options
+    schedule: int
+    """Its index among the sweep's schedules."""
     candidates: tuple[Candidate, ...]
     go_deeper: bool
 
@@ -129,7 +131,8 @@ class FaultedRun:
     async def _play(self, subject: Subject, target: Target) -> Trial:
         run = Run(self._with_faults, keep_log=subject.check is not None)
         run.process.scale_limits(subject.usage)  # an endless retry must end soon
-        grader = Grader(run, subject.clean)
+        baseline, clean_alive = subject.cleans[self.schedule]
+        grader = Grader(run, baseline)
         ours = run.injector.armed[len(self.options.faults) :]
         unreached = [handler for handler in subject.handlers if handler not in subject.reached]
         watch, survey = HandlerWatch(unreached, run), Survey(subject.kinds, listing=False)
@@ -153,7 +156,7 @@ class FaultedRun:
         ]
         if has_errors(result.gaps):
             return result
-        comparison = grader.compare(subject.clean_alive)
+        comparison = grader.compare(clean_alive)
         grade = grader.grade(outcome.findings, comparison)
         results_differ, needed = comparison.results_differ, grader.needed_for(grade)
         if grade.needs_check and subject.check is not None:
