@@ -11,6 +11,7 @@ from npusim.acl.c.memory import RemoteMemory
 from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode
 from npusim.acl.pinned import faults
 from npusim.acl.pinned.observer import PAGE, Observer
+from npusim.acl.pinned.x86 import LONGEST_INSTRUCTION
 from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime.allocator import HOST_BASE
 from npusim.runtime.host import HostThread
@@ -37,14 +38,14 @@ class ProgramPages:
         self._memory = memory
         self._errands = errands
         self._lines = lines
-        self._may_step = not is_debugged  # a debugger would stop at each step, and swallow it
+        self._may_be_exact = not is_debugged  # a debugger would stop at each harmless fault
         self._shift = memory.arena_address - HOST_BASE
         self._queue = memory.protection_queue.data
         self._queued = 0
         self._observer = memory.observer = Observer(run, driver, self)
 
     def start(self) -> bool:
-        return bool(self._errands.ask(Op.OBSERVE, self._may_step).words[0])
+        return bool(self._errands.ask(Op.OBSERVE, self._may_be_exact).words[0])
 
     def protect(self, low: int, high: int, protection: int) -> None:
         if self._scheduler.ending is not None:  # the program may be gone
@@ -69,7 +70,7 @@ class ProgramPages:
         return True
 
     def _touched(self, packet: Packet) -> int:
-        """For a fault, gives the permit: its two offsets in the page, and the protection."""
+        """For a fault, gives the permit in one word, with offsets in the page for addresses."""
         pointer, size, flags, *code = packet.words
         address, is_store = pointer - self._shift, bool(flags & _IS_STORE)
         if not 0 <= (offset := address - HOST_BASE) < len(self._memory.arena) or not size:
@@ -82,9 +83,9 @@ class ProgramPages:
             size = min(size, len(self._memory.arena) - offset)
             self._observer.touch(address, address + size, is_store, locate)
             return 0
-        instruction = struct.pack("=2Q", *code)[:size]
+        instruction = struct.pack("=2Q", *code)[:LONGEST_INSTRUCTION]
         context = bool(flags & _IS_IN_A_SEARCH), bool(flags & _IS_AN_ARGUMENT)
         fault = faults.Fault(address, is_store, instruction, *context)
-        low, high, protection = faults.handle(self._observer, fault, locate)
+        low, high, size, length, protection = faults.handle(self._observer, fault, locate)
         page = address - address % PAGE
-        return (low - page) << 32 | (high - page) << 8 | protection
+        return (low - page) << 40 | (high - page) << 24 | size << 16 | length << 8 | protection

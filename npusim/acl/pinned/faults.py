@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from npusim.acl.pinned.observer import PAGE, Locate, Observer, Permit
-from npusim.acl.pinned.x86 import memory_operand
+from npusim.acl.pinned.observer import PAGE, Locate, Observer
+from npusim.acl.pinned.x86 import decode
 
 _WIDEST_VECTOR = 64
 
@@ -14,26 +14,44 @@ class Fault(NamedTuple):
     address: int
     is_store: bool
     code: bytes
-    """The instruction. Empty unless the processor is an x86-64."""
+    """The bytes of the instruction, and of what follows it."""
     is_in_a_search: bool
     """It is the C library's, and no part of `memcpy`: it may be `strlen`, `memchr` or the like."""
     is_an_argument: bool
     """The address is in one of the registers that hold a function's first two arguments."""
 
 
+class Permit(NamedTuple):
+    """Lets a front end send later faults on a detour by itself, which is several times quicker."""
+
+    low: int
+    high: int
+    """Free bytes of the page. They stay so until a protection changes, for any instruction that
+    has the same `is_store` and `is_in_a_search`."""
+    size: int
+    """Of this instruction's access."""
+    length: int
+    """Of this instruction. 0 if it can't take a detour."""
+    protection: int
+    """The page's. If that allows the access, no detour is needed."""
+
+
 def handle(observer: Observer, fault: Fault, locate: Locate | None) -> Permit:
-    """The permit's range holds the addresses at which this same instruction need not ask again."""
     address, is_store = fault.address, fault.is_store
-    size, is_vector = memory_operand(fault.code) if fault.code else (1, False)
+    size, is_vector, length = decode(fault.code)
     is_asked_for = True
-    if fault.is_in_a_search and is_vector and not is_store:
-        size, is_asked_for = 1, observer.is_first_search(address) and _begins_a_text(fault)
+    if fault.is_in_a_search and not is_store:
+        is_first = observer.is_first_search(address)
+        if is_vector:
+            size, is_asked_for = 1, is_first and _begins_a_text(fault)
     # At a page's first byte, this may be only the rest of an access that began on the page before.
     is_cut = address % PAGE == 0 and not observer.begins_a_buffer(address)
     if is_asked_for:
         observer.touch(address, address + (1 if is_cut else size), is_store, locate)
-    low, high, protection = observer.permit(address, is_store)
-    return Permit(low, max(low, high - size + 1), protection)
+    if not length:
+        observer.open_page(address, is_store)
+    free, protection = observer.free_around(address, is_store)
+    return Permit(free.start, free.stop, size, length, protection)
 
 
 def _begins_a_text(fault: Fault) -> bool:

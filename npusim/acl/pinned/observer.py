@@ -14,12 +14,12 @@ Three things keep it fast:
 - Stores that fill fresh memory are not caught one by one. After the first, the interval is open,
   and the next call finds what was filled by comparing it with the junk that it held.
 
-A page may hold both watched and free bytes. It then stays closed, and the front end runs each
-instruction that touches it in single steps (`Permit`).
+A page may hold both watched and free bytes. It then stays closed, and each instruction that uses
+the free ones faults and takes a detour (x86.py).
 
-All addresses here are emulated ones. Where a front end can't step, or can't catch system calls, the
-observer is not `is_exact`: it then closes only pages that are watched as a whole, and buffers are
-`is_open`, which leaves their stores to sources.py.
+All addresses here are emulated ones. Where a front end has no detours, or can't catch system
+calls, the observer is not `is_exact`. It then closes only pages that are watched as a whole, and
+buffers are `is_open`, which leaves their stores to sources.py.
 """
 
 from __future__ import annotations
@@ -105,18 +105,9 @@ class Pages(Protocol):
     """The program's own mapping of pinned memory. The emulator has another, never protected."""
 
     def start(self) -> bool:
-        """Begin to catch faults. True if single steps and system calls can be handled too."""
+        """Begin to catch faults. True if detours and system calls can be handled too."""
 
     def protect(self, low: int, high: int, protection: int) -> None: ...
-
-
-class Permit(NamedTuple):
-    """Bytes of one page that may be touched without asking again, until a protection changes."""
-
-    low: int
-    high: int
-    protection: int
-    """The page's. If it forbids the access, the page is opened for one instruction only."""
 
 
 class _Filling(NamedTuple):
@@ -314,17 +305,25 @@ class Observer:
         finally:
             self._driver.leave()
 
-    def permit(self, address: int, is_store: bool) -> Permit:
-        """For an address that has been touched, or that needs no record."""
+    def free_around(self, address: int, is_store: bool) -> tuple[range, int]:
+        """After a touch: the page's bytes around it that need no record, and its protection."""
         page = address - address % PAGE
         with self._lock:
-            (low, high, watches), (protection, _) = (
-                self._watches.at(address),
-                self._protection_at(page),
-            )
+            low, high, watches = self._watches.at(address)
+            protection, _ = self._protection_at(page)
+            is_inside = self._watches.at(page + PAGE)[2].get(_OWNER) is watches.get(_OWNER)
+            if is_store and protection != OPEN and is_inside:
+                # On a detour, a wide store may run over into the next page with no fault.
+                self._lift_bits(page + PAGE, page + 2 * PAGE, _FIRST_WRITE, None, NOWHERE)
         if _bits(watches) & (_WRITES if is_store else _READS):
             low = high = address
-        return Permit(max(low, page), min(high, page + PAGE), protection)
+        return range(max(low, page), min(high, page + PAGE)), protection
+
+    def open_page(self, address: int, is_store: bool) -> None:
+        """Until the next call, for an instruction that can run in no other way."""
+        with self._lock:
+            bits = _READS | _WRITES if is_store else _READS
+            self._lift_bits(*_whole_pages(address, address + 1), bits, None, NOWHERE)
 
     def is_first_search(self, address: int) -> bool:
         """False if `strlen` or the like has read free bytes of this page since the last call."""

@@ -31,15 +31,14 @@ mprotect = _libc.mprotect
 class Arena:
     def __init__(self) -> None:
         flags, size = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE, ARENA_BYTES
-        while (address := _libc.mmap(HOST_BASE, 2 * size, 0, flags, -1, 0)) < 0:
+        while (address := _libc.mmap(0, 2 * size, 0, flags, -1, 0)) < 0:
             if (size := size // 4) < _SMALLEST:  # under a cap on address space, take less
                 raise MemoryError("there is no room for pinned memory")
-        # The second half of that would lie over the addresses of device memory.
-        _libc.munmap(address + size, size)
+        _libc.munmap(address, size)
         self.size = size
-        self.address: int = address
+        self.address: int = _libc.mmap(HOST_BASE, size, 0, flags, -1, 0)
         """Of the program's mapping."""
-        self.own_address: int = _libc.mmap(0, size, 0, flags, -1, 0)
+        self.own_address: int = address + size
         self._file: IO[bytes] | None = None
         os.register_at_fork(after_in_child=lambda: self._map(mmap.MAP_PRIVATE))
 

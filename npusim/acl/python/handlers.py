@@ -6,8 +6,7 @@ pinned memory, and never from inside `malloc` or the interpreter's own bookkeepi
 
 | signal | comes from | the handler |
 |---|---|---|
-| SIGSEGV | a load or store on a protected page | tells the observer, and lets it run again |
-| SIGTRAP | the end of a single step | closes the page that was opened for that step |
+| SIGSEGV | a load or store on a protected page | tells the observer, and lets it go on |
 | SIGSYS | `read`, `write` and the like (system_calls.py) | makes the call on the open mapping |
 
 acl/c/src/pinned.c does the same for C programs.
@@ -18,10 +17,12 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import functools
+import mmap
 import os
 import platform
 import signal
 import sys
+import threading
 from _thread import get_ident
 from collections.abc import Callable
 from types import FrameType
@@ -30,8 +31,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from npusim.acl.pinned import faults
-from npusim.acl.pinned.observer import CLOSED, OPEN, PAGE, Locate, Observer, Permit
-from npusim.acl.pinned.x86 import LONGEST_INSTRUCTION, repeated_string_operation
+from npusim.acl.pinned.observer import OPEN, PAGE, READ_ONLY, Locate, Observer
+from npusim.acl.pinned.x86 import LONGEST_INSTRUCTION, detour, repeated_string_operation
 from npusim.acl.python import system_calls
 from npusim.acl.python.arena import arena, mprotect
 from npusim.acl.python.turns.frames import KINDS, Kind, users_stack
@@ -47,9 +48,11 @@ _IS_X86 = platform.machine() == "x86_64"
 _CODE, _ADDRESS, _SYSTEM_CALL = 1, 2, 3
 _R8, _R9, _R10, _RDI, _RSI, _RDX, _RAX, _RCX = 5, 6, 7, 13, 14, 17, 18, 19
 _RIP, _FLAGS, _ERROR = 21, 22, 24
-_TRAP_FLAG, _BACKWARDS = 0x100, 0x400
+_BACKWARDS = 0x400
+_ARCH_PRCTL, _SET_GS = 158, 0x1001
 _ERROR_STORE, _ERROR_FETCH = 2, 16
 _SA_SIGINFO, _SA_NODEFER = 4, 0x4000_0000
+_SIGSYS = signal.SIGSYS
 _MEMMOVE_BYTES = 0x600
 """About the length of its code."""
 
@@ -67,6 +70,26 @@ class _Action(ctypes.Structure):
     )
 
 
+class _ThisThread(threading.local):
+    has_gs = False
+
+
+_this_thread = _ThisThread()
+_detours: list[mmap.mmap] = []
+
+
+@functools.cache
+def _placed(code: bytes) -> int:
+    """The address of a copy of the code that can be run."""
+    if not _detours or _detours[-1].tell() + len(code) > PAGE:
+        runnable = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+        _detours.append(mmap.mmap(-1, PAGE, mmap.MAP_PRIVATE, runnable))
+    page = _detours[-1]
+    address = ctypes.addressof(ctypes.c_char.from_buffer(page)) + page.tell()
+    page.write(code)
+    return address
+
+
 class ScriptPages:
     """The observer's way to the pages of one run."""
 
@@ -77,10 +100,10 @@ class ScriptPages:
         self._driver = driver
         self._arena = arena()
         self._shift = self._arena.address - HOST_BASE
-        self._permits: dict[tuple[int, bool], Permit] = {}
-        """By instruction, and whether it stores."""
-        self._stepping: dict[int, list[tuple[int, int]]] = {}
-        """By thread: the pages that are open for one instruction, and their protections."""
+        self._instructions: dict[int, tuple[tuple[bool, bool], int, int]] = {}
+        """By address: whether it stores and is a search's, its access's size, and its detour."""
+        self._free: dict[tuple[int, tuple[bool, bool]], tuple[int, int]] = {}
+        """By page and kind of instruction: the bytes of the latest permit."""
         self._pid = os.getpid()
 
     def start(self) -> bool:
@@ -88,21 +111,22 @@ class ScriptPages:
         if sys.platform != "linux":
             return False
         ScriptPages.active = self
-        for number in (signal.SIGSEGV, signal.SIGTRAP, signal.SIGSYS):
+        for number in (signal.SIGSEGV, signal.SIGSYS):
             _catch(number)
         _stay_ahead_of_faulthandler()
-        return _IS_X86 and system_calls.trap(self._arena, _touch_in_a_system_call)
+        return (
+            _IS_X86 and self._set_gs() and system_calls.trap(self._arena, _touch_in_a_system_call)
+        )
 
     def close(self) -> None:
         self.observer.forget_all()
         if ScriptPages.active is self:
             ScriptPages.active = None
             _give_back(signal.SIGSEGV)
-            _give_back(signal.SIGTRAP)
 
     def protect(self, low: int, high: int, protection: int) -> None:
         if ScriptPages.active is self and os.getpid() == self._pid:
-            self._permits.clear()
+            self._free.clear()
             mprotect(low + self._shift, min(high - low, self._arena.size), protection)
 
     def touch(self, address: int, size: int, is_store: bool) -> None:
@@ -112,39 +136,46 @@ class ScriptPages:
 
     def on_fault(self, address: int, registers: Any) -> bool:
         """False if it is a real crash."""
-        if address not in self._arena or (_IS_X86 and registers[_ERROR] & _ERROR_FETCH):
+        if self._free and (known := self._instructions.get(registers[_RIP])):
+            kind, size, instead = known
+            low, high = self._free.get((address // PAGE, kind), (0, 0))
+            if low <= address <= high - size and (_this_thread.has_gs or self._set_gs()):
+                registers[_RIP] = instead
+                return True
+        error = registers[_ERROR] if _IS_X86 else 0
+        if address not in self._arena or error & _ERROR_FETCH:
             return False
-        page, emulated = address - address % PAGE, address - self._shift
+        is_store, page = bool(error & _ERROR_STORE), address - address % PAGE
         if not self.observer.is_exact:
-            is_store = bool(_IS_X86 and registers[_ERROR] & _ERROR_STORE)
             self.touch(address, 1, is_store)
             return not mprotect(page, PAGE, OPEN)
-        key = at, is_store = registers[_RIP], bool(registers[_ERROR] & _ERROR_STORE)
-        permit = self._permits.get(key)
-        if permit is None or not permit.low <= emulated < permit.high:
-            code = ctypes.string_at(at, min(LONGEST_INSTRUCTION, PAGE - at % PAGE))
-            if self._repeat(code, registers):
-                return True
-            is_an_argument = address in (registers[_RDI], registers[_RSI])
-            fault = faults.Fault(emulated, is_store, code, _is_in_a_search(at), is_an_argument)
-            permit = self._asking(functools.partial(faults.handle, self.observer, fault))
-            self._permits[key] = permit
-        if permit.protection == OPEN or (permit.protection != CLOSED and not is_store):
-            return not mprotect(page, PAGE, permit.protection)
-        self._stepping.setdefault(get_ident(), []).append((page, permit.protection))
-        registers[_FLAGS] |= _TRAP_FLAG
-        return not mprotect(page, PAGE, OPEN)
-
-    def on_step(self, registers: Any) -> bool:
-        if (pages := self._stepping.pop(get_ident(), None)) is None:
+        code = ctypes.string_at(at := registers[_RIP], LONGEST_INSTRUCTION)
+        if self._repeat(code, registers):
+            return True
+        is_an_argument = address in (registers[_RDI], registers[_RSI])
+        context = _is_in_a_search(at), is_an_argument
+        fault = faults.Fault(address - self._shift, is_store, code, *context)
+        answer = self._asking(functools.partial(faults.handle, self.observer, fault))
+        low, high, size, length, protection = answer
+        is_allowed = protection == OPEN or (protection == READ_ONLY and not is_store)
+        # It is open by now, unless the process has as many mappings as the system allows.
+        if is_allowed and not mprotect(page, PAGE, protection):
+            return True
+        if not length:
             return False
-        registers[_FLAGS] &= ~_TRAP_FLAG
-        for page, protection in pages:
-            mprotect(page, PAGE, protection)
-        return True
+        registers[_RIP] = instead = _placed(detour(code[:length], at))
+        kind = is_store, fault.is_in_a_search
+        self._instructions[at] = kind, size, instead
+        self._free[address // PAGE, kind] = low + self._shift, high + self._shift
+        return _this_thread.has_gs or self._set_gs()
+
+    def _set_gs(self) -> bool:
+        distance = self._arena.own_address - self._arena.address
+        _this_thread.has_gs = not _libc.syscall(_ARCH_PRCTL, _SET_GS, ctypes.c_long(distance))
+        return _this_thread.has_gs
 
     def _repeat(self, code: bytes, registers: Any) -> bool:
-        """Carry out a whole `rep movs` or `rep stos`, which would take a step for every item."""
+        """Carry out a whole `rep movs` or `rep stos`, which can't take a detour."""
         if (operation := repeated_string_operation(code)) is None or registers[_FLAGS] & _BACKWARDS:
             return False
         is_move, width = operation
@@ -193,15 +224,13 @@ def _touch_in_a_system_call(address: int, size: int, is_store: bool) -> None:
 
 def _on_signal(number: int, info: Any, registers: Any) -> None:
     pages = ScriptPages.active
-    if number == signal.SIGSYS:
+    if number == _SIGSYS:
         is_ours = info[_CODE] & 0xFFFF_FFFF == system_calls.TRAPPED
         if is_ours:
             arguments = [registers[each] for each in (_RDI, _RSI, _RDX, _R10, _R8, _R9)]
             registers[_RAX] = system_calls.make(info[_SYSTEM_CALL] & 0xFFFF_FFFF, arguments)
-    elif number == signal.SIGSEGV:
-        is_ours = pages is not None and pages.on_fault(info[_ADDRESS], registers)
     else:
-        is_ours = pages is not None and pages.on_step(registers)
+        is_ours = pages is not None and pages.on_fault(info[_ADDRESS], registers)
     if not is_ours:
         _give_back(number)
         if number != signal.SIGSEGV or ctypes.c_int(info[_CODE]).value <= 0:

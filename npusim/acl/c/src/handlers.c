@@ -6,7 +6,7 @@
  * process that faults with the signal blocked. */
 #include "channel.h"
 
-static const int observing[] = {SIGSEGV, SIGTRAP, SIGSYS};
+static const int observing[] = {SIGSEGV, SIGSYS};
 enum { COUNT = sizeof observing / sizeof *observing };
 
 static struct sigaction programs[COUNT];

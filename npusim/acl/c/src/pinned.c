@@ -5,11 +5,11 @@
  * them before it goes back to the program's code. That saves a round trip for each.
  *
  * On a fault the thread asks the emulator, which records the access and gives a permit. If the
- * page has to stay closed, it is opened for one instruction: the processor's trap flag raises
- * SIGTRAP after that, and the page is closed again. */
+ * page has to stay closed, the instruction takes a detour to the open mapping (acl/pinned/x86.py). */
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "channel.h"
@@ -44,23 +44,16 @@ void map_pinned(int file) {
     page_size = (uint64_t)getpagesize();
     for (uint64_t size = NPUSIM_PINNED_BYTES; size >= LEAST_BYTES; size /= 2) {
         if (size > limit.rlim_cur / 16) continue; /* the rest is the program's */
-        char *view = map_view(file, NPUSIM_PINNED_ADDRESS, size);
-        if (view && (pinned.unprotected = map_view(file, 0, size + QUEUE_BYTES))) {
-            pinned.address = WORD(view);
+        char *view = map_view(file, 0, size + QUEUE_BYTES);
+        if (view && (pinned.address = WORD(map_view(file, NPUSIM_PINNED_ADDRESS, size)))) {
+            pinned.unprotected = view;
             pinned.size = size;
             pinned.queue_length = QUEUE_LENGTH;
             queue = (struct queue *)(pinned.unprotected + size);
             return;
         }
-        if (view) munmap(view, size);
+        if (view) munmap(view, size + QUEUE_BYTES);
     }
-}
-
-/* True if single steps and system calls can be handled too. */
-bool observe_pinned(bool may_step) {
-    keep_handlers_first();
-    pinned.is_observed = true;
-    return is_exact = may_step && trap_system_calls();
 }
 
 void apply_protections(void) {
@@ -93,20 +86,48 @@ static bool protect_page(uint64_t address, int protection) {
 
 #ifdef __x86_64__
 
-enum { TRAP_FLAG = 0x100, BACKWARDS = 0x400, ERROR_STORE = 2, ERROR_FETCH = 16 };
-enum { PERMITS = 64, MOST_STEPPED = 32, LONGEST_INSTRUCTION = 15, MEMMOVE_BYTES = 0x600 };
+enum { SET_GS = 0x1001, BACKWARDS = 0x400, ERROR_STORE = 2, ERROR_FETCH = 16 };
+enum { INSTRUCTIONS = 256, PAGES = 8, DETOUR_BYTES = 32 };
+enum { LONGEST_INSTRUCTION = 15, MEMMOVE_BYTES = 0x600 };
 
-/* One instruction may touch these addresses without asking, until a protection changes. */
-struct permit {
-    uint64_t instruction, changes, low, high;
-    int protection;
-    bool is_store;
+/* What a thread keeps of its permits (acl/pinned/faults.py), in memory that can be run. */
+struct permits {
+    struct instruction {
+        uint64_t address, flags, size, length;
+        unsigned char detour[DETOUR_BYTES];
+    } instructions[INSTRUCTIONS];
+    /* By page, and by the flags IS_STORE and IS_IN_A_SEARCH. */
+    struct free_bytes { uint64_t low, high, changes; } free[PAGES][IS_AN_ARGUMENT];
 };
 
-static THREAD_LOCAL struct {
-    size_t count;
-    struct { uint64_t address; int protection; } pages[MOST_STEPPED];
-} stepped;
+static THREAD_LOCAL struct permits *permits; /* null until the thread has faulted */
+static pthread_key_t permits_key;
+
+static void drop_permits(void *table) {
+    munmap(table, sizeof *permits);
+    permits = NULL;
+}
+
+static bool prepare_for_detours(void) {
+    if (permits) return true;
+    if (REAL(syscall)(SYS_arch_prctl, SET_GS, WORD(pinned.unprotected) - pinned.address))
+        return false;
+    void *table = mmap(NULL, sizeof *permits, OPEN | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return table != MAP_FAILED && !pthread_setspecific(permits_key, permits = table);
+}
+
+static bool can_be_exact(void) {
+    return !pthread_key_create(&permits_key, drop_permits) && prepare_for_detours() &&
+           trap_system_calls();
+}
+
+/* The prefix that adds GS, the instruction, and a jump to the address that follows the jump. */
+static void write_detour(struct instruction *known) {
+    uint64_t back = known->address + known->length;
+    known->detour[0] = 0x65;
+    unsigned char *next = mempcpy(known->detour + 1, POINTER(known->address), known->length);
+    memcpy(mempcpy(next, "\xff\x25\0\0\0\0", 6), &back, sizeof back);
+}
 
 /* The C library's, and no part of `memcpy`: it may be `strlen` or the like, which read too far. */
 static bool is_in_a_search(uint64_t instruction) {
@@ -116,7 +137,7 @@ static bool is_in_a_search(uint64_t instruction) {
            dladdr(POINTER(move), &of_move) && own.dli_fbase == of_move.dli_fbase;
 }
 
-/* Carries out a whole `rep movs` or `rep stos`, which would take a step for every item. */
+/* Carries out a whole `rep movs` or `rep stos`, which can't take a detour. */
 static bool repeat(greg_t *registers) {
     const unsigned char *code = POINTER(registers[REG_RIP]);
     if (code[0] != 0xf3 || registers[REG_EFL] & BACKWARDS) return false;
@@ -140,55 +161,46 @@ static bool repeat(greg_t *registers) {
     return true;
 }
 
-static struct permit ask_for_permit(uint64_t address, bool is_store, const greg_t *registers) {
-    uint64_t at = (uint64_t)registers[REG_RIP], code[2] = {0, 0}, answer;
-    uint64_t room = page_size - at % page_size, page = address - address % page_size;
-    size_t length = room < LONGEST_INSTRUCTION ? room : LONGEST_INSTRUCTION;
-    memcpy(code, POINTER(at), length);
+/* See pages.py for the parts of the answer. */
+static uint64_t ask_for_permit(uint64_t address, uint64_t flags, const greg_t *registers) {
+    uint64_t code[2] = {0, 0}, answer;
+    memcpy(code, POINTER(registers[REG_RIP]), LONGEST_INSTRUCTION);
     bool is_argument = address == WORD(registers[REG_RDI]) || address == WORD(registers[REG_RSI]);
-    uint64_t flags = IS_FAULT | is_store * IS_STORE | is_in_a_search(at) * IS_IN_A_SEARCH |
-                     is_argument * IS_AN_ARGUMENT;
-    if (!takes_turns() ||
-        !ask(MESSAGE(OP_TOUCH, WORDS(address, length, flags, code[0], code[1])), &answer))
-        return (struct permit){.protection = OPEN};
-    return (struct permit){at, queue->queued, page + (answer >> 32), page + (answer >> 8 & 0xffffff),
-                           (int)(answer & 0xff), is_store};
+    flags |= IS_FAULT | is_argument * IS_AN_ARGUMENT;
+    bool is_answered = takes_turns() &&
+                       ask(MESSAGE(OP_TOUCH, WORDS(address, 1, flags, code[0], code[1])), &answer);
+    return is_answered ? answer : OPEN;
 }
 
 static bool on_fault(uint64_t address, greg_t *registers) {
-    static THREAD_LOCAL struct permit permits[PERMITS];
     if (registers[REG_ERR] & ERROR_FETCH) return false;
     bool is_store = registers[REG_ERR] & ERROR_STORE;
-    if (!is_exact) return reach(POINTER(address), 1, is_store) && protect_page(address, OPEN);
-    uint64_t at = (uint64_t)registers[REG_RIP];
-    struct permit *permit = &permits[at / 2 % PERMITS];
-    if (permit->instruction != at || permit->is_store != is_store ||
-        permit->changes != queue->queued || address < permit->low || address >= permit->high) {
+    if (!is_exact || !prepare_for_detours())
+        return reach(POINTER(address), 1, is_store) && protect_page(address, OPEN);
+    uint64_t at = (uint64_t)registers[REG_RIP], page = address - address % page_size;
+    struct instruction *known = &permits->instructions[at / 2 % INSTRUCTIONS];
+    struct free_bytes *of_the_page = permits->free[address / page_size % PAGES];
+    struct free_bytes last = of_the_page[known->flags];
+    if (known->address != at || memcmp(known->detour + 1, POINTER(at), known->length) ||
+        last.changes != queue->queued || address < last.low || address + known->size > last.high) {
         if (repeat(registers)) return true;
-        *permit = ask_for_permit(address, is_store, registers);
+        uint64_t flags = is_store * IS_STORE | is_in_a_search(at) * IS_IN_A_SEARCH;
+        uint64_t answer = ask_for_permit(address, flags, registers), length = answer >> 8 & 0xff;
+        /* It is open by now, unless the process has as many mappings as the system allows. */
+        if (answer & (is_store ? PROT_WRITE : PROT_READ) && protect_page(address, answer & 0xff))
+            return true;
+        if (!length) return false;
+        *known = (struct instruction){at, flags, answer >> 16 & 0xff, length, {0}};
+        write_detour(known);
+        of_the_page[flags] = (struct free_bytes){page + (answer >> 40),
+                                                 page + (answer >> 24 & 0xffff), queue->queued};
     }
-    if (permit->protection & (is_store ? PROT_WRITE : PROT_READ))
-        return protect_page(address, permit->protection);
-    if (stepped.count < MOST_STEPPED) {
-        stepped.pages[stepped.count].address = address;
-        stepped.pages[stepped.count++].protection = permit->protection;
-    }
-    registers[REG_EFL] |= TRAP_FLAG;
-    return protect_page(address, OPEN);
-}
-
-static bool on_step(greg_t *registers) {
-    if (!stepped.count) return false;
-    registers[REG_EFL] &= ~TRAP_FLAG;
-    while (stepped.count--)
-        protect_page(stepped.pages[stepped.count].address, stepped.pages[stepped.count].protection);
-    stepped.count = 0;
+    registers[REG_RIP] = (greg_t)known->detour;
     return true;
 }
 
 static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
     greg_t *registers = context->uc_mcontext.gregs;
-    if (number == SIGTRAP) return on_step(registers);
     if (number == SIGSYS) return make_trapped_call(info, context);
     return number == SIGSEGV && info->si_code == SEGV_ACCERR && is_pinned(info->si_addr) &&
            on_fault(WORD(info->si_addr), registers);
@@ -196,7 +208,9 @@ static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
 
 #else
 
-/* With no trap flag there are no steps, so a page opens at its first fault. */
+static bool can_be_exact(void) { return false; }
+
+/* There are no detours here, so a page opens at its first fault. */
 static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
     static THREAD_LOCAL struct { void *address; uint64_t changes; } last;
     (void)context;
@@ -209,6 +223,13 @@ static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
 }
 
 #endif
+
+/* True if detours and system calls can be handled too. */
+bool observe_pinned(bool may_be_exact) {
+    keep_handlers_first();
+    pinned.is_observed = true;
+    return is_exact = may_be_exact && can_be_exact();
+}
 
 /* False if the signal has another cause. */
 bool handle_pinned(int number, const siginfo_t *info, void *context) {

@@ -10,12 +10,12 @@
 /* pinned.c */
 extern struct pinned {
     uint64_t address, size;
-    union { uint64_t queue_length, views; };
+    uint64_t queue_length;
     char *unprotected; /* the same bytes, mapped again */
     _Atomic bool is_observed;
 } pinned;
 void map_pinned(int file);
-bool observe_pinned(bool may_step);
+bool observe_pinned(bool may_be_exact);
 void apply_protections(void);
 void *reach(const void *data, size_t size, bool is_store);
 bool handle_pinned(int number, const siginfo_t *info, void *context);
