@@ -36,7 +36,8 @@ STARTS = {
     "serve = lambda: answers.put(work(wanted))\n"
     'multiprocessing.get_context("fork").Process(target=serve).start()\n'
     "answers.get()",
-    "joblib's pool": "import loky; loky.get_reusable_executor(1).submit(work, wanted).result()",
+    "joblib's pool": "import app, loky\n"
+    "loky.get_reusable_executor(1).submit(app.work, wanted).result()",
     "os.fork": "os.wait() if os.fork() else work(wanted)",
     "subprocess": f"subprocess.run({SCRIPT}, check=True)",
     "own environment": f"subprocess.run({SCRIPT}, env={{}})",
