@@ -92,7 +92,7 @@ Grace = Annotated[
     typer.Option(
         "--grace",
         metavar="TIME",
-        help="How long, in real time, a thread that makes no call keeps the others waiting.",
+        help="How long a thread that spins or waits for real I/O keeps the others waiting.",
     ),
 ]
 Log = Annotated[
@@ -131,7 +131,7 @@ MaxRecords = Annotated[
 ]
 MaxPolls = Annotated[
     int | None,
-    number_option("--max-polls", "Call a thread stuck after this many polls with no change."),
+    number_option("--max-polls", "Stop a run after this many polls of the device with no change."),
 ]
 Check = Annotated[
     list[str] | None,

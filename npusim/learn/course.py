@@ -61,7 +61,7 @@ run, but `npusim run` knows nothing of the task, so it doesn't object to a wrong
 
 An exercise is done for as long as its file stays as it was when it passed. The check runs your file
 as ordinary Python, with no sandbox. It is an aid to learning, not a secure examiner. A run that is
-still in your code after 10 seconds of real time fails, except on Windows.
+still in your code after 10 seconds fails, except on Windows.
 
 ## Teaching a class
 

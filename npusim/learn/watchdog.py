@@ -52,7 +52,7 @@ class Watchdog:
             frame = None if is_ours(frame.f_code.co_filename) else frame.f_back
         if frame is None:
             return
-        message = f"one run was still going after {SECONDS:g} seconds of real time"
+        message = f"one run was still going after {SECONDS:g} seconds"
         fix = (
             "end that loop. Other threads and the device move only in npusim's calls, "
             "so wait with a synchronize or `await rt.sleep(seconds)`"
