@@ -47,6 +47,7 @@ _TURNS_BETWEEN_LOOKS = 256
 _SECOND = 1_000_000_000
 _SHORT_TICK = 0.004
 _LONGEST_TICK = 0.25
+_SHORT_STAY = 0.02
 _BUSY_SHARE = 0.05
 """A thread that is asleep at two looks, and used less of a processor between them, slept."""
 
@@ -80,10 +81,6 @@ class Silence:
     """Samples in a row that were not."""
     quiet_repeats: int = 0
     """Repeats since anything else last ran."""
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.may_be_waiting or self.activity in ("spins", "io")
 
     @property
     def is_busy(self) -> bool:
@@ -145,6 +142,7 @@ class Watch:
         # Once a turn has been lost the run may not replay, so there is no reason to wait again.
         self._has_taken_a_turn = False
         self._has_taken_a_busy_turn = False
+        self._has_taken_a_working_turn = False
         self._scene: tuple[int, list[Silence]] = (-1, [])
         self._next_due: int | None = None
         self._turns_since_look = 0
@@ -169,7 +167,7 @@ class Watch:
         if holder is None or stay != self._stay:
             self._holder, self._stay = None, stay
         elif self._holder is None:
-            self._holder = Silence(holder, self._scheduler.now, self._has_taken_a_busy_turn)
+            self._holder = Silence(holder, self._scheduler.now, self._has_taken_a_working_turn)
         self._turns_since_look = 0
         if not (silences := self._silences()):
             return
@@ -209,10 +207,17 @@ class Watch:
         if silence.activity == "computes":
             self.on_computing(silence.seconds_running)
         silence.may_be_waiting |= silence.seconds >= self.grace * WORK_KEEPS_THE_TURN
-        if silence.is_waiting:
+        if self._is_waiting(silence):
             silence.horizon += seconds * _SECOND
         if self._next_due is not None and self._may_jump(silence):
             silence.horizon = max(silence.horizon, self._next_due)
+
+    def _is_waiting(self, silence: Silence) -> bool:
+        """A program that has spun is likely to spin again, so less evidence will do."""
+        if silence.may_be_waiting or silence.activity in ("spins", "io"):
+            return True
+        seems_to_spin = silence.seconds_running < _SHORT_STAY or silence.repeats > 0
+        return self._has_taken_a_busy_turn and silence.is_busy and seems_to_spin
 
     def _is_sampled(self, silence: Silence) -> bool:
         return silence.is_busy and (silence.seconds >= self.grace or self._has_taken_a_busy_turn)
@@ -255,7 +260,7 @@ class Watch:
         has_slept |= self._has_taken_a_turn and silence.seconds_asleep > 0
         if has_slept and self._dues_of_the_ready():
             return True
-        if not silence.is_waiting or not silence.seconds or (in_io and not has_slept):
+        if not self._is_waiting(silence) or not silence.seconds or (in_io and not has_slept):
             return False
         due = self._first_due(in_io or silence.activity == "spins", self._awaits_device(silence))
         return due is not None and due <= silence.horizon
@@ -265,6 +270,7 @@ class Watch:
         self._holder, self.away[thread] = None, silence
         self._has_taken_a_turn = True
         self._has_taken_a_busy_turn |= silence.is_busy
+        self._has_taken_a_working_turn |= silence.is_busy and silence.may_be_waiting
         silence.stack = self.observer.stack(thread)
         self.on_turn_lost(silence)
         scheduler.threads_away += 1

@@ -21,6 +21,7 @@ Children: TypeAlias = Literal["none", "working", "blocked"]
 
 # Fields of /proc/PID/stat, counted from the one after the command's name.
 _STATE, _START_TIME = 0, 19
+_MOST_BYTES = 1 << 16
 _BLOCKED_IN = ("pipe", "futex", "do_wait")
 """Parts of the names of the kernel's functions in which such a process sleeps."""
 
@@ -33,7 +34,7 @@ class Reading:
     """The same for its whole process, in which a library may compute on threads of its own."""
     is_asleep: bool
     children: Children
-    """The living processes that it has started during the run, with those that they have."""
+    """The living processes that it has started during the run, with theirs. Only if it sleeps."""
 
 
 class Observer(Protocol):
@@ -76,7 +77,10 @@ def read_own_thread(ident: int, native_id: int, run_began: float) -> Reading:
         return Reading(others, others, is_asleep=True, children="none")
     task = f"/proc/self/task/{native_id}"
     seconds = time.clock_gettime(time.pthread_getcpuclockid(ident))
-    return Reading(seconds, others, state_of(task) == "S", children_of([task], run_began))
+    is_asleep = state_of(task) == "S"
+    return Reading(
+        seconds, others, is_asleep, children_of([task], run_began) if is_asleep else "none"
+    )
 
 
 def state_of(task: str) -> str:
@@ -113,8 +117,12 @@ def _stat(task: str) -> list[str]:
 
 
 def _text(path: str) -> str:
+    """In few system calls: after each, the caller waits for the GIL behind any spinning thread."""
     try:
-        with open(path, "rb") as file:
-            return file.read().decode(errors="replace")
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, _MOST_BYTES).decode(errors="replace")
+        finally:
+            os.close(descriptor)
     except OSError:
         return ""

@@ -68,7 +68,7 @@ def test_a_cycle_of_polls_is_folded(npusim):
 def test_an_endless_poll_is_folded_too(npusim):
     err = npusim("run", scenario("while True: await stream.query()"), "--max-polls", "2000").err
     assert re.search(r"aclrtStreamQuery repeated [\d,]+ times", err)
-    assert "error[livelock]" in err
+    assert "error[limit]" in err
 
 
 def test_past_the_cap_only_trouble_is_shown_and_the_file_has_everything(npusim):

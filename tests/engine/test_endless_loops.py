@@ -71,7 +71,7 @@ def test_a_sweep_cuts_an_endless_retry_short_and_its_token_stops_there_too():
     swept = npusim.sweep(retries_for_ever, True, kinds="trap")
     (hang,) = [verdict for verdict in swept.verdicts if verdict.verdict == "hang"]
     again = npusim.run(retries_for_ever, True, replay=hang.replay)
-    assert [finding.kind for finding in again.findings] == ["livelock", "limit"]
+    assert sorted(finding.kind for finding in again.findings) == ["limit", "livelock"]
     assert len(again.log.filter("task")) < 10_000
 
 

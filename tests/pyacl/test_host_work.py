@@ -131,6 +131,17 @@ def test_a_spin_that_counts_its_rounds_still_gets_its_flag():
     assert kinds(play(program, grace=0.004)) == ["may_not_replay"]
 
 
+def test_work_after_a_spin_still_fires_no_timeout():
+    def program():
+        flag = []
+        threading.Timer(0.001, flag.append, [True]).start()
+        while not flag:
+            pass
+        ThreadPoolExecutor(1).submit(counts, 0.3).result(timeout=0.1)
+
+    assert kinds(play(program, grace=GRACE)) == ["may_not_replay"]
+
+
 def test_a_spin_jumps_to_the_sleep_that_ends_it_and_not_to_a_later_timeout():
     def program():
         class Job:

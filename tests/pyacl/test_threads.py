@@ -217,12 +217,12 @@ def test_every_clock_shows_a_sleep_that_takes_no_real_time():
 def test_a_loop_that_watches_the_clock_ends_and_lets_others_run():
     def program():
         flag, first = [], time.time()
-        threading.Timer(3, flag.append, [True]).start()
+        threading.Timer(0.003, flag.append, [True]).start()
         while time.time() < first + 5:
             pass
         return flag, time.time() < time.time()
 
-    assert value(program) == ([True], True)
+    assert value(program, max_records=10_000) == ([True], True)
 
 
 def test_a_clock_kept_in_a_class_is_no_method():

@@ -1,4 +1,5 @@
 // Threads, and all that they wait on.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <poll.h>
 #include <semaphore.h>
@@ -242,8 +243,11 @@ static int spins_for_ever() {
 static int unseen_thread() {
     thrd_t thread;
     int code;
-    thrd_create(&thread, [](void *) { return aclrtSetDevice(0) + aclrtResetDevice(0) + 40; }, nullptr);
-    thrd_join(thread, &code);
+    void *libc = dlopen("libc.so.6", RTLD_NOW);  // its own functions, which npusim doesn't see
+    auto create = reinterpret_cast<decltype(&thrd_create)>(dlsym(libc, "thrd_create"));
+    auto join = reinterpret_cast<decltype(&thrd_join)>(dlsym(libc, "thrd_join"));
+    create(&thread, [](void *) { return aclrtSetDevice(0) + aclrtResetDevice(0) + 40; }, nullptr);
+    join(thread, &code);
     printf("%d\n", code);
     return 0;
 }
