@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _SHOWN = 20
 _LONG_LOOP = 100
-_ADD_AN_AWAIT = "put `await rt.checkpoint()` in the loop, since threads switch only at `await`"
+_ADD_AN_AWAIT = "threads switch only at `await`: put `await rt.checkpoint()` in the loop"
 _BREAK_THE_CYCLE = "break the cycle: whatever ends one of these waits must not come after another"
 _RELEASE_FIRST = (
     "queue the record or write that ends the stream's wait before filling the stream: "
@@ -98,8 +98,10 @@ def report_limit(process: Process, noun: str, limit: int, stack: Stack) -> None:
         sites = [(stack, "was running"), *sites]
     if looping:
         message += f", while {_names(looping)} kept calling and nothing changed"
-        if advice := _ADD_AN_AWAIT if _keeps_others_from_running(process) else waits.fix:
-            fix += f"; if it is stuck, {advice}"
+        if _keeps_others_from_running(process):
+            fix += f"; but {_ADD_AN_AWAIT}"
+        elif waits.fix:
+            fix += f"; if it is stuck, {waits.fix}"
     _report(process, "limit", message, fix, sites)
 
 
