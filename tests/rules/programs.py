@@ -80,7 +80,7 @@ def busy(seconds):
 
 @npusim.kernel(duration=50e-6)
 def inc(counter: npusim.InOut):
-    counter += 1
+    counter += counter.dtype.type(1)  # NumPy 1 would widen a plain 1 beside a single element
 
 
 @npusim.kernel(duration=SLOW)

@@ -291,7 +291,7 @@ def test_M3_slices_read_and_write_what_numpy_slices_do(change, case):
         old = np.asarray(expected[positions])
         np.testing.assert_array_equal(await rt.read_now(part), old, strict=True)
 
-        new = np.asarray(old + 1)
+        new = np.asarray(old + 1, old.dtype)
         if change == "memcpy":
             await rt.memcpy(part, new)
         elif change == "queued memcpy":
