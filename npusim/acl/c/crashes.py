@@ -157,7 +157,7 @@ class Autopsy:
         if is_sure:
             unjoined = unjoined or [each.host for each in everyone]
         # With lines we would have seen the destructor, even inlined.
-        if not is_sure and (here[1] or not unjoined):
+        if not is_sure and (here.line or not unjoined):
             return _crash("std::terminate is called", _DEBUG_IT, (here, "ends here"))
         report_leaks(host.process)  # the path that skips the join skips the rest of the clean-up
         return _crash(

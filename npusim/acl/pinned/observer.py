@@ -194,8 +194,8 @@ class Observer:
             if access.block.pinned and access.mode != "read":
                 with self._lock:
                     self._after_write(access)
-        is_of_a_thread = isinstance(record, CallRecord | CallbackRecord)
-        if is_of_a_thread and (getattr(record, "links", ()) or getattr(record, "code", None)):
+        has_failed = isinstance(record, CallRecord) and record.code
+        if has_failed or (isinstance(record, CallRecord | CallbackRecord) and record.links):
             for stream, tasks in list(self._unfinished.items()):
                 while tasks and _is_known_to_be_over(tasks[0], record):
                     with self._lock:
@@ -288,9 +288,13 @@ class Observer:
                 if is_recorded:
                     self._record(host, stack, low, high, mode)
                 self._lift(low, high, is_store, host, stack)
-        else:  # a library's worker can't enter the engine, so its record waits for the next call
-            if is_recorded and (thread := self._run.scheduler.current) is not None:
-                self._of_workers.append((thread.owner, locate(thread.owner), low, high, mode))
+        elif (thread := self._run.scheduler.current) is not None:
+            # A library's worker can't enter the engine, so its record waits for the next call.
+            stack = locate(thread.owner)
+            if is_recorded:
+                self._of_workers.append((thread.owner, stack, low, high, mode))
+            self._lift(low, high, is_store, None, stack)
+        else:
             self._lift(low, high, is_store, None, NOWHERE)
 
     @contextlib.contextmanager
@@ -396,7 +400,7 @@ class Observer:
             is_spoiled = _SPOILED in watches and lifted & _EVERY_WRITE
             if is_spoiled or _UNWRITTEN in watches:
                 region = _region(allocation, start, stop)
-                held = allocation.bytes(start, stop)[start - allocation.address :][: stop - start]
+                held = _held(allocation, start, stop)
                 if is_spoiled or lifted & _FIRST_WRITE:
                     junk = None if is_spoiled else held.copy()
                     self._fillings.append(_Filling(get_ident(), host, stack, region, junk))
@@ -429,13 +433,15 @@ class Observer:
     def _record_fillings(self, fillings: list[_Filling]) -> None:
         """One record for each thread. The race check leaves it out, since its edges are rough."""
         current = self._run.scheduler.current
-        records: dict[HostThread, tuple[Stack, list[Access]]] = {}
+        by_thread: dict[HostThread, list[_Filling]] = {}
         for filling in fillings:
             host = filling.host or (current and current.owner)
-            if host and host.exit is None and (filled := _filled(filling)):
-                records.setdefault(host, (filling.stack or host.stack, []))[1].extend(filled)
-        for host, (stack, accesses) in records.items():
-            self._emit("filled", host, stack, tuple(accesses), None)
+            if host and host.exit is None and filling.bytes.allocation.death is None:
+                by_thread.setdefault(host, []).append(filling)
+        for host, own in by_thread.items():
+            if accesses := _filled(own):
+                stack = next((each.stack for each in own if each.stack), host.stack)
+                self._emit("filled", host, stack, accesses, None)
 
     def _emit(
         self,
@@ -452,17 +458,32 @@ class Observer:
         self._run.recorder.emit(record)
 
 
-def _filled(filling: _Filling) -> list[Access]:
-    region = filling.bytes
-    allocation, low, high = region.allocation, region.low, region.high
-    if allocation.death is not None:
-        return []
+def _filled(fillings: list[_Filling]) -> tuple[Access, ...]:
+    """Ranges that meet are joined, so that the order in which they were opened doesn't show."""
+    joined: list[tuple[Allocation, int, int]] = []
+    for filling in sorted(fillings, key=lambda each: each.bytes.low):
+        allocation = filling.bytes.allocation
+        for low, high in _changed_ranges(filling):
+            if joined and joined[-1][0] is allocation and joined[-1][1] <= low <= joined[-1][2]:
+                _, low, before = joined.pop()
+                high = max(high, before)
+            joined.append((allocation, low, high))
+    return tuple(_region(*each).access("write") for each in joined)
+
+
+def _changed_ranges(filling: _Filling) -> list[tuple[int, int]]:
+    allocation, low, high = filling.bytes.allocation, filling.bytes.low, filling.bytes.high
     if filling.junk is None:
-        return [region.access("write")]
-    held = allocation.bytes(low, high)[low - allocation.address : high - allocation.address]
-    changed = true_ranges(held != filling.junk, _MOST_RANGES, least_gap=2 * _MARGIN + 1)
-    padded = [(max(low, low + a - _MARGIN), min(high, low + b + _MARGIN)) for a, b in changed]
-    return [_region(allocation, start, stop).access("write") for start, stop in padded]
+        return [(low, high)]
+    changed = true_ranges(
+        _held(allocation, low, high) != filling.junk, _MOST_RANGES, 2 * _MARGIN + 1
+    )
+    return [(max(low, low + a - _MARGIN), min(high, low + b + _MARGIN)) for a, b in changed]
+
+
+def _held(allocation: Allocation, low: int, high: int) -> Bytes:
+    """What the bytes hold. Those that nothing has touched yet are given their junk now."""
+    return allocation.bytes(low, high)[low - allocation.address : high - allocation.address]
 
 
 def _bits(watches: _Watches) -> int:

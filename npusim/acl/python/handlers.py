@@ -14,6 +14,7 @@ acl/c/src/pinned.c does the same for C programs.
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import faulthandler
 import functools
@@ -23,7 +24,7 @@ import platform
 import signal
 import sys
 import threading
-from _thread import get_ident
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, ClassVar
@@ -105,6 +106,7 @@ class ScriptPages:
         self._free: dict[tuple[int, tuple[bool, bool]], tuple[int, int]] = {}
         """By page and kind of instruction: the bytes of the latest permit."""
         self._pid = os.getpid()
+        self._outer_hook = sys.unraisablehook
 
     def start(self) -> bool:
         self._arena.renew()
@@ -114,6 +116,7 @@ class ScriptPages:
         for number in (signal.SIGSEGV, signal.SIGSYS):
             _catch(number)
         _stay_ahead_of_faulthandler()
+        self._outer_hook, sys.unraisablehook = sys.unraisablehook, self._on_unraisable
         return (
             _IS_X86 and self._set_gs() and system_calls.trap(self._arena, _touch_in_a_system_call)
         )
@@ -123,6 +126,19 @@ class ScriptPages:
         if ScriptPages.active is self:
             ScriptPages.active = None
             _give_back(signal.SIGSEGV)
+        if sys.unraisablehook == self._on_unraisable:
+            sys.unraisablehook = self._outer_hook
+
+    def _on_unraisable(self, event: Any) -> None:
+        """Ctrl-C can strike inside our handler, which no exception can leave."""
+        trace = event.exc_traceback
+        if trace is None or trace.tb_frame.f_code is not _on_signal.__code__:
+            self._outer_hook(event)
+        elif event.exc_type is KeyboardInterrupt:
+            _thread.start_new_thread(_interrupt_again, ())
+        elif event.exc_type is not RunOver:  # the instruction would fault again for ever
+            self._outer_hook(event)
+            self.observer.forget_all()
 
     def protect(self, low: int, high: int, protection: int) -> None:
         if ScriptPages.active is self and os.getpid() == self._pid:
@@ -199,7 +215,9 @@ class ScriptPages:
                 return ask(lambda _: _stack_from(sys._getframe()))
             except RunOver:  # the thread's next call raises it again
                 return ask(None)
-        is_a_worker = get_ident() not in self._driver.seated and not users_stack(sys._getframe())
+        is_a_worker = _thread.get_ident() not in self._driver.seated and not users_stack(
+            sys._getframe()
+        )
         return ask(self._stack_of if is_a_worker else None)
 
     def _stack_of(self, host: HostThread) -> Stack:
@@ -207,6 +225,11 @@ class ScriptPages:
         seats = self._driver.seated.copy().items()
         ident = next((ident for ident, seat in seats if seat.thread is host.thread), 0)
         return _stack_from(sys._current_frames().get(ident))
+
+
+def _interrupt_again() -> None:
+    time.sleep(0.001)  # so that the main thread can leave the handler
+    _thread.interrupt_main()
 
 
 def _stack_from(frame: FrameType | None) -> Stack:
