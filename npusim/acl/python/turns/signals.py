@@ -17,6 +17,7 @@ import operator
 import os
 import signal
 import sys
+from _thread import get_ident
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from types import FrameType
@@ -447,20 +448,37 @@ def _sigwaitinfo(signals: PythonSignals, place: Place, sigset: Iterable[int]) ->
     return _sigtimedwait(signals, place, sigset, None)
 
 
+# A forked child is no part of the run, so its handlers become real. Until they have, signals are
+# blocked: an early `Process.terminate` would reach npusim's handler and be lost.
+
+_masks_before_fork: dict[int, set[int]] = {}
+
+
+def _block_for_fork() -> None:
+    if Stage.active is not None:
+        blocked = _signal.pthread_sigmask(signal.SIG_BLOCK, _signal.valid_signals())
+        _masks_before_fork[get_ident()] = blocked
+
+
+def _unblock_after_fork() -> None:
+    if (mask := _masks_before_fork.pop(get_ident(), None)) is not None:
+        _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _make_the_handlers_real() -> None:
-    """A forked child is no part of the run, and its parent may send it real signals."""
     if (stage := Stage.active) is not None:
-        handlers = {
-            number: _default_handler(number)
-            for number in signal.Signals
-            if number.name in _NPUSIMS_OWN
-        }
+        handlers = {n: _default_handler(n) for n in signal.Signals if n.name in _NPUSIMS_OWN}
         if (signals := stage.parts.get(PythonSignals)) is not None:
             handlers |= signals.handlers
         _signal.set_wakeup_fd(-1)
         for number, handler in handlers.items():
             _real_signal(number, handler)
+    _unblock_after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_make_the_handlers_real)
+    os.register_at_fork(
+        before=_block_for_fork,
+        after_in_parent=_unblock_after_fork,
+        after_in_child=_make_the_handlers_real,
+    )
