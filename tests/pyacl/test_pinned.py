@@ -206,3 +206,10 @@ def test_the_limit_on_pinned_memory_is_the_profiles(tmp_path):
     assert "`pinned_memory`" in run(body.format(300)).findings[0].message
     (tmp_path / "large.toml").write_text('pinned_memory = "512GB"')
     passes(body.format(300), profile="large.toml")
+
+
+@pytest.mark.parametrize("copy", ["fetch(), sync()", "acl.rt.memcpy(pinned, 64, device, 64, 2)"])
+def test_the_first_read_of_each_download_is_in_the_log(copy):
+    outcome = passes(program(f"for _ in range(3):\n    {copy}\n    view[2], view[3]"))
+    reads = [record.accesses[0] for record in outcome.log if record.name == "read"]
+    assert [(read.low - read.block.address, read.shape) for read in reads] == [(2, (1,))] * 3

@@ -194,6 +194,8 @@ class Observer:
             if access.block.pinned and access.mode != "read":
                 with self._lock:
                     self._after_write(access)
+                    if self.is_exact and _is_a_finished_copy(record):
+                        self._change(access.low, access.high, {_WAS_WRITTEN: True})
         has_failed = isinstance(record, CallRecord) and record.code
         if has_failed or (isinstance(record, CallRecord | CallbackRecord) and record.links):
             for stream, tasks in list(self._unfinished.items()):
@@ -497,6 +499,11 @@ def _bits(watches: _Watches) -> int:
 def _protection(watches: _Watches) -> int:
     bits = _bits(watches)
     return CLOSED if bits & _READS else READ_ONLY if bits else OPEN if watches else _NO_BUFFER
+
+
+def _is_a_finished_copy(record: Record) -> bool:
+    """One that needs no wait."""
+    return type(record) is CallRecord and record.code == 0 and len(record.accesses) == 2
 
 
 def _is_known_to_be_over(task: Task, record: Record) -> bool:
