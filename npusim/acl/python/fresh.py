@@ -62,12 +62,17 @@ def _outside_any_event_loop() -> Iterator[None]:
     events: Any = asyncio.events  # its policy remembers a thread's loop, or that it was closed
     policy, events._event_loop_policy = events._event_loop_policy, None
     sniffio.thread_local.name = None
+    # From Python 3.14 a thread has one current task, whichever loop it belongs to.
+    if task := loop and asyncio.current_task(loop):
+        asyncio._leave_task(task.get_loop(), task)
     asyncio._set_running_loop(None)
     try:
         yield
     finally:
         sniffio.thread_local.name, events._event_loop_policy = name, policy
         asyncio._set_running_loop(loop)
+        if task:
+            asyncio._enter_task(task.get_loop(), task)
 
 
 def _flush_streams() -> None:
