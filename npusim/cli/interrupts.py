@@ -28,6 +28,8 @@ class Interrupts:
     def __init__(self) -> None:
         self._signal: int | None = None
         self._deadline = 0.0
+        self._main = threading.main_thread().ident or 0
+        """Read now: during a pyACL run, `threading` gives emulated ids."""
         self._stop: Callable[[], None] | None = None
         self._previous: dict[int, Any] = {}
 
@@ -84,7 +86,7 @@ class Interrupts:
             if self._signal is None or time.monotonic() < self._deadline:
                 continue
             if hasattr(signal, "pthread_kill"):  # only this wakes the main thread from a sleep
-                signal.pthread_kill(threading.main_thread().ident or 0, self._signal)
+                signal.pthread_kill(self._main, self._signal)
             else:
                 signal.raise_signal(self._signal)
 

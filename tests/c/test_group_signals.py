@@ -50,6 +50,7 @@ def heed_ctrl_c():
         ("c", "explore --jobs 2", signal.SIGTERM),
         ("c", "sweep", signal.SIGINT),
         ("python", "run", signal.SIGTERM),
+        ("python that spins", "run", signal.SIGINT),
         ("python", "explore", signal.SIGINT),
         ("python", "sweep", signal.SIGHUP),
     ],
@@ -58,7 +59,8 @@ def test_the_command_is_interrupted_and_blames_nobody(
     builder, tmp_path, monkeypatch, language, command, number
 ):
     monkeypatch.chdir(tmp_path)
-    Path("app.py").write_text(IN_PYTHON)
+    head = IN_PYTHON.partition("while True:")[0]
+    Path("app.py").write_text(f"{head}while True: pass" if "spins" in language else IN_PYTHON)
     program = builder.compile(IN_C, name="app.c") if language == "c" else "app.py"
     report = () if command == "profile" else ("--report", "report.json", "--quiet")
     process = spawn(
