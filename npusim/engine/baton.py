@@ -158,6 +158,21 @@ class Baton:
                     if not isinstance(error, RunOver):
                         self._scheduler.end(Crashed(error, None))
                     self._hand_to(None)
+        self._free_the_adopted_thread()
+
+    def _free_the_adopted_thread(self) -> None:
+        """Its clean-up may block on threads that have stopped, as a process pool's does."""
+        was_asleep = False
+        while (seat := self._adopted) is not None and self.watch.away:
+            self._alarm.acquire(timeout=_UNWIND_SECONDS / 2)
+            with self._engine:
+                is_blocked = self._adopted is seat and seat.outside
+                reading = self.watch.observer.read(seat.thread) if is_blocked else None
+                is_asleep = reading is not None and reading.is_asleep
+                if is_asleep and was_asleep:
+                    seat.left_after_the_end = False
+                    seat.evict()
+                was_asleep = is_asleep
 
     def _look(self, seconds: float) -> None:
         scheduler, holder = self._scheduler, self._scheduler.current

@@ -17,7 +17,7 @@ import acl
 def work(uses_device):
     if uses_device:
         acl.rt.set_device(0)
-    print("worked", flush=True)
+    open("worked", "w").close()
 
 if __name__ == "__main__":
     wanted = sys.argv[1] == "device"
@@ -72,9 +72,9 @@ def test_a_child_that_calls_acl_is_our_gap(script, start):
 
 
 @pytest.mark.parametrize("start", STARTS)
-def test_a_child_that_only_imports_acl_is_fine(script, start, capfd):
+def test_a_child_that_only_imports_acl_is_fine(script, start):
     assert npusim.run(script(start), "none").ok
-    assert capfd.readouterr().out == "worked\n"
+    assert Path("worked").exists()
 
 
 @pytest.mark.parametrize("command", ["explore", "sweep"])
@@ -92,6 +92,18 @@ def test_a_child_can_be_terminated_in_a_search(tmp_path):
         "acl.finalize()\n"
     )
     assert npusim.explore(script, schedules=2).ok
+
+
+def test_a_pool_that_waits_for_a_failed_childs_peers_is_stopped(tmp_path):
+    (script := tmp_path / "app.py").write_text(
+        "import acl, multiprocessing, time\n"
+        "def rank(number):\n"
+        "    time.sleep(600) if number else acl.init()\n"
+        "with multiprocessing.get_context('fork').Pool(3) as pool:\n"
+        "    pool.map(rank, [0, 1])\n"
+    )
+    findings = errors(npusim.run(script, grace=0.1).findings)
+    assert [finding.kind for finding in findings] == ["not_emulated"]
 
 
 def test_so_does_a_test(pytester):
