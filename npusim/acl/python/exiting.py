@@ -46,6 +46,8 @@ class Exit:
         def register(function: Any, /, *args: Any, **keywords: Any) -> Any:
             if is_over or self._in_library() or function == _FINALIZE_ALL:
                 return real[0](function, *args, **keywords)
+            if os.getpid() != process:  # a child of multiprocessing runs the real ones as it ends
+                real[0](function, *args, **keywords)
             self._handlers.append((function, args, keywords))
             return function
 
