@@ -36,8 +36,8 @@ _Stacks: TypeAlias = tuple[Stack, Stack]
 """Those of the earlier access and of the later one."""
 _Pair: TypeAlias = tuple[SeenAccess, SeenAccess]
 
-_HOLDS_FOR_A_DOUBT = 3
-"""The most runs in the surveyed order that one survey leads to, for each pair of stacks."""
+_FIRST_HOLDS, _LATER_HOLDS = 8, 3
+"""The most runs in the surveyed order, for a pair of stacks: at its first try, and after."""
 _WAITS_BACK = (8, 2, 32, 4)
 """Try by try, how many waits before its access a thread is delayed, to reverse the order."""
 # A doubt is tried again only while proofs have cost less than this. Cost is counted in records,
@@ -115,7 +115,7 @@ class Prover:
 
     def _plan(self, surveyed: Surveyed, pairs: list[_Pair], tries: int) -> Iterator[Survey]:
         holds = sorted(_holds(pairs, is_exact=tries % 2 == 1), key=lambda _: self._random())
-        for (earlier, later), delays in holds[:_HOLDS_FOR_A_DOUBT]:
+        for (earlier, later), delays in holds[: _LATER_HOLDS if tries else _FIRST_HOLDS]:
             schedule = delayed(surveyed.departures, delays)
             yield Hold(schedule, earlier.actor, later.start, surveyed.failed_calls)
         if pairs:
