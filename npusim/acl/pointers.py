@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+from contextlib import AbstractContextManager
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from npusim.acl.pinned.observer import Observer
@@ -23,6 +24,12 @@ class ProgramMemory(Reach, Protocol):
     arena_address: int
     """Where the program has them: `HOST_BASE` if that was free, so that pointers repeat."""
     observer: Observer
+
+
+def opened(memory: ProgramMemory, pointer: int, size: int) -> AbstractContextManager[None]:
+    """Around our own use of the program's ordinary memory, whose pages may be protected."""
+    low = pointer - memory.arena_address + HOST_BASE
+    return memory.observer.opened(low, low + size)
 
 
 class Span(NamedTuple, Generic[T]):
@@ -81,6 +88,10 @@ class Pointers:
             return allocation.address
         self._observer.allocated(allocation)
         return allocation.address - HOST_BASE + self._pinned.start
+
+    def register(self, pointer: int, allocation: Allocation) -> None:
+        self.registered.add(pointer, pointer + allocation.size, allocation)
+        self._observer.registered(allocation, pointer - self._pinned.start + HOST_BASE)
 
     def find(self, pointer: int) -> tuple[Allocation, int] | None:
         """The allocation that holds it, dead or alive, and the emulated address."""

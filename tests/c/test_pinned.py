@@ -93,6 +93,12 @@ def test_bytes_that_the_host_left_untouched_stay_unwritten(pinned):
     assert only(pinned.run("sends_half_filled")[0], "uninitialized_read")
 
 
+def test_M8_a_load_from_registered_memory_under_a_copy_is_a_race(pinned):
+    outcome, printed = pinned.run("loads_registered")
+    assert lines_of(only(outcome, "race")) == [pinned.line("into"), pinned.line("own")]
+    assert printed == "71"
+
+
 def test_M8_only_memory_that_begins_a_page_can_be_registered(pinned):
     assert pinned.run("registers")[1] == "507899 0"
 

@@ -213,3 +213,37 @@ def test_the_first_read_of_each_download_is_in_the_log(copy):
     outcome = passes(program(f"for _ in range(3):\n    {copy}\n    view[2], view[3]"))
     reads = [record.accesses[0] for record in outcome.log if record.name == "read"]
     assert [(read.low - read.block.address, read.shape) for read in reads] == [(2, (1,))] * 3
+
+
+REGISTERED = """
+import mmap
+mine, device = np.frombuffer(mmap.mmap(-1, 10_000), "uint8"), upload(b"7" * 10_000)
+address = ok(acl.rt.host_register(acl.util.numpy_to_ptr(mine), 10_000, 0))
+def fetch(): ok(acl.rt.memcpy_async(address, 6_000, device, 6_000, 2, stream))
+def save(_): Path("saved").write_bytes(mine)
+fetch(), time.sleep(1)
+{}
+ok(sync()), save(None), ok(acl.rt.host_unregister(address))
+assert Path("saved").read_bytes() == b"7" * 6_000 + bytes(4_000)
+"""
+
+
+@pytest.mark.parametrize("use", ["mine[9]", "acl.util.ptr_to_bytes(address, 8)"])
+def test_M8_a_read_of_registered_memory_under_a_copy_is_a_race(use):
+    assert lines_of(finds("race", REGISTERED.format(use)))[1] == use
+
+
+@pytest.mark.parametrize(
+    "use", ["mine[6_000:].sum()", "ok(acl.rt.launch_host_func(stream, save, None)), fetch()"]
+)
+def test_M8_registered_memory_may_be_used_beside_a_copy_and_ahead_of_it(use):
+    passes(REGISTERED.format(use))
+
+
+def test_what_a_refused_download_should_have_written_is_tainted():
+    body = "acl.rt.memcpy(pinned, 64, device, 64, 2)\nview[0]"
+    outcome = run(
+        program(body), faults=[npusim.Fault("call_error", call="aclrtMemcpy", code=507899)]
+    )
+    (finding,) = [each for each in outcome.findings if each.kind == "tainted_read"]
+    assert lines_of(finding)[-1] == "view[0]"

@@ -16,7 +16,7 @@ from npusim.acl.c.errands import Errands, whole_pages
 from npusim.acl.c.greeting import Greeting
 from npusim.acl.c.wire import Op
 from npusim.acl.pinned.observer import Observer
-from npusim.acl.pointers import ARENA_BYTES
+from npusim.acl.pointers import ARENA_BYTES, opened
 from npusim.runtime.allocator import HOST_BASE, Bytes
 from npusim.runtime.ordinary import BadPointer
 from npusim.runtime.region import Array
@@ -126,12 +126,17 @@ class RemoteMemory:
         self._pinned.release()
 
     def _move(self, address: int, array: Array, op: Op) -> None:
-        data, done = array.reshape(-1).view(np.uint8), 0
+        data = array.reshape(-1).view(np.uint8)
         if len(data) and 0 <= (offset := address - self.arena_address) <= len(self.arena) - len(
             data
         ):
             self._move_pinned(offset, data, op)
             return
+        with opened(self, address, len(data)):
+            self._move_ordinary(address, data, op)
+
+    def _move_ordinary(self, address: int, data: Bytes, op: Op) -> None:
+        done = 0
         while done < len(data):
             moved = self._directly(address + done, data[done:], op) if self._is_direct else None
             if moved is None:

@@ -33,7 +33,6 @@ class ProgramPages:
         lines: Lines,
         is_debugged: bool,
     ) -> None:
-        self._scheduler = run.scheduler
         self._driver = driver
         self._memory = memory
         self._errands = errands
@@ -48,8 +47,6 @@ class ProgramPages:
         return bool(self._errands.ask(Op.OBSERVE, self._may_be_exact).words[0])
 
     def protect(self, low: int, high: int, protection: int) -> None:
-        if self._scheduler.ending is not None:  # the program may be gone
-            return
         length, size = self._memory.queue_length, min(high - low, len(self._memory.arena))
         place = _COUNTS.size + self._queued % length * _CHANGE.size
         _CHANGE.pack_into(self._queue, place, low + self._shift, size, protection)
@@ -57,7 +54,10 @@ class ProgramPages:
         self._queue[: _COUNT.size].cast("Q")[0] = self._queued  # in one store
         _, applied = _COUNTS.unpack_from(self._queue)
         if self._queued - applied > length // 2 and self._driver.in_engine():
-            self._errands.ask(Op.PROTECT, 0)
+            self.flush()
+
+    def flush(self) -> None:
+        self._errands.ask(Op.PROTECT, 0)
 
     def answer(self, link: Link, data: bytes) -> bool:
         """A TOUCH, which is no call, so it is served outside the engine. False if damaged."""
@@ -70,19 +70,20 @@ class ProgramPages:
         return True
 
     def _touched(self, packet: Packet) -> int:
-        """For a fault, gives the permit in one word, with offsets in the page for addresses."""
+        """Gives a fault's permit, with offsets in the page; or else whether the bytes are ours."""
         pointer, size, flags, *code = packet.words
         address, is_store = pointer - self._shift, bool(flags & _IS_STORE)
-        if not 0 <= (offset := address - HOST_BASE) < len(self._memory.arena) or not size:
-            raise Damaged("a touch is outside pinned memory")
+        if not size:
+            raise Damaged("a touch has no bytes")
 
         def locate(host: HostThread) -> Stack:
             return self._lines.stack_at(packet.tail)
 
         if not flags & _IS_FAULT:
-            size = min(size, len(self._memory.arena) - offset)
+            if self._observer.owner_of(address) is None:
+                return False
             self._observer.touch(address, address + size, is_store, locate)
-            return 0
+            return True
         instruction = struct.pack("=2Q", *code)[:LONGEST_INSTRUCTION]
         context = bool(flags & _IS_IN_A_SEARCH), bool(flags & _IS_AN_ARGUMENT)
         fault = faults.Fault(address, is_store, instruction, *context)

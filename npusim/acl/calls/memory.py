@@ -63,7 +63,7 @@ def register(c: Caller, pointer: int, size: int, flags: int) -> None:
     ends = [Ordinary(c.library.memory, at, BYTE, (1,)) for at in (pointer, pointer + size - 1)]
     is_aligned = pointer % registration.PAGE_BYTES == 0
     allocation = registration.register(c.host, c.name, size, ends, bool(is_pinned), is_aligned)
-    pointers.registered.add(pointer, pointer + size, allocation)
+    pointers.register(pointer, allocation)
 
 
 @emulates(

@@ -45,7 +45,8 @@ def handle(observer: Observer, fault: Fault, locate: Locate | None) -> Permit:
         if is_vector:
             size, is_asked_for = 1, is_first and _begins_a_text(fault)
     # At a page's first byte, this may be only the rest of an access that began on the page before.
-    is_cut = address % PAGE == 0 and not observer.begins_a_buffer(address)
+    owner = observer.owner_of(address)
+    is_cut = address % PAGE == 0 and not (owner and owner.address == address)
     if is_asked_for:
         observer.touch(address, address + (1 if is_cut else size), is_store, locate)
     if not length:

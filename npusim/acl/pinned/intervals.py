@@ -18,13 +18,18 @@ class IntervalMap(Generic[K]):
     def __init__(self, summarize: Callable[[Mapping[K, Any]], int]) -> None:
         """Each interval also keeps a number made from its dict, so that many are quick to scan."""
         self._summarize = summarize
-        self._starts = [0, 1 << 64]
+        self._starts = [-(1 << 65), 1 << 65]
         self._values: list[Mapping[K, Any]] = [{}, {}]
         self._summaries = [summarize({})] * 2
 
     def at(self, address: int) -> tuple[int, int, Mapping[K, Any]]:
         index = bisect_right(self._starts, address) - 1
         return self._starts[index], self._starts[index + 1], self._values[index]
+
+    def trimmed(self, low: int, high: int) -> tuple[int, int]:
+        """The range, less the addresses at its two ends whose dicts are empty."""
+        (_, stop, first), (start, _, last) = self.at(low), self.at(high - 1)
+        return low if first else stop, high if last else start
 
     def summaries(self, low: int, high: int) -> tuple[set[int], int]:
         """Those of the intervals from `low` up to `high`, and where the first interval ends."""

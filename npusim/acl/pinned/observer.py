@@ -17,9 +17,12 @@ Three things keep it fast:
 A page may hold both watched and free bytes. It then stays closed, and each instruction that uses
 the free ones faults and takes a detour (x86.py).
 
-All addresses here are emulated ones. Where a front end has no detours, or can't catch system
-calls, the observer is not `is_exact`. It then closes only pages that are watched as a whole, and
-buffers are `is_open`, which leaves their stores to sources.py.
+That needs a second mapping of the bytes, and a way to catch system calls. Memory that lacks them is
+`is_open`: registered memory, and all memory where the observer is not `is_exact`. There only the
+pages that a copy writes as a whole are closed, and other stores are left to sources.py.
+
+Addresses here are the program's, less the distance from `HOST_BASE` to its arena. So for memory
+from `aclrtMallocHost` they are the emulated ones.
 """
 
 from __future__ import annotations
@@ -49,6 +52,7 @@ from npusim.trace.codes import Code
 from npusim.trace.records import (
     Access,
     AccessMode,
+    Block,
     CallbackRecord,
     CallRecord,
     HostRecord,
@@ -72,6 +76,7 @@ _LEAST_WINDOW, _MOST_WINDOW = 1 << 16, 1 << 23
 # A stored byte may equal the junk under it, so this many bytes beside a changed one count too.
 _MARGIN = 3
 _MOST_RANGES = 64
+_NOTHING_TO_DO = contextlib.nullcontext()
 _BYTE = np.dtype(np.uint8)
 
 
@@ -107,7 +112,11 @@ class Pages(Protocol):
     def start(self) -> bool:
         """Begin to catch faults. True if detours and system calls can be handled too."""
 
-    def protect(self, low: int, high: int, protection: int) -> None: ...
+    def protect(self, low: int, high: int, protection: int) -> None:
+        """It takes effect before the program's code next runs."""
+
+    def flush(self) -> None:
+        """Have it take effect now."""
 
 
 class _Filling(NamedTuple):
@@ -135,6 +144,11 @@ class Observer:
         self._lifted: list[tuple[int, int]] = []
         self._fillings: list[_Filling] = []
         self._of_workers: deque[tuple[HostThread, Stack, int, int, AccessMode]] = deque()
+        self._registered: dict[Block, int] = {}
+        """What to add to the emulated addresses of registered memory, to get ours."""
+        self._closed_whole: dict[tuple[int, int], None] = {}
+        """The ranges of `is_open` memory that unfinished tasks may be writing."""
+        self._callbacks_running = 0
         self._window = _LEAST_WINDOW
         self._faulting: set[int] = set()
         """Threads that enter the engine for a fault, which is no call."""
@@ -143,12 +157,7 @@ class Observer:
 
     def allocated(self, allocation: Allocation) -> None:
         """Of pinned memory, before the program has its pointer."""
-        if not self._has_started:
-            self._has_started, self.is_exact = True, self._pages.start()
-            self._run.recorder.subscribe(self._see)
-            self._driver.on_enter = self._on_call
-        if self._queued not in (watchers := self._run.process.on_task):
-            watchers.append(self._queued)
+        self._start()
         allocation.fill_front()
         watches: dict[Watch, Any] = {_OWNER: allocation}
         if self.is_exact:
@@ -161,13 +170,64 @@ class Observer:
             self._watches.update(*_extent(allocation), lambda _: watches)
             self._protect(allocation.address, allocation.end)
 
+    def registered(self, allocation: Allocation, address: int) -> None:
+        """Its last page, if it has only part of that, holds other objects and can't be closed."""
+        size = allocation.size - allocation.size % PAGE
+        if size and address % PAGE == 0:
+            self._start()
+            self._registered[allocation.block] = address - allocation.address
+            with self._lock:
+                self._watches.update(address, address + size, lambda _: {_OWNER: allocation})
+
+    def _start(self) -> None:
+        if not self._has_started:
+            self._has_started, self.is_exact = True, self._pages.start()
+            self._run.recorder.subscribe(self._see)
+            self._driver.on_enter = self._on_call
+        if self._queued not in (watchers := self._run.process.on_task):
+            watchers.append(self._queued)
+
     def forget_all(self) -> None:
         """The run, or one test case of it, is over. The program may keep its pointers."""
         with self._lock:
             if self._has_started:
                 self._pages.protect(HOST_BASE, DEVICE_BASE, OPEN)
+            for block in list(self._registered):
+                self._unregister(block)
             self._watches, self._unfinished = IntervalMap(_protection), {}
             self._lifted, self._fillings, self._of_workers = [], [], deque()
+            self._closed_whole, self._callbacks_running = {}, 0
+
+    def _unregister(self, block: Block) -> None:
+        low = block.address + self._registered.pop(block)
+        high = low + block.size - block.size % PAGE
+        closed = self._closed_within(low, high)
+        self._watches.update(low, high, lambda _: {})
+        for start, stop in closed:
+            self._protect(start, stop)
+
+    def _closed_within(self, low: int, high: int) -> list[tuple[int, int]]:
+        intervals = self._watches.overlapping(low, high)
+        return [(max(a, low), min(b, high)) for a, b, watches in intervals if _bits(watches)]
+
+    def opened(self, low: int, high: int) -> contextlib.AbstractContextManager[None]:
+        """Around the emulator's own use of the program's memory, which may be registered."""
+        return self._opened(low, high) if self._registered else _NOTHING_TO_DO
+
+    @contextlib.contextmanager
+    def _opened(self, low: int, high: int) -> Iterator[None]:
+        with self._lock:
+            closed = self._closed_within(low, high)
+            for start, stop in closed:
+                self._pages.protect(*_whole_pages(start, stop), OPEN)
+        if closed:
+            self._pages.flush()
+        try:
+            yield
+        finally:
+            with self._lock:
+                for start, stop in closed:
+                    self._protect(start, stop)
 
     def _queued(self, task: Task) -> None:
         if not (watched := list(self._watched_by(task))):
@@ -176,6 +236,8 @@ class Observer:
         with self._lock:
             for watch, low, high in watched:
                 self._change(low, high, {watch: task})
+                if (owner := self.owner_of(low)) is not None and owner.block.is_open:
+                    self._closed_whole[low, high] = None
 
     def _watched_by(self, task: Task) -> Iterator[tuple[Watch, int, int]]:
         for access in task.accesses:
@@ -183,19 +245,27 @@ class Observer:
                 continue
             if access.mode != "read":
                 watch = Watch("an unfinished task writes it", _EVERY, task.stream)
-            elif self.is_exact:
+            elif not access.block.is_open:
                 watch = Watch("an unfinished task reads it", _EVERY_WRITE, task.stream)
             else:
                 continue
-            yield from ((watch, low, high) for low, high in _ranges(access))
+            moved = self._registered.get(access.block, 0)
+            yield from ((watch, low + moved, high + moved) for low, high in _ranges(access))
 
     def _see(self, record: Record) -> None:
         for access in getattr(record, "accesses", ()):
             if access.block.pinned and access.mode != "read":
                 with self._lock:
                     self._after_write(access)
-                    if self.is_exact and _is_a_finished_copy(record):
+                    if not access.block.is_open and _is_a_finished_copy(record):
                         self._change(access.low, access.high, {_WAS_WRITTEN: True})
+        if isinstance(record, CallbackRecord):
+            step = 1 if record.phase == "begin" else -1
+            self._callbacks_running = max(0, self._callbacks_running + step)
+            with self._lock:
+                for low, high in self._closed_whole:
+                    for closed in self._closed_within(low, high):
+                        self._protect(*closed)
         has_failed = isinstance(record, CallRecord) and record.code
         if has_failed or (isinstance(record, CallRecord | CallbackRecord) and record.links):
             for stream, tasks in list(self._unfinished.items()):
@@ -207,7 +277,9 @@ class Observer:
 
     def _after_write(self, access: Access) -> None:
         """The checks have seen it, and know which of the bytes are now unwritten or spoiled."""
-        allocation = self._watches.at(access.low)[2].get(_OWNER)
+        if access.mode == "free" and access.block in self._registered:
+            self._unregister(access.block)
+        allocation = self.owner_of(access.low)
         if allocation is None or allocation.block is not access.block:
             return
         low, high = access.low, min(access.high, _extent(allocation)[1])
@@ -231,10 +303,13 @@ class Observer:
     def _after_task(self, task: Task) -> None:
         for watch, low, high in self._watched_by(task):
             after = _WAS_WRITTEN if watch.bits & _READS else _WAS_READ
-            is_wanted = self.is_exact and (after is _WAS_WRITTEN or self._has_threads())
+            is_wanted = after is _WAS_WRITTEN or self._has_threads()
             for start, stop, watches in self._watches.overlapping(low, high):
                 if watches.get(watch) is task:
-                    self._change(start, stop, {watch: None, after: is_wanted})
+                    is_exact = not watches[_OWNER].block.is_open
+                    self._change(start, stop, {watch: None, after: is_wanted and is_exact})
+            if (low, high) in self._closed_whole and not self._closed_within(low, high):
+                self._closed_whole.pop((low, high), None)
 
     def _has_threads(self) -> bool:
         return len(self._run.process.hosts) > 1
@@ -246,7 +321,7 @@ class Observer:
             return old and {key: value for key, value in {**old, **changes}.items() if value}
 
         if self._watches.update(low, high, change):
-            self._protect(low, high)
+            self._protect(*self._watches.trimmed(low, high))
 
     def _protect(self, low: int, high: int) -> None:
         start, high = _whole_pages(low, high)
@@ -262,8 +337,16 @@ class Observer:
     def _protection_at(self, page: int) -> tuple[int, int]:
         """The page's protection, and an address up to which the next pages have the same."""
         wanted, end = self._watches.summaries(page, page + PAGE)
-        choose = min if self.is_exact else max
-        return choose(wanted - {_NO_BUFFER}, default=OPEN), max(page + PAGE, end - end % PAGE)
+        owner, end = self.owner_of(page), max(page + PAGE, end - end % PAGE)
+        if owner is None or not owner.block.is_open:
+            return min(wanted - {_NO_BUFFER}, default=OPEN), end
+        # A callback ahead of the copy may give these bytes to a system call, which would fail.
+        return OPEN if self._callbacks_running else max(wanted), end
+
+    def owner_of(self, address: int) -> Allocation | None:
+        with self._lock:
+            owner: Allocation | None = self._watches.at(address)[2].get(_OWNER)
+        return owner
 
     # Touches
 
@@ -345,11 +428,6 @@ class Observer:
                     )
             return True
 
-    def begins_a_buffer(self, address: int) -> bool:
-        with self._lock:
-            allocation = self._watches.at(address)[2].get(_OWNER)
-        return allocation is not None and allocation.address == address
-
     def _record(
         self, host: HostThread, stack: Stack, low: int, high: int, mode: AccessMode
     ) -> None:
@@ -370,8 +448,8 @@ class Observer:
         owner = next((watches[_OWNER] for _, _, watches in intervals if watches), None)
         if owner is None:
             return ()
-        first, stop = _extent(owner)
-        return (_region(owner, max(low, first), min(high, stop)).access(mode),)
+        (first, stop), moved = _extent(owner), self._registered.get(owner.block, 0)
+        return (_region(owner, max(low - moved, first), min(high - moved, stop)).access(mode),)
 
     def _lift(
         self, low: int, high: int, is_store: bool, host: HostThread | None, stack: Stack
@@ -390,7 +468,7 @@ class Observer:
                     start, stop = max(start, low - low % window), min(stop, high + -high % window)
                 self._lift_bits(start, stop, wanted, host, stack)
                 opened = _whole_pages(min(start, opened[0]), max(stop, opened[1]))
-            self._lift_bits(*opened, wanted & _FIRST if self.is_exact else wanted, host, stack)
+            self._lift_bits(*opened, wanted & _FIRST, host, stack)
 
     def _lift_bits(
         self, low: int, high: int, bits: int, host: HostThread | None, stack: Stack

@@ -145,10 +145,16 @@ class ScriptPages:
             self._free.clear()
             mprotect(low + self._shift, min(high - low, self._arena.size), protection)
 
+    def flush(self) -> None:
+        """Nothing is queued."""
+
     def touch(self, address: int, size: int, is_store: bool) -> None:
-        if size and address in self._arena and os.getpid() == self._pid:
+        if size and self._holds(address) and os.getpid() == self._pid:
             low = address - self._shift
             self._asking(lambda locate: self.observer.touch(low, low + size, is_store, locate))
+
+    def _holds(self, address: int) -> bool:
+        return address in self._arena or self.observer.owner_of(address - self._shift) is not None
 
     def on_fault(self, address: int, registers: Any) -> bool:
         """False if it is a real crash."""
@@ -159,10 +165,10 @@ class ScriptPages:
                 registers[_RIP] = instead
                 return True
         error = registers[_ERROR] if _IS_X86 else 0
-        if address not in self._arena or error & _ERROR_FETCH:
+        if not self._holds(address) or error & _ERROR_FETCH:
             return False
         is_store, page = bool(error & _ERROR_STORE), address - address % PAGE
-        if not self.observer.is_exact:
+        if not self.observer.is_exact or address not in self._arena:
             self.touch(address, 1, is_store)
             return not mprotect(page, PAGE, OPEN)
         code = ctypes.string_at(at := registers[_RIP], LONGEST_INSTRUCTION)

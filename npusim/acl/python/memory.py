@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from types import FrameType
 from typing import Any
 
@@ -14,7 +15,7 @@ import attrs
 import numpy as np
 
 from npusim.acl.pinned.observer import Observer
-from npusim.acl.pointers import Span, Spans
+from npusim.acl.pointers import Span, Spans, opened
 from npusim.acl.python.arena import arena
 from npusim.runtime.allocator import Bytes
 from npusim.runtime.ordinary import BadPointer
@@ -77,26 +78,27 @@ class ScriptMemory:
     def view(self, address: int, size: int) -> Bytes:
         if (span := self._checked(address, size)) is None:
             for start in range(0, size, _CHUNK):
-                _through_the_kernel(
-                    np.empty(length := min(_CHUNK, size - start), np.uint8),
-                    bytes_at(address + start, length),
-                )
+                self.read_into(address + start, np.empty(min(_CHUNK, size - start), np.uint8))
         return bytes_at(address, size, span and span.owner.owner)
 
     def read_into(self, address: int, array: Array) -> None:
-        if self._checked(address := arena().unprotected(address), array.nbytes) is None:
-            _through_the_kernel(array, bytes_at(address, array.nbytes))
-        else:
-            array[...] = bytes_at(address, array.nbytes)
+        source = bytes_at(address := arena().unprotected(address), array.nbytes)
+        with opened(self, address, array.nbytes):
+            if self._checked(address, array.nbytes) is None:
+                _through_the_kernel(array, source)
+            else:
+                array[...] = source
 
     def write(self, address: int, array: Array) -> None:
-        if (span := self._checked(address, array.nbytes)) is None:
-            _through_the_kernel(bytes_at(address, array.nbytes), array)
-        elif isinstance(span.owner.owner, bytes) and span.high - span.low == 1:
+        span, target = self._checked(address, array.nbytes), bytes_at(address, array.nbytes)
+        if span and isinstance(span.owner.owner, bytes) and span.high - span.low == 1:
             why = "Python shares its `bytes` of length 1, so a write would change them everywhere"
             raise BadPointer(why, "use a NumPy array")
-        else:
-            bytes_at(address, array.nbytes)[...] = array
+        with opened(self, address, array.nbytes) if address not in arena() else nullcontext():
+            if span is None:
+                _through_the_kernel(target, array)
+            else:
+                target[...] = array
 
     def _checked(self, address: int, size: int) -> Span[_Lent] | None:
         """The object that holds these bytes, if we know of one."""

@@ -266,6 +266,19 @@ static int registers(void) {
     return free(own), end(stream);
 }
 
+static int loads_registered(void) {
+    unsigned char *own = aligned_alloc(4096, LARGE);
+    void *mapped;
+    CHECK(prepare(LARGE) || aclrtHostRegister(own, LARGE, ACL_HOST_REGISTER_MAPPED, &mapped));
+    CHECK(aclrtMemcpyAsync(own, LARGE, device, LARGE, ACL_MEMCPY_DEVICE_TO_HOST, stream)); /* @into */
+    usleep(1000);
+    printf("%d", own[5000]); /* @own */
+    CHECK(aclrtSynchronizeStream(stream));
+    printf("%d", can_be_sent(own, LARGE));
+    CHECK(aclrtHostUnregister(own));
+    return free(own), finish();
+}
+
 int main(int argc, char **argv) {
     PART(loads);
     PART(stores);
@@ -290,5 +303,6 @@ int main(int argc, char **argv) {
     PART(sends_half_filled);
     PART(keeps_arguments_there);
     PART(registers);
+    PART(loads_registered);
     return 64;
 }

@@ -29,6 +29,8 @@ static struct queue {
 struct pinned pinned;
 static uint64_t page_size;
 static bool is_exact;
+/* All the registered memory that has been protected lies between these. */
+static _Atomic uint64_t registered_low = UINT64_MAX, registered_high;
 
 static char *map_view(int file, uint64_t address, uint64_t size) {
     char *base = mmap(POINTER(address), size, OPEN, MAP_SHARED | MAP_NORESERVE, file, 0);
@@ -62,6 +64,11 @@ void apply_protections(void) {
     while (atomic_flag_test_and_set(&is_busy)) continue;
     for (; queue->applied != queue->queued; queue->applied++) {
         __auto_type change = queue->changes[queue->applied % QUEUE_LENGTH];
+        if (change.address - pinned.address >= pinned.size) {
+            uint64_t end = change.address + change.size;
+            if (change.address < registered_low) registered_low = change.address;
+            if (end > registered_high) registered_high = end;
+        }
         mprotect(POINTER(change.address), change.size, (int)change.protection);
     }
     atomic_flag_clear(&is_busy);
@@ -82,6 +89,14 @@ void *reach(const void *data, size_t size, bool is_store) {
 
 static bool protect_page(uint64_t address, int protection) {
     return !mprotect(POINTER(address - address % page_size), page_size, protection);
+}
+
+/* Registered memory has no second mapping, so its page opens at the first fault. */
+static bool open_registered(uint64_t address, bool is_store) {
+    uint64_t is_ours = registered_low <= address && address < registered_high;
+    if (is_ours && takes_turns())
+        ask(MESSAGE(OP_TOUCH, WORDS(address, 1, is_store * IS_STORE, 0, 0)), &is_ours);
+    return is_ours && protect_page(address, OPEN);
 }
 
 #ifdef __x86_64__
@@ -175,6 +190,7 @@ static uint64_t ask_for_permit(uint64_t address, uint64_t flags, const greg_t *r
 static bool on_fault(uint64_t address, greg_t *registers) {
     if (registers[REG_ERR] & ERROR_FETCH) return false;
     bool is_store = registers[REG_ERR] & ERROR_STORE;
+    if (!is_pinned(POINTER(address))) return open_registered(address, is_store);
     if (!is_exact || !prepare_for_detours())
         return reach(POINTER(address), 1, is_store) && protect_page(address, OPEN);
     uint64_t at = (uint64_t)registers[REG_RIP], page = address - address % page_size;
@@ -202,7 +218,7 @@ static bool on_fault(uint64_t address, greg_t *registers) {
 static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
     greg_t *registers = context->uc_mcontext.gregs;
     if (number == SIGSYS) return make_trapped_call(info, context);
-    return number == SIGSEGV && info->si_code == SEGV_ACCERR && is_pinned(info->si_addr) &&
+    return number == SIGSEGV && info->si_code == SEGV_ACCERR &&
            on_fault(WORD(info->si_addr), registers);
 }
 
@@ -214,9 +230,12 @@ static bool can_be_exact(void) { return false; }
 static bool handle(int number, const siginfo_t *info, ucontext_t *context) {
     static THREAD_LOCAL struct { void *address; uint64_t changes; } last;
     (void)context;
-    if (number != SIGSEGV || info->si_code != SEGV_ACCERR || !is_pinned(info->si_addr)) return false;
+    if (number != SIGSEGV || info->si_code != SEGV_ACCERR) return false;
     if (last.address == info->si_addr && last.changes == queue->queued) return false;
-    reach(info->si_addr, 1, false);
+    if (is_pinned(info->si_addr))
+        reach(info->si_addr, 1, false);
+    else if (!open_registered(WORD(info->si_addr), false))
+        return false;
     last.address = info->si_addr;
     last.changes = queue->queued;
     return protect_page(WORD(info->si_addr), OPEN);
