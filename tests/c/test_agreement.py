@@ -29,12 +29,12 @@ def test_an_interpreter_follows_a_program_whose_answers_are_known(interpreters, 
     assert result.answers[len(OPENING) :] == expected
 
 
-def test_only_the_async_api_can_know_that_pinned_memory_was_never_written(interpreters):
+def test_every_front_end_knows_that_pinned_memory_was_never_written(interpreters):
     program = "\n".join([*OPENING, *CLOSING, ""])
     faults = [npusim.Fault("call_error", call="aclrtMemcpy", nth=4, code=507899)]
     results = trio.run(interpreters.check, Case(program, faults, None, "plain", False))
     knowing = [each for each, result in results.items() if "uninitialized_read" in result.kinds]
-    assert knowing == ["async"]
+    assert knowing == list(FRONT_ENDS)
 
 
 @pytest.mark.parametrize("feature", FEATURES)

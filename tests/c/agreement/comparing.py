@@ -119,9 +119,6 @@ def _assert_agree(who, first, second):
         # A buffer knows that it was freed, where a pointer now means whatever has its address.
         if "malloc 0" in first.answers[len(OPENING) :] and "use_after_free" in first.kinds:
             apart |= {"use_after_free", "out_of_bounds", "uninitialized_read"}
-        # Pinned memory counts as written where the program has a real pointer to it.
-        if first.answers[len(OPENING) - 1 : len(OPENING)] != ["upload 0"]:
-            apart |= first.kinds & {"uninitialized_read"}
     kinds = [sorted(result.kinds - apart) for result in (first, second)]
     _assert_same(f"the findings of {who}", *kinds)
 
