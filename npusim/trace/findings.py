@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -133,8 +133,9 @@ def site_rows(
 
 def _shared_callers(stacks: Sequence[Stack]) -> int:
     """How many of the outer frames are the same for all, and so tell the reader nothing."""
-    outside_in = [stack[::-1] for stack in dict.fromkeys(stacks) if stack]
-    return len(os.path.commonprefix(outside_in)) if len(outside_in) > 1 else 0
+    outside_in = [reversed(stack) for stack in dict.fromkeys(stacks) if stack]
+    levels = zip(*outside_in, strict=False) if len(outside_in) > 1 else ()
+    return len(list(itertools.takewhile(lambda lines: len(set(lines)) == 1, levels)))
 
 
 def other_frames(stack: Stack, depth: int, shared_callers: int = 0) -> str:

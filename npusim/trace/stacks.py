@@ -21,7 +21,7 @@ _MAX_CACHED_FRAMES = 20_000
 
 
 class Line(NamedTuple):
-    """One frame. Without debug information, C has a function's name as `file`, and line 0."""
+    """One frame. In C without debug information, `file` names the function and `line` is 0."""
 
     file: str
     line: int

@@ -8,6 +8,7 @@ import pytest
 
 from npusim.trace.codes import Code
 from npusim.trace.records import HostRecord, Record
+from npusim.trace.stacks import NOWHERE, Stack
 from npusim.views.live import MAX_ROWS, MAX_TROUBLE_ROWS, LiveLog
 from npusim.views.terminal import Terminal
 from tests.cli.conftest import read_log, scenario
@@ -133,8 +134,9 @@ def test_unknown_records_and_keys_are_shown_as_they_are():
 
     screen = io.StringIO()
     log = LiveLog(Terminal(screen), "a.py")
-    log(HostRecord("polish", 0, 7, None, None, None, "b.py", 3, 0, Code.SUCCESS, {"shine": [1]}))
-    log(Novel("thing", 0, None, None, None, None, "", 0))
+    where = Stack.at("b.py", 3)
+    log(HostRecord("polish", 0, 7, None, None, None, where, 0, Code.SUCCESS, {"shine": [1]}))
+    log(Novel("thing", 0, None, None, None, None, NOWHERE))
     first, second = screen.getvalue().splitlines()
     assert first.endswith("polish shine=[1] at b.py:3")
     assert "thread 7" in first

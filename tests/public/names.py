@@ -109,6 +109,8 @@ class _Walk:
         """Its text. Our classes in it are public too."""
         if not annotation:
             return ""
+        if ast.unparse(annotation) == "Stack":  # its methods are for our own use
+            annotation, module = ast.parse("tuple[Line, ...]").body[0].value, "npusim.trace.stacks"
         text = ast.unparse(annotation)
         for node in ast.walk(annotation):
             if isinstance(node, ast.Name | ast.Attribute):

@@ -13,7 +13,7 @@
 
 #include "channel.h"
 
-static void end(int status) { REAL(syscall)(SYS_exit_group, status); }
+static void end_dry_run(int status) { REAL(syscall)(SYS_exit_group, status); }
 
 /* Nothing that the child writes reaches a file, and a crash ends it quietly. */
 static void cut_off(void) {
@@ -23,7 +23,7 @@ static void cut_off(void) {
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
     int null = open("/dev/null", O_RDWR);
     DIR *open_files = opendir("/proc/self/fd");
-    if (null < 0 || !open_files) end(1);
+    if (null < 0 || !open_files) end_dry_run(1);
     for (struct dirent *entry; (entry = readdir(open_files));) {
         int descriptor = atoi(entry->d_name);
         if (descriptor != dirfd(open_files)) dup2(null, descriptor);
@@ -38,7 +38,7 @@ uint64_t dry_run(void (*function)(void *), void *args) {
         state = FORKED;
         cut_off();
         function(args);
-        end(0);
+        end_dry_run(0);
     }
     int status = 1;
     while (child > 0 && REAL(syscall)(SYS_wait4, child, &status, __WCLONE, NULL) < 0)

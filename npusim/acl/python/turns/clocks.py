@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import logging
-import sched
 import threading
 import time
 from collections.abc import Callable
@@ -128,12 +127,6 @@ _CLOCKS = {
 }
 _SLEEP = _patch("sleep", _sleep)
 _monotonic = _CLOCKS["monotonic"].replacement
-_real_scheduler = sched.scheduler.__init__
-
-
-def _scheduler(self: Any, timefunc: Any = _monotonic, delayfunc: Any = _SLEEP.replacement) -> None:
-    _real_scheduler(self, timefunc, delayfunc)
-
 
 PATCHES = [
     _SLEEP,
@@ -142,7 +135,6 @@ PATCHES = [
     _formatting("strftime", 1),
     _formatting("asctime", 0),
     Patch(threading, "_time", _monotonic),
-    Patch(sched.scheduler, "__init__", _scheduler),
     Patch(datetime.datetime, "now", classmethod(_datetime_now)),
     Patch(datetime.datetime, "utcnow", classmethod(_datetime_utcnow)),
     Patch(

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import attrs
@@ -37,6 +37,8 @@ class _Survey:
     """Those that hold a patched function, or its patch."""
     locks: list[tuple[Any, str]]
     """Each real lock's owner and attribute."""
+    functions: list[FunctionType] = attrs.field(factory=list)
+    """Those that have a patched function as a default, as in `timer=time.perf_counter`."""
 
 
 class Earlier:
@@ -50,6 +52,9 @@ class Earlier:
         found = self.survey()
         undo.callback(lambda: _rebind([*found, *self._survey(self._newcomers())], self._originals))
         _rebind(found, self._patched)
+        for survey in found:
+            for function in survey.functions:
+                self._patch_defaults(undo, function)
         wrappers: dict[int, Any] = {}
         for survey in sorted(found, key=lambda each: each.is_users):
             for owner, name in survey.locks:
@@ -59,6 +64,13 @@ class Earlier:
                     if isinstance(owner, threading.Condition):
                         for method in vars(owner).keys() & dir(lock):  # it has bound them
                             replace(undo, owner, method, getattr(lock, method))
+
+    def _patch_defaults(self, undo: ExitStack, function: FunctionType) -> None:
+        defaults, keywords = function.__defaults__ or (), function.__kwdefaults__ or {}
+        undo.callback(setattr, function, "__defaults__", function.__defaults__)
+        undo.callback(setattr, function, "__kwdefaults__", function.__kwdefaults__)
+        function.__defaults__ = tuple(self._patched.get(id(each), each) for each in defaults)
+        function.__kwdefaults__ = {k: self._patched.get(id(v), v) for k, v in keywords.items()}
 
     def survey(self) -> list[_Survey]:
         """The modules that hold something of interest."""
@@ -83,7 +95,7 @@ class Earlier:
                 if not issubclass(type(module), ModuleType):
                     continue
                 known = self._surveys[name] = self._look_through(module)
-            if known.names or known.locks:
+            if known.names or known.locks or known.functions:
                 found.append(known)
         return found
 
@@ -99,7 +111,24 @@ class Earlier:
             locks = list(_locks_in(module, _DEPTH, set()))
         else:
             locks = [(module, name) for name, value in items if type(value) in _LOCKS]
-        return _Survey(module, namespace, len(namespace), kind is Kind.USER, names, locks)
+        functions = [
+            function
+            for function in (_functions_in(namespace) if names or "time" in namespace else ())
+            if any(id(each) in self._patched for each in _defaults_of(function))
+        ]
+        is_users = kind is Kind.USER
+        return _Survey(module, namespace, len(namespace), is_users, names, locks, functions)
+
+
+def _functions_in(namespace: dict[str, Any]) -> list[FunctionType]:
+    """A module's functions, and the methods of its classes."""
+    values = list(namespace.values())
+    members = [each for cls in values if issubclass(type(cls), type) for each in vars(cls).values()]
+    return [each for each in values + members if type(each) is FunctionType]
+
+
+def _defaults_of(function: FunctionType) -> tuple[object, ...]:
+    return *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
 
 
 def _rebind(found: list[_Survey], values: dict[int, Any]) -> None:
