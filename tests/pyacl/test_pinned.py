@@ -247,3 +247,14 @@ def test_what_a_refused_download_should_have_written_is_tainted():
     )
     (finding,) = [each for each in outcome.findings if each.kind == "tainted_read"]
     assert lines_of(finding)[-1] == "view[0]"
+
+
+def test_a_program_may_set_and_block_the_signals_that_we_use():
+    body = """
+import signal
+before = signal.signal(signal.SIGSYS, signal.SIG_IGN)
+mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+assert file.readinto(view[:32]) == 32
+view[32:] = 1
+signal.pthread_sigmask(signal.SIG_SETMASK, mask), signal.signal(signal.SIGSYS, before)"""
+    passes(program(body, filled=False))

@@ -14,6 +14,7 @@ acl/c/src/pinned.c does the same for C programs.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import ctypes
 import faulthandler
@@ -25,7 +26,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, ClassVar
 
@@ -54,6 +55,7 @@ _ARCH_PRCTL, _SET_GS = 158, 0x1001
 _ERROR_STORE, _ERROR_FETCH = 2, 16
 _SA_SIGINFO, _SA_NODEFER = 4, 0x4000_0000
 _SIGSYS = signal.SIGSYS
+_OURS = signal.SIGSEGV, signal.SIGSYS
 _MEMMOVE_BYTES = 0x600
 """About the length of its code."""
 
@@ -107,15 +109,15 @@ class ScriptPages:
         """By page and kind of instruction: the bytes of the latest permit."""
         self._pid = os.getpid()
         self._outer_hook = sys.unraisablehook
+        _keep_our_handlers_first()
 
     def start(self) -> bool:
         self._arena.renew()
         if sys.platform != "linux":
             return False
         ScriptPages.active = self
-        for number in (signal.SIGSEGV, signal.SIGSYS):
+        for number in _OURS:
             _catch(number)
-        _stay_ahead_of_faulthandler()
         self._outer_hook, sys.unraisablehook = sys.unraisablehook, self._on_unraisable
         return (
             _IS_X86 and self._set_gs() and system_calls.trap(self._arena, _touch_in_a_system_call)
@@ -284,25 +286,35 @@ def _give_back(number: int) -> None:
 
 
 @functools.cache
-def _stay_ahead_of_faulthandler() -> None:
-    """If the program turns it on during a run, it must not take our faults for crashes."""
+def _keep_our_handlers_first() -> None:
+    """Whatever handlers and masks the program sets, our faults must not be taken for crashes."""
 
-    def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    def behind_ours(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if ScriptPages.active is None:
-                return function(*args, **kwargs)
-            _give_back(signal.SIGSEGV)
+            caught = _OURS if ScriptPages.active else ()
+            for number in caught:
+                _give_back(number)
             try:
                 return function(*args, **kwargs)
             finally:
-                _catch(signal.SIGSEGV)
+                for number in caught:
+                    _catch(number)
 
         return call
 
-    faulthandler.enable, faulthandler.disable = map(
-        wrapped, (faulthandler.enable, faulthandler.disable)
-    )
+    def set_handler(number: int, handler: object, /) -> Any:
+        function = behind_ours(real_set_handler) if number in _OURS else real_set_handler
+        return function(number, handler)
+
+    def set_mask(how: int, mask: Iterable[int], /) -> Any:
+        """The kernel kills a process that faults with the signal blocked."""
+        return real_set_mask(how, [number for number in mask if number not in _OURS])
+
+    faulthandler.enable = behind_ours(faulthandler.enable)
+    faulthandler.disable = behind_ours(faulthandler.disable)
+    real_set_handler, _signal.signal = _signal.signal, set_handler
+    real_set_mask, _signal.pthread_sigmask = _signal.pthread_sigmask, set_mask
 
 
 @functools.cache
