@@ -97,7 +97,7 @@ def test_every_built_in_plan_is_found_by_name():
 BAD_PLANS = [
     ("[[fault]\n", "not valid TOML"),
     ("[[fault]]\nkind = trap", "line 2"),
-    (b"\x00\xff\xfe\x81", "not valid TOML"),
+    (b"\x00\xff\xfe\x81", "not valid UTF-8"),
     ("version = 2", "version 2 is unknown"),
     (f"version = {HUGE}", "version"),
     ('kind = "trap"', "under a [[fault]] line"),
