@@ -18,7 +18,7 @@ static void end_dry_run(int status) { REAL(syscall)(SYS_exit_group, status); }
 /* Nothing that the child writes reaches a file, and a crash ends it quietly. */
 static void cut_off(void) {
     const int fatal[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
-    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) signal(fatal[i], end);
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) signal(fatal[i], end_dry_run);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
     int null = open("/dev/null", O_RDWR);
