@@ -208,7 +208,8 @@ class Builder:
 
     def _at(self, place: Event) -> int:
         # A log from before there were stacks has only the line.
-        stack = tuple([(each["file"], each["line"]) for each in place.get("stack") or [place]])
+        frames = place, *(place.get("stack") or ())[1:]
+        stack = tuple([(each["file"], each["line"]) for each in frames])
         return self._sources.setdefault(stack, len(self._sources))
 
     def _read_sources(self) -> list[Source]:
