@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable
 
 from npusim.checks.aliases import Aliases
 from npusim.checks.bounds import report_out_of_bounds
-from npusim.checks.history import touch_pinned
+from npusim.checks.history import Touch, touch_pinned
 from npusim.checks.lifetime import Lifetimes
 from npusim.checks.mappings import Mappings
 from npusim.checks.order import Order
@@ -16,6 +17,8 @@ from npusim.checks.uninitialized import Uninitialized
 from npusim.trace.recorder import Recorder
 from npusim.trace.records import Access, CallRecord, Record, TaskRecord
 from npusim.trace.usage import Usage
+
+_READS_KEPT = 64
 
 
 class MemoryChecks:
@@ -35,6 +38,8 @@ class MemoryChecks:
         self.uninitialized = Uninitialized(recorder)
         self._shadows = self.uninitialized.shadow, poison
         self.races = Races(recorder, order, self._raced)
+        self._latest_reads: deque[Touch] = deque(maxlen=_READS_KEPT)
+        """The host's."""
 
     def _raced(self, record: Record, access: Access) -> None:
         for buffer in (access.buffer, *self.aliases.ranges_of(access.buffer)):
@@ -58,6 +63,17 @@ class MemoryChecks:
             for access in record.accesses:  # what these hold now is poison's business
                 if access.mode in ("write", "update"):
                     self.uninitialized.write(access)
+
+    def unfinished(self, records: Iterable[TaskRecord]) -> None:
+        """Look only for races: a program that is giving up may free what its tasks still use."""
+        for read, access in self._latest_reads:
+            if self._lifetimes.has_ended(access.block):  # the free has dropped its history
+                self.races.touch(read, access)
+        for record in records:
+            for access in record.accesses:
+                if access.mode != "watch" and access.low < access.high:
+                    for each in (access, *self.aliases.on_pages(access)):
+                        self.races.touch(record, each)
 
     def _use_as_observed(self, record: TaskRecord, usage: Usage) -> None:
         for access in self._touch(record, record.accesses):
@@ -86,6 +102,8 @@ class MemoryChecks:
         first = record.accesses[0]
         if not record.code and record.code is not None and first.mode in ("read", "write"):
             self._use(record, record.accesses, is_copy=len(record.accesses) == 2)
+            if first.mode == "read" and first.low < first.high:
+                self._latest_reads.append((record, first))
             return
         if first.mode in ("map", "unmap"):
             self._remap(record, *record.accesses[:2])

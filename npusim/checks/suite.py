@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from npusim.checks.dropped import DroppedWork
 from npusim.checks.early_wait import EarlyWaits
 from npusim.checks.failures import Failures
@@ -29,6 +31,8 @@ class Checks:
         self._dropped = DroppedWork(recorder.report, order)
         self._failed_tasks: dict[int, TaskRecord] = {}
         self.races = self._memory.races
+        self.unchecked: dict[str, None] = {}
+        """What the front end can't show to the checks in this run, in words for the last line."""
         self._by_name = {
             "aclrtCreateStream": order.stream_made,
             "aclrtDestroyStream": order.stream_ended,
@@ -147,6 +151,13 @@ class Checks:
     def _raced(self, record: Record) -> None:
         if type(record) is TaskRecord:
             self._early_waits.racing_streams.add((record.device, record.stream))
+
+    def unfinished(self, records: Iterable[TaskRecord]) -> None:
+        """Tasks that a failing program has left on its streams, and that may have run."""
+        records = list(records)
+        for record in records:
+            self.order.task(record)
+        self._memory.unfinished(records)
 
     def finish(self, ran_to_its_end: bool) -> None:
         self._early_waits.finish(self._memory.races, ran_to_its_end)

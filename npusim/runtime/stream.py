@@ -78,6 +78,11 @@ class Stream(Handle):
         """The record of the last task that left it, if one has."""
         return () if self._last is None else (self._last.record,)
 
+    @property
+    def can_start(self) -> bool:
+        """Neither it nor its context has stopped."""
+        return self.stopped_at is None and self.context.failure is None
+
     # In these three, a graph's own streams differ.
 
     @property
@@ -260,7 +265,7 @@ class Stream(Handle):
         On hardware they may have run by now, up to the first that has to wait for something which
         has not happened. Their records say so, and the checks then treat them as if they had.
         """
-        can_start, may_have_run = self.stopped_at is None and self.context.failure is None, True
+        can_start, may_have_run = self.can_start, True
         for task in self._cut_short(keep_queue):
             task.code = code
             task.cut_short(lambda other: other.abort(code, reason))

@@ -289,3 +289,5 @@ class EndRecord(Record):
 
     ok: bool
     replay: str
+    unchecked: tuple[str, ...] = ()
+    """What npusim could not check in full, in words."""

@@ -58,4 +58,5 @@ class RunSummary:
             facts.append(f"{counted(self._faults, 'fault')} fired")
         if self._end is not None:
             facts.append(f"{show_time(self._end.time_ns)} of modelled time")
-        return styled(verdict, f": {tally(self.findings)}; {', '.join(facts)}")
+        parts = tally(self.findings), ", ".join(facts), *(self._end.unchecked if self._end else ())
+        return styled(verdict, f": {'; '.join(parts)}")

@@ -165,6 +165,7 @@ class Observer:
             allocation.block = attrs.evolve(allocation.block, is_open=False)
         else:
             allocation.stop_filling()
+            self._run.checks.unchecked["pinned memory is only partly checked here"] = None
         with self._lock:
             self._watches.update(allocation.address, allocation.end, lambda _: {})
             self._watches.update(*_extent(allocation), lambda _: watches)
@@ -172,6 +173,7 @@ class Observer:
 
     def registered(self, allocation: Allocation, address: int) -> None:
         """Its last page, if it has only part of that, holds other objects and can't be closed."""
+        self._run.checks.unchecked["registered memory is only partly checked"] = None
         size = allocation.size - allocation.size % PAGE
         if size and address % PAGE == 0:
             self._start()
