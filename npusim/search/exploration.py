@@ -48,6 +48,8 @@ class Exploration:
     interrupted: bool = False
     output: str = ""
     """What a script or an executable printed in the run of the first error (its last 64 KB)."""
+    unchecked: tuple[str, ...] = ()
+    """What npusim could not check in full, in words."""
 
     @property
     def ok(self) -> bool:

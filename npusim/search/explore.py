@@ -84,6 +84,7 @@ def explore(
             report.runs += 1
             subject.first_run = subject.first_run or trial.usage
             coverage = trial.coverage or coverage
+            report.unchecked = report.unchecked or trial.unchecked
             evidence.add(trial)
             if trial.failed:
                 report.failures += 1

@@ -50,6 +50,8 @@ class Sweep:
     interrupted: bool = False
     output: str = ""
     """What a script or an executable printed in the run of the first error (its last 64 KB)."""
+    unchecked: tuple[str, ...] = ()
+    """What npusim could not check in full, in words."""
 
     @property
     def ok(self) -> bool:
@@ -111,7 +113,7 @@ def sweep(
                 return report
             cleans.append(clean)
         clean = cleans[0]
-        report.findings = _notes_on(clean, subject.kinds)
+        report.findings, report.unchecked = _notes_on(clean, subject.kinds), clean.unchecked
         subject = attrs.evolve(
             subject,
             cleans=[(each.baseline, each.alive) for each in cleans],

@@ -21,6 +21,7 @@ from npusim.runtime.errors import AclError
 from npusim.runtime.leaks import report_leaks
 from npusim.runtime.process import Process
 from npusim.runtime.stuck import record_unfinished, report_stuck
+from npusim.runtime.unfinished import tasks_that_may_have_run
 from npusim.session import replay
 from npusim.session.crash import crash_finding, foreign_finding, interrupt_finding
 from npusim.session.dialects import Dialect, Naming, in_dialect
@@ -140,6 +141,8 @@ class Run:
             crash_finding(ending, self.dialect == "async") if isinstance(ending, Crashed) else None
         )
         failed = crash is not None or isinstance(ending, Stuck)
+        if isinstance(ending, Crashed) and not self.ran_to_its_end:
+            self.checks.unfinished(tasks_that_may_have_run(self.process))
         if crash is not None and error is not None and not self._met_a_gap(error):
             recorder.report(self._with_known_cause(crash, error))
         if isinstance(ending, Foreign):
@@ -173,6 +176,7 @@ class Run:
         ok = not has_errors(findings) and not isinstance(ending, Interrupted)
         how = type(ending).__name__.lower()
         end = EndRecord(how, now, None, None, None, None, NOWHERE, ok, token)
+        end.unchecked = tuple(self.checks.unchecked)
         try:
             if self.judge and not isinstance(ending, Interrupted):
                 self._pass_judgement(self.judge, outcome, end)

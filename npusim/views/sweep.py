@@ -81,6 +81,7 @@ def _summary(sweep: Sweep) -> Text:
         facts += f"; {differing:,} recovered with other results"
     if sweep.left_out:
         facts += f"; sampled: {sweep.left_out:,} of {counted(sweep.points, 'fault')} not tried"
+    facts += "".join(f"; {words}" for words in sweep.unchecked)
     return styled(ending(sweep.ok, sweep.interrupted), ": ", *(parts[1:] or ["no verdicts"]), facts)
 
 

@@ -75,6 +75,7 @@ class Trial:
     records: int = 0
     time: int = 0
     usage: Usage | None = None
+    unchecked: tuple[str, ...] = ()
     coverage: Coverage | None = None
     killed_its_process: bool = False
     output: str = ""
@@ -126,7 +127,7 @@ async def play(
     unsuppressed = set(map(racing_stacks, findings))
     doubts = {doubt: None for doubt in doubts if frozenset(doubt.stacks) in unsuppressed}
     size = run.recorder.count, run.scheduler.now, run.process.usage()
-    return Trial(findings, chooser.seed, departures, doubts, *size)
+    return Trial(findings, chooser.seed, departures, doubts, *size, tuple(run.checks.unchecked))
 
 
 async def try_apart(

@@ -69,6 +69,7 @@ class Trial:
     baseline: Baseline = attrs.field(factory=Baseline)
     lines: dict[Line, None] = attrs.field(factory=dict)
     killed_its_process: bool = False
+    unchecked: tuple[str, ...] = ()
     left_behind: list[Finding] = attrs.field(factory=list)
     """Warnings of what a program that gave up did not release or join."""
     output: str = ""
@@ -99,7 +100,7 @@ class CleanRun:
         if outcome.ok and subject.check and (complaint := failed_check(subject.check, outcome)):
             result.findings.append(complaint)
         result.candidates, result.usage = survey.candidates, run.process.usage()
-        result.baseline = evidence.own
+        result.baseline, result.unchecked = evidence.own, tuple(run.checks.unchecked)
         return result
 
 
