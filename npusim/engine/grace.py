@@ -47,7 +47,6 @@ _TURNS_BETWEEN_LOOKS = 256
 _SECOND = 1_000_000_000
 _SHORT_TICK = 0.004
 _LONGEST_TICK = 0.25
-_SHORT_STAY = 0.02
 _BUSY_SHARE = 0.05
 """A thread that is asleep at two looks, and used less of a processor between them, slept."""
 
@@ -127,7 +126,7 @@ class Watch:
         self.grace = grace
         self.observer: Observer = NoObserver()
         self.computing_limit = math.inf
-        """Seconds of computing after which the run is stopped. Only a search sets one."""
+        """Seconds of computing after which the run is stopped."""
         self.device_writes_to_host: Callable[[], bool] = lambda: False
         self.has_lost_a_child: Callable[[], bool] = lambda: False
         """A child process has failed for want of emulation, which the front end reports."""
@@ -216,8 +215,7 @@ class Watch:
         """A program that has spun is likely to spin again, so less evidence will do."""
         if silence.may_be_waiting or silence.activity in ("spins", "io"):
             return True
-        seems_to_spin = silence.seconds_running < _SHORT_STAY or silence.repeats > 0
-        return self._has_taken_a_busy_turn and silence.is_busy and seems_to_spin
+        return self._has_taken_a_busy_turn and silence.is_busy and silence.repeats > 0
 
     def _is_sampled(self, silence: Silence) -> bool:
         return silence.is_busy and (silence.seconds >= self.grace or self._has_taken_a_busy_turn)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import glob
 import os
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 import attrs
@@ -93,30 +93,35 @@ def tasks_of(pid: int | str) -> list[str]:
 
 
 def children_of(tasks: Iterable[str], run_began: float) -> Children:
-    ticks = int(run_began * os.sysconf("SC_CLK_TCK"))
-    pending = [pid for task in tasks for pid in _children(task)]
     found: Children = "none"
-    while pending:
-        for task in tasks_of(pending.pop()):
-            fields = _stat(task)
-            if not fields or fields[_STATE] == "Z" or int(fields[_START_TIME]) < ticks:
-                continue
-            if not any(name in _text(f"{task}/wchan") for name in _BLOCKED_IN):
-                return "working"
-            found = "blocked"
-            pending += _children(task)
+    for task in tasks_of_children(tasks, run_began):
+        if not any(name in text_of(f"{task}/wchan") for name in _BLOCKED_IN):
+            return "working"
+        found = "blocked"
     return found
 
 
+def tasks_of_children(tasks: Iterable[str], run_began: float) -> Iterator[str]:
+    """The living threads of the processes that these have started during the run, and of theirs."""
+    ticks = int(run_began * os.sysconf("SC_CLK_TCK"))
+    pending = [pid for task in tasks for pid in _children(task)]
+    while pending:
+        for task in tasks_of(pending.pop()):
+            fields = _stat(task)
+            if fields and fields[_STATE] != "Z" and int(fields[_START_TIME]) >= ticks:
+                yield task
+                pending += _children(task)
+
+
 def _children(task: str) -> list[str]:
-    return _text(f"{task}/children").split()
+    return text_of(f"{task}/children").split()
 
 
 def _stat(task: str) -> list[str]:
-    return _text(f"{task}/stat").rpartition(")")[2].split()
+    return text_of(f"{task}/stat").rpartition(")")[2].split()
 
 
-def _text(path: str) -> str:
+def text_of(path: str) -> str:
     """In few system calls: after each, the caller waits for the GIL behind any spinning thread."""
     try:
         descriptor = os.open(path, os.O_RDONLY)

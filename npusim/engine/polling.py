@@ -22,6 +22,8 @@ DEFAULT_POLLS = 1_250_000
 DEFAULT_CALLS = 5_000_000
 LONG_WAIT = 50_000
 """Polls after which a report thread counts as idle, unless the limit on polls is raised."""
+LONG_LOOP = 60_000
+"""Calls of one thread, while nothing changes, after which the user is told who waits for what."""
 EXTRA_POLLS = 32
 """Each thread gets these once all are over budget: one may only now have set a plain flag."""
 CLOCK_READ = 1_000

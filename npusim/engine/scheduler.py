@@ -53,6 +53,8 @@ class Scheduler:
         """Told before the threads are unwound, while they can still be looked at."""
         self.is_deadlocked: Callable[[], bool] = lambda: False
         """Asked when threads have long looped: the program is stuck even if the loops end."""
+        self.on_long_loop: Callable[[], None] = lambda: None
+        """Told once, when a thread has gone on for so long that the user will wonder why."""
         self.budget = polling.Budget(poll_budget)
         self.most_idle_calls = 0
         """The longest that a thread has gone on while nothing changed."""
@@ -143,6 +145,8 @@ class Scheduler:
         budget, calls = self.budget, thread.idle_calls
         if calls > self.most_idle_calls:
             self.most_idle_calls = calls
+            if calls == polling.LONG_LOOP:
+                self.on_long_loop()
         if calls > budget.calls:
             self.halt(Stuck((thread,), "records"))
         never_waits = min(thread.polls, calls - thread.calls_at_last_wait) > budget.polls

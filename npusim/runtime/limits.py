@@ -11,6 +11,7 @@ _FACTOR = 20
 _SPARE_TASKS = 5_000
 _SPARE_RECORDS = 150_000
 _SPARE_POLLS = polling.LONG_WAIT + 10_000
+_FOR_EVER = 10**9
 
 
 @attrs.frozen
@@ -25,9 +26,9 @@ class Usage:
     """The most processor time that a real thread used between two calls."""
 
     @property
-    def most_seconds(self) -> float:
+    def most_seconds(self) -> int:
         """What a run of a search may use, beyond its graces."""
-        return _FACTOR * self.seconds
+        return 1 + int(_FACTOR * self.seconds)
 
 
 @attrs.frozen
@@ -37,6 +38,8 @@ class Limits:
     max_tasks: int = 2_000_000
     max_records: int = polling.DEFAULT_CALLS
     max_polls: int = polling.DEFAULT_POLLS
+    max_seconds: int = _FOR_EVER
+    """Of computing between two calls, beyond the graces. Only a search, or its token, sets it."""
 
     def scaled(self, clean: Usage) -> Limits:
         """Each default is lowered to suit the clean run. A limit that the user set is kept."""

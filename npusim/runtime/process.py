@@ -18,7 +18,7 @@ from npusim.runtime.limits import Limits as Limits
 from npusim.runtime.limits import Usage
 from npusim.runtime.points import FaultHooks
 from npusim.runtime.profile import Profile
-from npusim.runtime.stuck import main_waits_for_a_cycle, report_limit
+from npusim.runtime.stuck import describe_long_loop, main_waits_for_a_cycle, report_limit
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding, Severity, Site
 from npusim.trace.recorder import Recorder
@@ -47,11 +47,14 @@ class Process:
         self.profile = profile
         self._set_limits(limits)
         scheduler.is_deadlocked = lambda: main_waits_for_a_cycle(self)
+        scheduler.on_long_loop = lambda: self.on_long_loop(describe_long_loop(self))
+        self.on_long_loop: Callable[[str], None] = lambda text: None
+        """Shows the user why the run is taking long. It is no finding: the loop may yet end."""
         self.met_a_limit = False
         self.seconds_computed = 0.0
         """The longest time for which a real thread has computed between two calls."""
-        self.clean_run: Usage | None = None
-        """Set in a run of a search."""
+        self.max_seconds = limits.max_seconds
+        """It differs between machines, so it joins `limits`, and the token, only if it is met."""
         self.call_time = round(profile.call_time * SECOND)
         self.task_latency = round(profile.task_latency * SECOND)
         self.op_timeout = round(profile.op_timeout * SECOND)
@@ -94,10 +97,10 @@ class Process:
 
     def restart(self) -> None:
         """Be as a new process, but for the threads, the fault hooks and the ids given out."""
-        kept = self.hosts, self.faults, self._numbers, self.clean_run
+        kept = self.hosts, self.faults, self._numbers, self.max_seconds, self.on_long_loop
         physical = [device.physical_id for device in self.devices]
         Process.__init__(self, self.scheduler, self.recorder, self.profile, physical, self.limits)
-        self.hosts, self.faults, self._numbers, self.clean_run = kept
+        self.hosts, self.faults, self._numbers, self.max_seconds, self.on_long_loop = kept
 
     def number(self, noun: str) -> int:
         """Counts events, buffers and the like from 1, for their ids."""
@@ -136,7 +139,7 @@ class Process:
 
     def scale_limits(self, clean: Usage) -> None:
         """For a run of a search, before it begins: an endless loop must not take minutes."""
-        self.clean_run = clean
+        self.max_seconds = clean.most_seconds
         self._set_limits(self.limits.scaled(clean))
 
     def _set_limits(self, limits: Limits) -> None:

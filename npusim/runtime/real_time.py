@@ -6,6 +6,8 @@ import functools
 import math
 import os
 
+import attrs
+
 from npusim.engine.grace import DEFAULT_SECONDS, IO_LIMIT, SPIN_LIMIT, WORK_KEEPS_THE_TURN, Silence
 from npusim.engine.thread_driver import ThreadDriver
 from npusim.runtime.host import HostThread
@@ -33,8 +35,7 @@ def make_driver(process: Process, grace: float | None = None) -> ThreadDriver:
     watch.on_giving_up = functools.partial(_report_silence, process)
     watch.on_computing = functools.partial(_note_computing, process)
     watch.device_writes_to_host = functools.partial(_writes_to_host, process)
-    if (clean := process.clean_run) is not None:
-        watch.computing_limit = watch.grace * WORK_KEEPS_THE_TURN + clean.most_seconds
+    watch.computing_limit = watch.grace * WORK_KEEPS_THE_TURN + process.max_seconds
     return driver
 
 
@@ -72,26 +73,19 @@ def _site(silence: Silence) -> tuple[Stack, str]:
     return Stack.of(silence.stack), f"{told_apart(host)} {_VERBS[silence.activity]} here"
 
 
+def report_real_time(process: Process, what: str, fix: str, *sites: tuple[Stack, str]) -> None:
+    """Real time has decided something. Only a run's first such event is reported."""
+    message = f"{what}, so this run may not replay"
+    process.report("may_not_replay", "warning", message, fix, *sites, cause="real time")
+
+
 def _report_lost_turn(process: Process, silence: Silence) -> None:
-    process.report(
-        "may_not_replay",
-        "warning",
-        f"{told_apart(silence.thread.owner)} made no call for too long and lost its turn, "
-        "so this run may not replay",
+    report_real_time(
+        process,
+        f"{told_apart(silence.thread.owner)} made no call for too long and lost its turn",
         "if it spins on a flag, wait on an event or sleep in the loop; if it computes or waits "
         f"for real I/O, and no other thread has to run meanwhile, {_LONGER}",
         _site(silence),
-        cause="real time",
-    )
-
-
-def report_outside_news(process: Process) -> None:
-    process.report(
-        "may_not_replay",
-        "warning",
-        "a thread that is older than the run ended one of its waits, so this run may not replay",
-        "start that thread during the run",
-        cause="real time",
     )
 
 
@@ -120,4 +114,7 @@ def _report_silence(process: Process, silences: list[Silence]) -> None:
         )
     message = f"the run was stopped at its limit of real time: {what}, and nothing else could go on"
     process.met_a_limit = True
+    if any(silence.activity == "computes" for silence in silences):  # a replay must stop too
+        process.limits = attrs.evolve(process.limits, max_seconds=process.max_seconds)
+        process.scheduler.budget.has_mattered = True
     process.report("limit", "error", message, fix, *sites)

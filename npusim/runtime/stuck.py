@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 import attrs
 
 from npusim.engine.endings import Stuck
+from npusim.engine.polling import LONG_LOOP
 from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.retries import report_endless_retry
 from npusim.runtime.threads import told_apart
 from npusim.runtime.wait_chain import blame_ignored_error, wait_chain
+from npusim.trace.findings import printable
 from npusim.trace.records import UnfinishedRecord
-from npusim.trace.stacks import Stack
+from npusim.trace.stacks import Stack, place
 
 if TYPE_CHECKING:
     from npusim.runtime.process import Process
@@ -83,13 +85,7 @@ def report_limit(process: Process, noun: str, limit: int, stack: Stack) -> None:
     scheduler = process.scheduler
     process.met_a_limit = True
     report_endless_retry(process)
-    looping = [
-        host
-        for host in process.hosts.values()
-        if host.thread.idle_calls >= min(_LONG_LOOP, limit)
-        and host.thread.seen_changes == scheduler.changes
-        and host.thread.next_due(scheduler.now) is not None
-    ]
+    looping = _looping(process, min(_LONG_LOOP, limit))
     waits = _describe_waits(process, looping, "is still waiting", is_final=noun == "polls")
     message = f"the run was stopped at its limit of {limit:,} {noun}"
     fix = f"if the program is meant to run this long, raise --max-{noun} (`max_{noun}=`)"
@@ -103,6 +99,30 @@ def report_limit(process: Process, noun: str, limit: int, stack: Stack) -> None:
         elif waits.fix:
             fix += f"; if it is stuck, {waits.fix}"
     _report(process, "limit", message, fix, sites)
+
+
+def describe_long_loop(process: Process) -> str:
+    """A limit may be minutes away, so this says early what its finding would say."""
+    looping = _looping(process, _LONG_LOOP)
+    sites = _describe_waits(process, looping, "is still waiting", is_final=False).sites
+    lines = [
+        f"... still running: {_names(looping)} kept calling, and nothing has changed for "
+        f"{LONG_LOOP:,} calls",
+        *(f"  {place(stack)}  {what}" for stack, what in sites[:_SHOWN]),
+        "  if it is stuck, press Ctrl-C; or it will be stopped at --max-records or --max-polls",
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def _looping(process: Process, least_calls: int) -> list[HostThread]:
+    scheduler = process.scheduler
+    return [
+        host
+        for host in process.hosts.values()
+        if host.thread.idle_calls >= least_calls
+        and host.thread.seen_changes == scheduler.changes
+        and host.thread.next_due(scheduler.now) is not None
+    ]
 
 
 def _keeps_others_from_running(process: Process) -> bool:

@@ -25,7 +25,7 @@ from npusim.trace.records import (
 from npusim.trace.stacks import place
 from npusim.views.terminal import Part, styled
 
-_SAID_ELSEWHERE = ("result", "error")
+_SAID_ELSEWHERE = ("result", "error", "interrupted")
 _LEFT_TO_THE_JSON_LOG = ("address", "physical_device")
 _STATE_STYLES = {"done": "green", "failed": "bold red"}
 _MAX_VALUE = 200
@@ -70,7 +70,9 @@ def _call(record: CallRecord) -> list[Text]:
         parts.append((f" is captured into graph {graph}, not run", "blue"))
     notes: list[str] = []
     if record.code is None:
-        parts.append((" never returned", "yellow"))
+        parts.append(
+            (" was interrupted" if "interrupted" in detail else " never returned", "yellow")
+        )
     elif is_poll_answer(record.name, record.code):
         parts.append((f" -> {_value(record.code)}", "dim"))
     elif record.code:

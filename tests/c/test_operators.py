@@ -142,6 +142,7 @@ CODES = {
     "null destroyed": ("aclDestroyTensor(nullptr)", 0, None),
     "null scalar value": ("aclCreateScalar(nullptr, ACL_FLOAT) == nullptr", 1, None),
     "null dims": ("aclCreateIntArray(nullptr, 2) == nullptr", 1, None),
+    "many dims": ("aclCreateIntArray(new int64_t[65537](), 65537) == nullptr", 1, "not_emulated"),
     "scalar on the device": ("aclCreateScalar(Memory(1), ACL_FLOAT) == nullptr", 1, "bad_pointer"),
 }
 

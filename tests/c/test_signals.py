@@ -78,6 +78,11 @@ def test_a_childs_signal_is_waited_for(program):
     assert program.output("hears_its_child") == "1\n"
 
 
+@pytest.mark.parametrize("handler", ["posts", "cuts"])
+def test_a_childs_signal_ends_the_wait_for_a_semaphore(program, handler):
+    assert program.output("waits_for_its_childs_signal", handler) == "1\n"
+
+
 def test_a_forked_child_that_needs_the_device_is_our_gap(program):
     outcome, _ = program.run("forks", "device")
     assert (outcome.ok, kinds(outcome)) == (False, ["not_emulated"])

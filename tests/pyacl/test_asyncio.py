@@ -137,3 +137,28 @@ def test_a_loop_with_real_sockets_lets_other_threads_go_first(timeout):
 
     outcome = play(in_a_loop(main), grace=60)
     assert (outcome.value, kinds(outcome)) == (b"HELLO\n", [])
+
+
+def test_a_subprocess_takes_no_modelled_time_and_no_turn():
+    def program(script):
+        async def main():
+            child = await asyncio.create_subprocess_shell(script, stdout=asyncio.subprocess.PIPE)
+            return await asyncio.wait_for(child.communicate(), 600)
+
+        return play(in_a_loop(main), grace=0.02)
+
+    slow, quick = program("echo a; sleep 0.2; echo b"), program("echo a; echo b")
+    assert (slow.value, slow.findings, slow.log) == ((b"a\nb\n", None), [], quick.log)
+
+
+@pytest.mark.parametrize(
+    "other", [asyncio.sleep, lambda delay: asyncio.to_thread(time.sleep, delay)]
+)
+def test_a_run_says_so_if_real_time_orders_a_timer_and_a_subprocess(other):
+    async def main():
+        child = await asyncio.create_subprocess_exec("cat", stdin=asyncio.subprocess.PIPE)
+        await other(0.01)
+        child.stdin.close()
+        await child.wait()
+
+    assert "input from outside" in only(play(in_a_loop(main)), "may_not_replay").message

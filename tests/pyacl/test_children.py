@@ -26,6 +26,10 @@ CALL = 6
 
 PROCESS = 'child = multiprocessing.get_context("{}").Process(target=work, args=[wanted])\n'
 SCRIPT = '[sys.executable, "-c", f"import app; app.work({wanted})"]'
+ISOLATED = (
+    '[sys.executable, "-uI", "-c", "import sys; assert sys.flags.safe_path; '
+    """sys.path.append('.'); " f"import app; app.work({wanted})"]"""
+)
 STARTS = {
     "fork": PROCESS.format("fork") + "child.start(); child.join()",
     "spawn": PROCESS.format("spawn") + "child.start(); child.join(); assert not child.exitcode",
@@ -40,6 +44,9 @@ STARTS = {
     "loky.get_reusable_executor(1).submit(app.work, wanted).result()",
     "os.fork": "os.wait() if os.fork() else work(wanted)",
     "subprocess": f"subprocess.run({SCRIPT}, check=True)",
+    "isolated": f"subprocess.run({ISOLATED})",
+    "left behind": f"subprocess.Popen({SCRIPT}).returncode = 0  # or it warns",
+    "fork left behind": "os.fork() or (__import__('time').sleep(0.2), work(wanted))",
     "own environment": f"subprocess.run({SCRIPT}, env={{}})",
 }
 

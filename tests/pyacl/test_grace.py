@@ -163,6 +163,21 @@ def test_a_spin_that_nothing_can_end_meets_a_limit_and_is_stopped(on_main):
     assert not has_run
 
 
+def test_a_hot_loop_that_compares_is_known_for_a_spin():
+    def spin(count):
+        while count[0] < 3:
+            pass
+
+    for _ in range(20):  # after which Python specializes the code
+        spin([3])
+
+    def program():
+        threading.Timer(0.001, (count := [0]).insert, [0, 3]).start()
+        spin(count)
+
+    assert "spins here" in only(play(program, grace=0.02), "may_not_replay").sites[0].what
+
+
 def test_a_thread_that_polls_in_vain_does_not_keep_a_spin_going():
     def poll(stop):
         while not stop.is_set():

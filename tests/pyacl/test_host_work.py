@@ -142,6 +142,18 @@ def test_work_after_a_spin_still_fires_no_timeout():
     assert kinds(play(program, grace=GRACE)) == ["may_not_replay"]
 
 
+def test_short_work_after_a_spin_takes_no_modelled_time():
+    def program():
+        flag = []
+        threading.Timer(0.001, flag.append, [True]).start()
+        while not flag:
+            pass
+        for _ in range(5):
+            ThreadPoolExecutor(1).submit(counts, 0.03).result(timeout=0.001)
+
+    assert kinds(play(program, grace=GRACE)) == ["may_not_replay"]
+
+
 def test_a_spin_jumps_to_the_sleep_that_ends_it_and_not_to_a_later_timeout():
     def program():
         class Job:
@@ -199,6 +211,9 @@ def test_a_search_stops_a_run_that_computes_far_longer_than_the_clean_one(tmp_pa
     (script := tmp_path / "app.py").write_text(COUNTS_FOR_EVER)
     swept = npusim.sweep(script, kinds="out_of_memory", grace=0.005, jobs=1)
     assert [verdict.verdict for verdict in swept.verdicts] == ["hang"]
+    again = npusim.run(script, replay=swept.verdicts[0].replay, grace=0.005)
+    assert "computed far longer" in only(again, "limit").message
+    assert "diverge" not in str(again.findings)
 
 
 # Loops of locks, clocks and sleeps. Each round takes 10 modelled microseconds at most.

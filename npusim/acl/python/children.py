@@ -3,34 +3,53 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
-from npusim.acl.children import FOLDER, report_python_children, variables_for_children
+from npusim.acl.children import (
+    FOLDER,
+    has_a_child_failed,
+    report_python_children,
+    variables_for_children,
+)
 from npusim.acl.for_children import acl as childs_acl
 from npusim.acl.python.bound import Current
 from npusim.acl.python.turns.frames import users_stack
 from npusim.acl.python.turns.patches import replace
+from npusim.engine.observer import (
+    seconds_since_boot,
+    state_of,
+    tasks_of,
+    tasks_of_children,
+    text_of,
+)
 from npusim.session.run import Run
 
 _LOKY = ("loky", "joblib.externals.loky")
+_LOOK_SECONDS, _LOOKS_ASLEEP, _LOOKS_RUNNING = 0.01, 200, 6_000
+_PLAIN_FLAGS = re.compile("-[bBdEIOPqsSuv]+")
+"""Those of the interpreter that take no value."""
 
 
 @contextlib.contextmanager
 def watching_children(run: Run) -> Iterator[None]:
     real_init, variables = subprocess.Popen.__init__, variables_for_children(os.environ)
 
-    def init(self: Any, *args: Any, **keywords: Any) -> None:
-        if (given := keywords.get("env")) is not None:
+    def init(self: Any, args: Any, *more: Any, **keywords: Any) -> None:
+        args, given = _heeding_the_environment(args, keywords.get("env"))
+        if given is not None:
             # A forked child may be the caller, and the file is named after its parent.
             path = variables_for_children(given)["PYTHONPATH"]
             keywords["env"] = {**given, **variables, "PYTHONPATH": path}
-        real_init(self, *args, **keywords)
+        real_init(self, args, *more, **keywords)
 
     with contextlib.ExitStack() as undo:
         undo.callback(report_python_children, run)
@@ -40,7 +59,51 @@ def watching_children(run: Run) -> Iterator[None]:
         sys.path.insert(1, FOLDER)  # which multiprocessing hands to the children that it spawns
         undo.callback(_drop_from_path)
         replace(undo, subprocess.Popen, "__init__", init)
+        began = seconds_since_boot()
         yield
+        if run.ran_to_its_end:
+            _wait_for_stragglers(began)
+
+
+def _wait_for_stragglers(run_began: float) -> None:
+    """A Python child that the program has left behind may be about to call `acl`.
+
+    It is waited for while it runs, and a little while it sleeps. One that waits for input is a
+    server, such as multiprocessing's.
+    """
+    looks_asleep = looks_idle = 0
+    for _ in range(_LOOKS_RUNNING):
+        tasks = [
+            task
+            for task in tasks_of_children(tasks_of("self"), run_began)
+            if text_of(f"{task}/comm").startswith(("python", text_of("/proc/self/comm")))
+        ]
+        if {"R", "D"} & set(map(state_of, tasks)):
+            looks_idle = 0
+        elif any("nanosleep" in text_of(f"{task}/wchan") for task in tasks):
+            looks_asleep, looks_idle = looks_asleep + 1, 0
+        else:
+            looks_idle += 1
+        if not tasks or has_a_child_failed() or looks_asleep > _LOOKS_ASLEEP or looks_idle > 1:
+            return
+        time.sleep(_LOOK_SECONDS)
+
+
+def _heeding_the_environment(command: Any, environment: Any) -> tuple[Any, Any]:
+    """`python -E` and `-I` would not find our `acl`. An emptied environment does their work."""
+    if not isinstance(command, list | tuple) or not command:
+        return command, environment
+    if not os.path.basename(os.fsdecode(command[0])).startswith("python"):
+        return command, environment
+    flags = list(itertools.takewhile(_PLAIN_FLAGS.fullmatch, map(os.fsdecode, command[1:])))
+    if not {"E", "I"} & set(letters := "".join(flags)):
+        return command, environment
+    given = os.environ if environment is None else environment
+    kept = {name: given[name] for name in given if not os.fsdecode(name).startswith("PYTHON")}
+    if "I" in letters:
+        kept |= {"PYTHONNOUSERSITE": "1", "PYTHONSAFEPATH": "1"}
+    others = [f"-{letter}" for letter in letters if letter not in "-EI"]
+    return [command[0], *others, *command[1 + len(flags) :]], kept
 
 
 def _set_variable(name: str, value: str | None) -> None:

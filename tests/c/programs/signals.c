@@ -43,6 +43,7 @@ static pthread_t start(void *(*function)(void *)) {
     return thread;
 }
 
+static int is(const char *name) { return !strcmp(argument, name); }
 static int was_cut(int result) { return result == -1 && errno == EINTR; }
 
 static int cuts_waits(void) {
@@ -186,6 +187,13 @@ static int hears_its_child(void) {
     return 0;
 }
 
+static int waits_for_its_childs_signal(void) {
+    handle(SIGCHLD, is("posts") ? post : tick, is("posts") ? SA_RESTART : 0);
+    if (!fork()) _exit(usleep(300000));
+    printf("%d\n", is("posts") ? !sem_wait(&semaphore) : ticks || was_cut(sem_wait(&semaphore)));
+    return 0;
+}
+
 /* Cancellation */
 
 static void unlock(void *unused) {
@@ -198,8 +206,6 @@ static void *never_ends(void *unused) {
     for (;;) pause();
     return unused;
 }
-
-static int is(const char *name) { return !strcmp(argument, name); }
 
 static void *waits(void *unused) {
     struct timespec far = {time(NULL) + 1000000, 0};
@@ -315,6 +321,7 @@ int main(int argc, char **argv) {
     PART(stuck_in_spite_of_handlers);
     PART(serves);
     PART(hears_its_child);
+    PART(waits_for_its_childs_signal);
     PART(cancels);
     PART(cancels_at_birth);
     PART(c11);

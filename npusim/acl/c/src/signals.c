@@ -137,13 +137,26 @@ EXPORTED int pthread_cancel(pthread_t thread) {
 
 /* Waiting for a signal */
 
-/* A child process may send the signal, and does so in real time. */
-static bool waits_in_the_emulator(void) {
+static bool has_children(void) {
     siginfo_t unwanted;
     int error = errno;
-    bool has_children = !waitid(P_ALL, 0, &unwanted, WEXITED | WNOHANG | WNOWAIT);
+    bool has_any = !waitid(P_ALL, 0, &unwanted, WEXITED | WNOHANG | WNOWAIT);
     errno = error;
-    return !has_children && takes_turns();
+    return has_any;
+}
+
+/* A child process may send the signal, and does so in real time. */
+static bool waits_in_the_emulator(void) { return !has_children() && takes_turns(); }
+
+bool listens_to_a_child(void) {
+    const int theirs[] = {SIGCHLD, SIGUSR1, SIGUSR2};
+    if (!has_children()) return false;
+    for (size_t i = 0; i < sizeof theirs / sizeof *theirs; i++) {
+        struct sigaction action = {.sa_handler = SIG_DFL};
+        sigaction(theirs[i], NULL, &action);
+        if (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN) return true;
+    }
+    return false;
 }
 
 static uint64_t as_bits(const sigset_t *set) {

@@ -17,6 +17,9 @@ enum {
 /* As `ask`, for a wait that may be cut short in these ways. */
 bool ask_until_cut(const struct message *message, uint64_t *result, int ways);
 
+/* A child process may yet send a signal, in real time, for which the program has a handler. */
+bool listens_to_a_child(void);
+
 static inline int fail(int error) {
     errno = error;
     return -1;

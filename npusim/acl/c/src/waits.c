@@ -98,6 +98,10 @@ static int take(sem_t *semaphore, int64_t deadline) {
     if (deadline != AT_ONCE) pthread_testcancel();
     for (uint64_t seen = wakes; REAL(sem_trywait)(semaphore); seen = wakes) {
         if (deadline == AT_ONCE) return fail(EAGAIN);
+        if (deadline == NEVER && listens_to_a_child()) { /* its handler may post, or cut the wait */
+            if (REAL(sem_wait)(semaphore)) return -1;
+            break;
+        }
         uint64_t how =
             is_ours ? wait_on(semaphore, SEMAPHORE, seen, &deadline) : nap_until(&deadline);
         if (how == true) continue;

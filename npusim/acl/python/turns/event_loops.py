@@ -1,13 +1,22 @@
-"""asyncio in modelled time: a loop that has nothing to do waits in the engine, not the system."""
+"""asyncio in modelled time: a loop that has nothing to do waits in the engine, not the system.
+
+A loop that has sockets or pipes waits for them in real time. If all lead to event loops of this
+run, input comes at once and the run still replays. If one leads outside, as to a subprocess, real
+time decides whether its input comes before a timer or another thread, and the run says so.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import asyncio.selector_events
+import contextlib
 import itertools
+import os
 import selectors
+import socket
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -19,6 +28,7 @@ from npusim.engine.endings import RunOver
 from npusim.engine.thread import Blocking
 from npusim.runtime import host_sync, threads
 from npusim.runtime.host import HostThread
+from npusim.runtime.real_time import report_real_time
 from npusim.runtime.stuck import AwaitedByTasks
 from npusim.support.units import SECOND
 from npusim.trace.records import Record
@@ -32,6 +42,7 @@ _RealTask: Any = asyncio.Task
 
 _MOST_STEPS = 1_000
 _SHORT_STEP = 50_000
+_TASKS_SHOWN = 5
 _FIX = (
     "resolve what the tasks await on every path, errors included; from another thread or a "
     "callback, do so with `loop.call_soon_threadsafe`"
@@ -45,6 +56,9 @@ class _Bell:
         self.sleepers: host_sync.Condition | None = None
         self.rung_by: dict[int, Record] = {}
         """Each thread's last `call_soon_threadsafe` that the loop is yet to be ordered after."""
+        self.peers: dict[selectors.SelectorKey, object] = {}
+        """The address at the other end of each of the loop's descriptors."""
+        self.has_heard_outside = False
 
 
 def _bell(stage: Stage, loop: Any) -> _Bell:
@@ -83,8 +97,15 @@ def _select(self: Any, timeout: float | None = None) -> Any:
     stage, where = found
     bell = _bell(stage, loop)
     wait = None if timeout is None else nanoseconds(max(timeout, 0))
+    hears_outside = len(self.get_map()) > 1 and _hears_outside(stage, bell, loop)
+    bell.has_heard_outside |= hears_outside
+
+    def on_no_input() -> None:
+        if hears_outside:
+            stage.call(where, _report_race_with_input, loop)
+
     if wait != 0 and len(self.get_map()) > 1:
-        events = _wait_for_real_io(stage, where, loop, wait)
+        events = _wait_for_real_io(stage, where, loop, wait, on_no_input)
     else:
         stage.call(where, _wait, bell, loop, wait)
         events = _real_select(self, 0)
@@ -100,26 +121,66 @@ def _select(self: Any, timeout: float | None = None) -> Any:
 
 def _wait(host: HostThread, bell: _Bell, loop: Any, timeout: int | None) -> Blocking[None]:
     if timeout == 0 or loop._ready:
-        host.scheduler.spend(host.process.call_time)
+        # How many rounds the loop needs for input from outside depends on real time.
+        host.scheduler.spend(0 if bell.has_heard_outside else host.process.call_time)
         return
     bell.sleepers = bell.sleepers or host_sync.Condition(host, "loop")
     awaited = AwaitedByTasks("its event loop to be woken", fix=_FIX, tasks=lambda: _awaits(loop))
     yield from bell.sleepers.wait(host, timeout, None, host_sync.Wording("asyncio.wait", awaited))
 
 
-def _wait_for_real_io(stage: Stage, where: Place, loop: Any, timeout: int | None) -> Any:
+def _hears_outside(stage: Stage, bell: _Bell, loop: Any) -> bool:
+    """One of its descriptors leads to something other than a socket of this run's loops."""
+    own: set[object] = stage.parts.setdefault(socket.socket, set())
+    keys = [key for key in loop._selector.get_map().values() if key.fd != loop._ssock.fileno()]
+    bell.peers = {key: bell.peers.get(key) or _peer(key.fd, own) for key in keys}
+    return not own.issuperset(bell.peers.values())
+
+
+def _peer(descriptor: int, own: set[object]) -> object:
+    """A port or a path. The descriptor's own is added to `own`, and stands for a missing peer."""
+    try:
+        end = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
+    except OSError:
+        return "no socket"
+    try:
+        names = [end.getsockname()]
+        with contextlib.suppress(OSError):
+            names.append(end.getpeername())
+    finally:
+        end.detach()
+    ports = [name[1] if isinstance(name, tuple) else name for name in names]
+    own.add(ports[0])
+    return ports[-1]
+
+
+def _report_race_with_input(host: HostThread, loop: Any) -> None:
+    report_real_time(
+        host.process,
+        "a timer or another thread went on while an event loop waited for input from outside",
+        "await a subprocess or an outside socket while nothing else is due, or mock it",
+        *(_awaits(loop) or [(host.stack, "runs the loop")])[:_TASKS_SHOWN],
+    )
+
+
+def _wait_for_real_io(
+    stage: Stage, where: Place, loop: Any, timeout: int | None, on_no_input: Callable[[], None]
+) -> Any:
     """Outside the engine, like any real I/O, so that the turn is lost if others need it."""
     deadline = stage.call(where, lambda host: host.deadline(timeout))
-    if (events := _make_way(stage, where, loop, deadline)) or loop._ready:
+    if (events := _make_way(stage, where, loop, deadline, on_no_input)) or loop._ready:
         return events or _real_select(loop._selector, 0)
     left = None if deadline is None else max(0, deadline - stage.scheduler.now)
     events = _real_select(loop._selector, None if left is None else left / SECOND)
     if not events and deadline is not None:
+        on_no_input()
         stage.call(where, lambda host: threads.sleep(host, max(0, deadline - host.scheduler.now)))
     return events
 
 
-def _make_way(stage: Stage, where: Place, loop: Any, deadline: int | None) -> Any:
+def _make_way(
+    stage: Stage, where: Place, loop: Any, deadline: int | None, on_no_input: Callable[[], None]
+) -> Any:
     """For whatever is due soon, at a real pace. The loop's timeouts can't spare a whole grace."""
     scheduler = stage.scheduler
     horizon = scheduler.now + round(min(stage.driver.watch.grace, 1) * SECOND)
@@ -132,6 +193,7 @@ def _make_way(stage: Stage, where: Place, loop: Any, deadline: int | None) -> An
         step = max(0, due - scheduler.now)
         if events := _real_select(loop._selector, step / SECOND if step > _SHORT_STEP else 0):
             return events
+        on_no_input()
         stage.call(where, _wait, _bell(stage, loop), loop, step + _SHORT_STEP)
     return []
 
@@ -200,3 +262,13 @@ PATCHES = [
     Patch(asyncio, "as_completed", _as_completed, everywhere=True),
     *hashed_by_serial(asyncio.tasks._GatheringFuture),  # type: ignore[attr-defined]
 ]
+
+if sys.version_info < (3, 12) and hasattr(os, "pidfd_open"):
+
+    def _watch_child(self: Any, pid: int, callback: Any, *args: Any) -> None:
+        """As later Pythons do. The original's thread would hold the turn while the child runs."""
+        watcher = asyncio.PidfdChildWatcher()
+        watcher.attach_loop(asyncio.get_running_loop())
+        watcher.add_child_handler(pid, callback, *args)
+
+    PATCHES.append(Patch(asyncio.ThreadedChildWatcher, "add_child_handler", _watch_child))

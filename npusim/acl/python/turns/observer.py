@@ -89,12 +89,13 @@ def _points_between_calls(code: CodeType) -> frozenset[int]:
         if each.opname in ("FOR_ITER", "STORE_SUBSCR", "STORE_SLICE")
         or (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
     ]
-    return frozenset(
-        each.offset
-        for each in instructions
-        if each.opname == "RESUME"
-        or ("BACKWARD" in each.opname and not any(each.argval <= at < each.offset for at in hidden))
-    )
+    points = {each.offset for each in instructions if each.opname == "RESUME"}
+    for before, jump in itertools.pairwise(instructions):
+        if "BACKWARD" in jump.opname and not any(jump.argval <= at < jump.offset for at in hidden):
+            points.add(jump.offset)
+            if before.opname == "COMPARE_OP":  # Python 3.11 fuses the two in a hot loop
+                points.add(before.offset)
+    return frozenset(points)
 
 
 def _marks(frames: list[FrameType]) -> Iterator[int]:

@@ -10,7 +10,7 @@ from npusim.acl.python.turns.observer import outwards
 from npusim.acl.python.turns.stage import Stage
 from npusim.engine.grace import WORK_KEEPS_THE_TURN
 from npusim.engine.observer import state_of
-from npusim.runtime.real_time import report_outside_news
+from npusim.runtime.real_time import report_real_time
 
 _real_enumerate = threading.enumerate
 _LOOKS = 10
@@ -23,7 +23,8 @@ def wait_for_outsiders(stage: Stage) -> None:
         outsiders = _outsiders(stage)
         seconds = min(stage.driver.watch.grace, 60) / _LOOKS if outsiders else 0
         if stage.driver.await_news(seconds):
-            report_outside_news(stage.process)
+            what = "a thread that is older than the run ended one of its waits"
+            report_real_time(stage.process, what, "start that thread during the run")
             stage.scheduler.last_resorts.append(lambda: wait_for_outsiders(stage))
             return
         looks_asleep += all(state_of(f"/proc/self/task/{t.native_id}") != "R" for t in outsiders)

@@ -29,6 +29,7 @@ from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds
 from npusim.engine.endings import RunOver
 from npusim.engine.thread import Blocking, Invoke, Wait
 from npusim.runtime.host import HostThread
+from npusim.runtime.real_time import report_real_time
 from npusim.runtime.signals import IGNORED_BY_DEFAULT, SUSPENDING, Sent, Signals, signal_name
 from npusim.support.units import SECOND
 
@@ -214,12 +215,10 @@ class PythonSignals(Signals):
 
     def _pass_on(self, number: int, frame: FrameType | None) -> None:
         def arrive() -> None:
-            self._process.report(
-                "may_not_replay",
-                "warning",
-                f"{signal_name(number)} came from outside the run, so this run may not replay",
+            report_real_time(
+                self._process,
+                f"{signal_name(number)} came from outside the run",
                 "wait for a child process with `wait` or `join`, and not for its signal",
-                cause="real time",
             )
             self.send(Sent(number))
             self._kick_main_thread()
