@@ -138,7 +138,9 @@ def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
             if error.reason in ("unexpected end of data", "truncated data"):  # cut off
                 return
             problem = f"not valid {error.encoding.upper()} ({error.reason})"
-            raise BadInput(f"{problem}: it is not an npusim log, or must be saved as UTF-8") from None
+            raise BadInput(
+                f"{problem}: it is not an npusim log, or must be saved as UTF-8"
+            ) from None
         if not line:
             return
         if number > MAX_LINES:

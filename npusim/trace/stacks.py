@@ -76,18 +76,33 @@ class Sharing:
     """Chooses the frame that stands for a stack: the one that the fewest other stacks have.
 
     A wrapper's line is in many stacks, and so is the line that calls `main`. The line between
-    them tells the sites apart. Among equals, the innermost is chosen.
+    them tells the sites apart. Among equals, a frame in the file where two stacks part is chosen,
+    since the program's logic is there and its wrappers are elsewhere; and then the innermost.
     """
 
-    def __init__(self, *groups: Iterable[Stack]) -> None:
-        """Each group of stacks only breaks the ties of the one before it."""
-        self._counts = [
-            Counter(line for stack in dict.fromkeys(group) for line in stack) for group in groups
-        ]
+    def __init__(self, stacks: Iterable[Stack], others: Iterable[Stack] = ()) -> None:
+        """`others` only break ties."""
+        groups = dict.fromkeys(stacks), dict.fromkeys(others)
+        self._counts = [Counter(line for stack in group for line in stack) for group in groups]
+        self._branches: dict[tuple[tuple[Line, ...], str], set[int]] = {}
+        """By callers and file: the lines at which stacks go on from those callers."""
+        for stack in groups[0]:
+            for depth, (file, line) in enumerate(stack):
+                self._branches.setdefault((stack[depth + 1 :], file), set()).add(line)
 
     def depth_of(self, stack: Stack) -> int:
-        shared = [[counts[line] for counts in self._counts] for line in stack]
-        return shared.index(min(shared)) if shared else 0
+        parts_in = next(
+            (
+                file
+                for depth, (file, _) in enumerate(stack)
+                if len(self._branches.get((stack[depth + 1 :], file), ())) > 1
+            ),
+            None,
+        )
+        ranks = [
+            (*(counts[line] for counts in self._counts), line.file != parts_in) for line in stack
+        ]
+        return ranks.index(min(ranks)) if ranks else 0
 
 
 def place(where: Stack | Line) -> str:

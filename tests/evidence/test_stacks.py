@@ -97,6 +97,19 @@ def test_a_finding_shows_the_caller_and_notes_the_wrapper(script):
     assert "after line 7" in fix and fix.endswith("before line 8")
 
 
+def test_a_finding_shows_the_lines_in_the_file_where_its_sites_part(script):
+    program = script("""\
+        import acl, wrappers
+        acl.init(), acl.rt.set_device(0)
+        stream, pointer = acl.rt.create_stream()[0], acl.rt.malloc(64, 0)[0]
+        wrappers.fill(stream, pointer)
+        acl.rt.memset(pointer, 64, 0, 64)
+        acl.rt.reset_device(0)
+    """)
+    rows = str(npusim.run(program).findings[0]).splitlines()[1:3]
+    assert [row.split()[0] for row in rows] == ["app.py:4", "app.py:5"]
+
+
 def test_findings_with_one_site_each_show_their_callers(script, capsys):
     program = script("""\
         import acl, wrappers
