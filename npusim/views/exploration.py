@@ -17,7 +17,7 @@ def show_exploration(
 ) -> None:
     show_findings(terminal, result.findings, replay_command)
     show_output(terminal, result.output)
-    facts = f": {tally(result.findings)}; {result.summary}"
+    facts = ": " + "; ".join([tally(result.findings), result.summary, *result.unchecked])
     terminal.show(styled(ending(result.ok, result.interrupted), facts))
 
 

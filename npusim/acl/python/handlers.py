@@ -45,7 +45,7 @@ from npusim.runtime.host import HostThread
 from npusim.session.run import Run
 from npusim.trace.stacks import Stack
 
-_IS_X86 = platform.machine() == "x86_64"
+_IS_LINUX, _IS_X86 = sys.platform == "linux", platform.machine() == "x86_64"
 # Words of Linux's `siginfo_t`, and of its `ucontext_t` on x86-64.
 _CODE, _ADDRESS, _SYSTEM_CALL = 1, 2, 3
 _R8, _R9, _R10, _RDI, _RSI, _RDX, _RAX, _RCX = 5, 6, 7, 13, 14, 17, 18, 19
@@ -113,7 +113,7 @@ class ScriptPages:
 
     def start(self) -> bool:
         self._arena.renew()
-        if sys.platform != "linux":
+        if not _IS_LINUX:
             return False
         ScriptPages.active = self
         for number in _OURS:

@@ -1,0 +1,75 @@
+"""A program that fails at a stale result, before the task has run, is told of its race."""
+
+import pytest
+
+import npusim
+from tests.checks.common import SEEDS, fill, on_device_0, pinned, tags, two_streams, zeros
+from tests.rules.programs import SLOW, busy
+
+
+def outcomes(body):
+    return [npusim.run(on_device_0(body), logger=False, seed=seed) for seed in SEEDS]
+
+
+def kinds(outcome):
+    return sorted(finding.kind for finding in outcome.findings)
+
+
+@pytest.mark.parametrize("form", ["task", "behind an event", "queued graph", "running graph"])
+def test_the_race_is_named_though_its_buffer_is_then_freed(form):
+    async def body(rt):
+        (a, b), x, event = two_streams(rt), await zeros(rt), rt.create_event("ex")
+
+        def download():
+            a.memcpy(staging, x)
+
+        with pinned(rt) as staging:
+            if form.endswith("graph"):
+                with a.capture() as graph:
+                    a.launch(busy, SLOW)
+                    download()
+                a.launch(busy, SLOW if form == "queued graph" else 1e-6)
+                graph.launch(a)
+                await rt.sleep(SLOW / 10)
+            elif form == "behind an event":
+                b.launch(busy, SLOW)
+                b.launch(fill, x)
+                b.record(event)
+                a.wait(event)
+                download()
+            else:
+                a.launch(busy, SLOW)
+                download()
+            assert staging.read()[0] == 1  # <read>
+
+    for outcome in outcomes(body):
+        assert kinds(outcome) == ["exception", "race"]
+        (race,) = (each for each in outcome.findings if each.kind == "race")
+        assert "read" in tags(race)
+        assert outcome.log[race.sites[0].seq - 1].event == "unfinished"
+
+
+def test_an_early_synchronous_copy_is_a_race_and_no_read_of_unwritten_bytes():
+    async def body(rt):
+        stream, x = rt.create_stream(), rt.malloc(4, "int32")
+        stream.launch(busy, SLOW)
+        stream.launch(fill, x)
+        assert (await rt.read_now(x))[0] == 1
+
+    assert [kinds(each) for each in outcomes(body)] == [["exception", "race"]] * len(SEEDS)
+
+
+def test_ordered_tasks_and_those_that_could_not_have_run_are_not_blamed():
+    async def body(rt):
+        (a, b), x, event = two_streams(rt), await zeros(rt), rt.create_event("ex")
+        with pinned(rt) as staging:
+            b.launch(busy, SLOW)
+            b.launch(fill, x)
+            b.record(event)
+            a.wait(event)
+            a.launch(fill, x)
+            a.wait(rt.create_event("sync"))
+            a.memcpy(staging, x)
+            assert staging.read()[0] == 1
+
+    assert [kinds(each) for each in outcomes(body)] == [["exception"]] * len(SEEDS)
