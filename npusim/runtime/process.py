@@ -26,6 +26,9 @@ from npusim.trace.records import CallRecord
 from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
+    from asyncio import TimerHandle
+    from weakref import WeakSet
+
     from npusim.runtime.errors import Failure
     from npusim.runtime.handle import Handle
     from npusim.runtime.host import HostThread
@@ -67,6 +70,8 @@ class Process:
         """One that our caller is handling, and so none of the program's."""
         self.clock_reads = 0
         """How often the program has looked at a clock. The profiler asks."""
+        self.loop_timers: dict[Stack, WeakSet[TimerHandle]] = {}
+        """Where asyncio's tasks have slept or set a timeout, with the timers that still exist."""
         self.report_threads = 0
         self.alive: dict[Handle, Device | None] = {}
         """What the program has to release, each with the device that it would die with."""

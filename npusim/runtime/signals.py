@@ -33,7 +33,7 @@ IGNORED_BY_DEFAULT = ("SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH")
 SUSPENDING = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
 
 _NAMES = {each.value: each.name for each in signal.Signals}
-_FROM_OUTSIDE = "a signal from outside"
+FROM_OUTSIDE = "a signal from outside"
 _WAITS_SHOWN = 10
 
 
@@ -204,7 +204,7 @@ class Signals(abc.ABC):
                     f"if it is meant to wait for {name}, have it send that to itself with `kill` "
                     "when the test's work is done; if not, one of these waits is never answered",
                     *self._waits(),
-                    cause=_FROM_OUTSIDE,
+                    cause=FROM_OUTSIDE,
                 )
                 self._scheduler.last_resorts.append(self._take_back_the_doubt)
                 self.send(Sent(number, is_a_trial=True))
@@ -212,7 +212,7 @@ class Signals(abc.ABC):
 
     def _take_back_the_doubt(self) -> None:
         """The program is stuck even after a stop request, so that is a deadlock."""
-        self._process.recorder.retract("not_emulated", _FROM_OUTSIDE)
+        self._process.recorder.retract("not_emulated", FROM_OUTSIDE)
 
     def _waits(self) -> list[tuple[Stack, str]]:
         return [

@@ -23,7 +23,7 @@ from typing import Any
 from npusim.acl.python.turns.frames import Place, users_stack
 from npusim.acl.python.turns.identity import give_serial, hashed_by_serial, serial_hash
 from npusim.acl.python.turns.patches import Patch, SameAs
-from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds
+from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds, on_stage
 from npusim.engine.endings import RunOver
 from npusim.engine.thread import Blocking
 from npusim.runtime import host_sync, threads
@@ -36,10 +36,12 @@ from npusim.trace.stacks import Stack
 
 _Loop: Any = asyncio.selector_events.BaseSelectorEventLoop
 _real_select, _real_write_to_self = selectors.DefaultSelector.select, _Loop._write_to_self
-_real_as_completed = asyncio.as_completed
+_real_as_completed, _real_call_at = asyncio.as_completed, asyncio.BaseEventLoop.call_at
 _RealFuture: Any = asyncio.Future
 _RealTask: Any = asyncio.Task
 
+_TIMEOUT_MODULES = ("asyncio.tasks", "asyncio.timeouts")
+"""Their timers are timeouts. That of a sleep calls into `asyncio.futures`."""
 _MOST_STEPS = 1_000
 _SHORT_STEP = 50_000
 _TASKS_SHOWN = 5
@@ -198,6 +200,27 @@ def _make_way(
     return []
 
 
+def _call_at(loop: Any, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
+    """A loop waits in one place for all its tasks, so a sweep is told whose timers it has."""
+    if (found := in_program()) is None:
+        return _real_call_at(loop, when, callback, *args, context=context)
+    stage, stack = found[0], found[1].stack
+    if getattr(callback, "__module__", None) in _TIMEOUT_MODULES:
+        callback, args = _time_out, (stack, stage.scheduler.now, callback, *args)
+    timer = _real_call_at(loop, when, callback, *args, context=context)
+    stage.process.loop_timers.setdefault(stack, weakref.WeakSet()).add(timer)
+    return timer
+
+
+def _time_out(stack: Stack, since: int, callback: Any, *args: Any) -> None:
+    if (stage := on_stage()) is not None:
+        host = stage.enter(Place())
+        host.stack = stack or host.stack
+        host.note("asyncio.timeout", timed_out=True, since_ns=since)
+        stage.driver.leave()
+    callback(*args)
+
+
 def _frames(task: Any) -> Iterator[FrameType]:
     """Innermost first."""
     frames: list[FrameType] = []
@@ -257,6 +280,7 @@ def _as_completed(fs: Any, *, timeout: float | None = None) -> Any:
 PATCHES = [
     Patch(selectors.DefaultSelector, "select", _select),
     Patch(_Loop, "_write_to_self", _write_to_self),
+    Patch(asyncio.BaseEventLoop, "call_at", _call_at),
     Patch(asyncio, "Future", Future, everywhere=True),
     Patch(asyncio, "Task", Task, everywhere=True),
     Patch(asyncio, "as_completed", _as_completed, everywhere=True),
