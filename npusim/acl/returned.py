@@ -75,6 +75,7 @@ class ReturnedCodes:
         """That of the call that has just failed, unless it only polled."""
         self._not_yet_passed: list[Returned] = []
         self.is_watching = False
+        self.delivers_failed_copies = run.delivers_failed_copies
         self.at_finish: Callable[[], None] = lambda: None
         """For a front end that follows the codes through the program."""
 

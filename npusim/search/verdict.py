@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import attrs
 
 from npusim.faults.fault import Fault
 from npusim.session.grading import VerdictName
 from npusim.trace.findings import Site
-from npusim.trace.stacks import Stack, place
+from npusim.trace.stacks import Line, place
 
 
 @attrs.frozen
@@ -37,10 +35,7 @@ class Verdict:
         return self.verdict in ("reported", "recovered")
 
 
-def where_struck(verdict: Verdict, beside: Iterable[Stack] = ()) -> str:
-    """As in `trap on device 2 at train.py:46`. Device 0 goes without saying.
-
-    `beside` are the sweep's other sites, from which the line must tell this one apart.
-    """
+def where_struck(verdict: Verdict, line: Line) -> str:
+    """As in `trap on device 2 at train.py:46`. Device 0 goes without saying."""
     device = f" on device {verdict.device}" if verdict.device else ""
-    return f"{verdict.fault.kind}{device} at {place(verdict.site.stack.distinctive_line(beside))}"
+    return f"{verdict.fault.kind}{device} at {place(line)}"

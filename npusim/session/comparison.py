@@ -34,6 +34,8 @@ class Comparison:
     failed_check: bool = attrs.field(default=False, converter=bool)
     alive: tuple[tuple[str, int, int], ...] | None = attrs.field(default=None, converter=_counts)
     """What the clean run left alive: its sort, a hash of where it was made, and how many."""
+    used_failed_copy: int = attrs.field(default=0, converter=int)
+    """The number of the record of a failed copy to ordinary memory whose target it used, or 0."""
 
     @property
     def results_differ(self) -> bool:

@@ -13,6 +13,7 @@ from __future__ import annotations
 import sys
 import zlib
 from collections import Counter
+from typing import Any
 
 import attrs
 import numpy as np
@@ -32,6 +33,7 @@ from npusim.trace.records import (
     Access,
     CallbackRecord,
     CallRecord,
+    EndRecord,
     FaultRecord,
     HostRecord,
     QueryRecord,
@@ -42,10 +44,12 @@ from npusim.trace.stacks import Stack
 from npusim.trace.work import work_of
 
 _SYNC_TIMEOUTS = (Code.RT_STREAM_SYNC_TIMEOUT, Code.RT_EVENT_SYNC_TIMEOUT)
-# An event loop waits in one place for all its tasks, so a sleep looks just like a timeout.
-_EVENT_LOOP_WAIT = "asyncio.wait"
+_PAUSES = ("sleep", "asyncio.wait")
+"""An event loop's wait stands for its tasks' sleeps. Their timeouts have records of their own."""
 _SHORTEST_WAIT = SECOND // 1_000
 """Anything shorter only tries, as `get_nowait` does."""
+_LONGEST_POLL = 3 * SECOND // 2
+"""A shorter wait that work follows is taken for a poll, or for the time in which a batch fills."""
 
 
 @attrs.define
@@ -82,6 +86,8 @@ class Evidence:
         """The threads that have heard of trouble since the fault."""
         self.has_failed_task = False
         self.refusals: set[Stack] = set()
+        self.failed_copy = 0
+        """The first to ordinary host memory, where no read can be seen: its record's number."""
         self._fault: FaultRecord | None = None
         self._last_told = self._last_result = 0
         self._last_task_time = 0
@@ -95,8 +101,8 @@ class Evidence:
         """The first read of a new result, for each exception that was being handled."""
         self._handling: dict[int, Raise] = {}
         """By the record's number, the exception that was being handled at a read."""
-        self._timeouts: dict[tuple[int | None, bool], CallRecord | TaskRecord] = {}
-        """The last that nothing could have answered, by thread and by being a mere pause."""
+        self._timeouts: dict[tuple[int | None, Stack | None], CallRecord | TaskRecord] = {}
+        """The last that nothing could have answered, by thread and stack. None is for pauses."""
 
     def __call__(self, record: Record) -> None:
         if type(record) is TaskRecord:
@@ -109,6 +115,8 @@ class Evidence:
             self._fault = record
         elif type(record) is CallbackRecord and record.kind == "exception_callback":
             self._tell(record)
+        elif type(record) is EndRecord:
+            self.own.waits = dict.fromkeys(self._process.loop_timers, False) | self.own.waits
         if record.seq in self.wanted:
             self._keep_site(record)
 
@@ -151,6 +159,10 @@ class Evidence:
         if is_struck or record.origin is not None or code in WAITS_CUT_SHORT:
             self.fault_codes.add(code)
             self.went_on = False
+            is_to_the_host = (record.detail or {}).get("to") == "host"
+            if is_to_the_host and not self.failed_copy and not self._may_read_bad_data(record):
+                self.failed_copy = record.seq
+                self._keep_site(record)
         else:
             self.other_codes.add(code)
         self._tell(record)
@@ -159,6 +171,8 @@ class Evidence:
         detail = record.detail or {}
         if record.name == "unwritten":
             self.refusals.add(record.stack)
+            if self.failed_copy == record.seq - 1:  # its target is pinned, so reads are seen
+                self.failed_copy = 0
             self._refused_work.add(detail["work"])
         elif record.name == "read" and record.accesses:
             read = record.accesses[0]
@@ -207,12 +221,15 @@ class Evidence:
             self._handling[record.seq] = handling
         if not (is_new or "poisoned" in getattr(record, "_notes", ())):
             return
-        as_a_finding = Finding("tainted_read", "warning", "", (Site(record.stack, ""),), "")
-        if self._process.recorder.suppresses(as_a_finding):  # it reads them to check them
+        if self._may_read_bad_data(record):  # it reads them to check them
             self._tell(record)
         elif is_new and handling not in self._new_reads:
             self._new_reads[handling] = record.seq
             self._keep_site(record)
+
+    def _may_read_bad_data(self, record: Record) -> bool:
+        as_a_finding = Finding("tainted_read", "warning", "", (Site(record.stack, ""),), "")
+        return self._process.recorder.suppresses(as_a_finding)
 
     def is_before(self, read: int | None, error: BaseException | None) -> bool:
         """The read with this number was not made while that exception was on its way out."""
@@ -224,13 +241,11 @@ class Evidence:
         if self._clean is None or self._fault is None:
             return
         # Where the clean run wasn't always answered, the program may only be pausing or polling.
-        is_a_loop = record.name == _EVENT_LOOP_WAIT
-        is_a_pause = is_a_loop or record.name == "sleep"
-        is_a_pause |= self._clean.waits.get(record.stack, True)
-        self._timeouts.pop((record.thread, True), None)
-        is_a_backoff = is_a_pause and not is_a_loop and record.thread in self.told
+        is_a_pause = record.name in _PAUSES or self._clean.waits.get(record.stack, True)
+        self._timeouts.pop((record.thread, None), None)
+        is_a_backoff = is_a_pause and record.thread in self.told and not _is_of_a_task(record)
         if not is_a_backoff and self._nothing_could_answer(record, self._clean):
-            self._timeouts[record.thread, is_a_pause] = record
+            self._timeouts[record.thread, None if is_a_pause else record.stack] = record
 
     def _nothing_could_answer(self, wait: HostRecord, clean: Baseline) -> bool:
         def may_yet_act(host: HostThread) -> bool:
@@ -240,10 +255,17 @@ class Evidence:
 
         process = self._process
         others = [host for host in process.hosts.values() if host.id != wait.thread]
+        new_timers = (
+            timer
+            for stack, timers in process.loop_timers.items()
+            if stack not in clean.waits and wait.name != "asyncio.wait"
+            for timer in timers
+        )
         return (
             bool(self.told or self.has_failed_task)
-            and wait.time_ns - wait.start_ns >= _SHORTEST_WAIT
-            and self._last_task_time < (wait.start_ns + wait.time_ns) // 2  # all went quiet
+            and _length(wait) >= _SHORTEST_WAIT
+            and self._last_task_time < wait.time_ns - _length(wait) // 2  # all went quiet
+            and not any(map(_is_pending, new_timers))
             and process.scheduler.next_machine() is None
             and not any(may_yet_act(host) for host in others if not _polls_reports(host))
         )
@@ -256,16 +278,19 @@ class Evidence:
         """A handler that waits with a timeout for what may be stuck is right to do so."""
         went_on = self.went_on or record.thread not in self.told
         if self.told and self._process.last_refused is not None and went_on:
-            self._timeouts[record.thread, False] = record
+            self._timeouts[record.thread, record.stack] = record
 
-    def _unanswered(self, error: BaseException | None, ender: int | None) -> int:
+    def _unanswered(self, error: BaseException | None, ender: int | None, has_all: bool) -> int:
         """`ender` is the thread whose exception ended the run."""
-        for (thread, is_a_pause), record in self._timeouts.items():
+        for (thread, stack), record in self._timeouts.items():
             last_work = self._last_work_by.get(thread, 0)
-            if is_a_pause:
+            if stack is None:
                 is_a_hang = thread == ender and isinstance(error, TimeoutError)
-            elif thread in (1, ender):
-                is_a_hang = last_work < record.seq
+            elif thread in (1, ender) or _is_of_a_task(record):
+                if _is_of_a_task(record):  # it may hand its work to any thread
+                    last_work = max(self._last_work_by.values(), default=0)
+                is_made_good = has_all or _length(record) < _LONGEST_POLL
+                is_a_hang = last_work < record.seq or not is_made_good
             else:  # a worker may run out of requests, and a failure may have ended the program
                 is_a_hang = not last_work and thread not in self.told and ender not in self.told
             if is_a_hang:
@@ -284,7 +309,7 @@ class Evidence:
         is_the_same = has_all and not new_result and bool(clean.results)
         return Comparison(
             new_result,
-            self._unanswered(error, ender),
+            self._unanswered(error, ender, has_all or self._results_vary),
             lacks_results=not has_all and not self._results_vary,
             retried=is_the_same
             and own.asked[fault.target] > clean.asked[fault.target]
@@ -294,6 +319,19 @@ class Evidence:
             and is_the_same
             and any(count > clean.done[work] for work, count in own.done.items()),
         )
+
+
+def _length(wait: CallRecord | TaskRecord) -> int:
+    since: int = (getattr(wait, "detail", None) or {}).get("since_ns", wait.start_ns)
+    return wait.time_ns - since
+
+
+def _is_of_a_task(wait: Record) -> bool:
+    return wait.name.startswith("asyncio.")
+
+
+def _is_pending(timer: Any) -> bool:
+    return bool(timer._scheduled) and not timer.cancelled()
 
 
 def _polls_reports(host: HostThread) -> bool:

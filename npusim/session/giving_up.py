@@ -19,7 +19,7 @@ from npusim.engine.endings import Crashed, Ending, Stuck
 from npusim.runtime.errors import AclError
 from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
-from npusim.support.ownership import is_ours
+from npusim.support.ownership import is_library, is_ours
 from npusim.trace.findings import Finding, Site
 from npusim.trace.stacks import Line, Stack, raised_at
 
@@ -37,6 +37,7 @@ _RAISES = (
     "JUMP_BACKWARD_NO_INTERRUPT",
     "RESUME",
 )
+_BAD_ARGUMENTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 # These are gaps in the emulation. Nobody can say what the program would have done without them.
 _GAPS = ("not_emulated", "missing_stand_in")
 
@@ -83,8 +84,12 @@ def raised_on_purpose(error: BaseException) -> bool:
         return True
     code = entry.tb_frame.f_code
     is_a_raise = dis.opname[code.co_code[entry.tb_lasti]] in _RAISES
-    if entry.tb_frame.f_globals.get("__package__") == "asyncio":  # it only hands exceptions on
+    package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+    if package in ("asyncio", "concurrent"):  # they only hand exceptions on
         return True
+    if isinstance(error, _BAD_ARGUMENTS) and is_library(code.co_filename):
+        # As `json.loads("")` raises. A library that itself drives the device is the program.
+        return is_a_raise and "acl" in entry.tb_frame.f_globals
     return is_a_raise and not is_ours(code.co_filename)
 
 

@@ -16,6 +16,7 @@ import attrs
 from npusim.engine.endings import Crashed, Interrupted, Stuck
 from npusim.runtime.errors import AclError
 from npusim.runtime.leaks import leaked
+from npusim.runtime.signals import FROM_OUTSIDE
 from npusim.session.comparison import Comparison
 from npusim.session.crash import gist
 from npusim.session.evidence import Baseline, Evidence
@@ -27,6 +28,7 @@ from npusim.session.giving_up import (
     names_code,
     unjoined,
 )
+from npusim.session.outcome import NOT_EMULATED
 from npusim.trace.codes import Code
 from npusim.trace.findings import Finding, Site
 from npusim.trace.stacks import Stack, place
@@ -53,6 +55,10 @@ _MISUSE = (
     Code.RT_DRV_INTERNAL_ERROR,
 )
 _NAME_THE_CODE = "if this is meant to pass the failure on, put its code in the exception"
+_ANSWER_THE_WAITER = "answer the waiter on every path, errors included: pass the failure on to it"
+_DO_IT_AGAIN = (
+    "after a failure, do the lost work again with the same inputs, or discard its results"
+)
 _NO_CHECK = Finding(
     "check",
     "error",
@@ -90,13 +96,13 @@ class Grader:
 
     def __init__(self, run: Run, clean: Baseline | None = None) -> None:
         self._run = run
-        self._evidence = Evidence(run.process, clean)
+        self.evidence = Evidence(run.process, clean)
         self._findings: Sequence[Finding] = ()
         self._comparison = Comparison()
         self.replayed: Grade | None = None
         if (known := run.options.comparison) is not None:
-            self._evidence.wanted = known.new_result, known.unanswered
-        run.recorder.subscribe(self._evidence)
+            self.evidence.wanted = known.new_result, known.unanswered, known.used_failed_copy
+        run.recorder.subscribe(self.evidence)
 
     @property
     def _error(self) -> BaseException | None:
@@ -107,7 +113,7 @@ class Grader:
         ending, ender = self._run.scheduler.ending, None
         if isinstance(ending, Crashed) and not self._run.ran_to_its_end:
             ender = 1 if ending.thread is None else ending.thread.id
-        return attrs.evolve(self._evidence.compare(self._error, ender), alive=clean)
+        return attrs.evolve(self.evidence.compare(self._error, ender), alive=clean)
 
     def needed_for(self, grade: Grade) -> Comparison:
         """As little of the comparison as gives that grade again, to keep its token short."""
@@ -146,6 +152,10 @@ class Grader:
         ending = self._run.scheduler.ending
         if isinstance(ending, Stuck) or self._found("limit"):
             return _bad("hang", self._cause("deadlock", "livelock", "limit"))
+        if stopped := self.stop_request(findings):
+            message = "it is stuck until it gets a signal to stop, which the clean run never needed"
+            stuck = attrs.evolve(stopped, kind="deadlock", message=message, fix=_ANSWER_THE_WAITER)
+            return _bad("hang", stopped, stuck)
         if comparison.unanswered:
             return _bad("hang", self._unanswered_wait())
         if self._run.ran_to_its_end:
@@ -155,12 +165,12 @@ class Grader:
         return self._grade_failure(self._error)
 
     def _grade_failure(self, error: BaseException) -> Grade:
-        evidence, ending = self._evidence, self._cause("exception")
+        evidence, ending = self.evidence, self._cause("exception")
         if self._passes_the_failure_on(error):
             return self._reported(error)
         if self._is_an_accident(error):
             return _bad("crash", ending)
-        if tainted := self._bad_read(error):
+        if tainted := self._bad_read(error) or self._used_failed_copy():
             sites = (*tainted.sites, *ending.sites)
             return _bad("wrong", ending, attrs.evolve(ending, sites=sites, fix=tainted.fix))
         dropped = self._found("unchecked_error")
@@ -180,17 +190,24 @@ class Grader:
             return _bad("silent", silence)
         if unchecked is not None and unchecked.severity == "error":
             return _bad("silent", unchecked)
+        if used := self._used_failed_copy():
+            return _bad("silent", used)
         if comparison.lost_work:
             return _bad("silent", self._new_result())
         if leaks := self.left_behind():
             return _bad("leak", leaks[0])
         why = "it finished, with no spoiled data and nothing more left alive"
         if comparison.new_result:
-            read = place(self._evidence.sites[comparison.new_result].stack)
+            read = place(self.evidence.sites[comparison.new_result].stack)
             why = f"it finished, but its results differ from the clean run's, first at {read}"
         elif comparison.lacks_results:
             why = "it finished, but its results differ from the clean run's: some are missing"
         return Grade("recovered", why)
+
+    def stop_request(self, findings: Sequence[Finding]) -> Finding | None:
+        """Says that npusim had to send SIGTERM. It is no gap here: the clean run needed none."""
+        sent = self._run.recorder.find(NOT_EMULATED, FROM_OUTSIDE)
+        return next((each for each in findings if sent and each.sites == sent.sites), None)
 
     def _found(self, *kinds: str) -> Finding | None:
         matching = [finding for finding in self._findings if finding.kind in kinds]
@@ -209,14 +226,14 @@ class Grader:
         for link in causes(error):
             if isinstance(link, AclError) and (link._failure is not None or link._injected):
                 return True
-        return any(names_code(error, code) for code in self._evidence.fault_codes)
+        return any(names_code(error, code) for code in self.evidence.fault_codes)
 
     def _is_an_accident(self, error: BaseException) -> bool:
         """A bug ended the program, and not its decision to give up."""
         if any(isinstance(link, TimeoutError) for link in causes(error)):
             return False
         # Another call's failure passes the fault on only if it came while that was being handled.
-        evidence = self._evidence
+        evidence = self.evidence
         if others := [code for code in evidence.other_codes if names_code(error, code)]:
             return evidence.went_on or any(code in _MISUSE for code in others)
         return not is_deliberate(error)
@@ -234,7 +251,7 @@ class Grader:
     # What it read
 
     def _tainted_reads(self) -> list[Finding]:
-        made_good = self._evidence.refusals if self._comparison.replaced_work else ()
+        made_good = self.evidence.refusals if self._comparison.replaced_work else ()
         reads = [each for each in self._findings if each.kind == "tainted_read"]
         reads = [each for each in reads if each.sites[0].stack not in made_good]
         return sorted(reads, key=lambda finding: finding.severity != "error")
@@ -247,28 +264,35 @@ class Grader:
         first_look = min(filter(None, looks), default=0)
         for read in reads:
             seq = read.sites[-1].seq or 0
-            if seq > first_look and self._evidence.is_before(seq, error):
+            if seq > first_look and self.evidence.is_before(seq, error):
                 return read
         return None
 
     def _new_result(self) -> Finding:
-        site = self._evidence.sites[self._comparison.new_result]
+        site = self.evidence.sites[self._comparison.new_result]
         return Finding(
             "tainted_read",
             "error",
             "the host reads a result that the run with no fault never had",
             (attrs.evolve(site, what="reads a result that the clean run never had"),),
-            "after a failure, do the lost work again with the same inputs, or discard its results",
+            _DO_IT_AGAIN,
         )
 
+    def _used_failed_copy(self) -> Finding | None:
+        if (copy := self.evidence.sites.get(self._comparison.used_failed_copy)) is None:
+            return None
+        message = "the program uses the host memory that a failed copy did not write"
+        site = attrs.evolve(copy, what=f"{copy.what} fails, and leaves its target as it was")
+        return Finding("tainted_read", "error", message, (site,), _DO_IT_AGAIN)
+
     def _unanswered_wait(self) -> Finding:
-        wait = self._evidence.sites[self._comparison.unanswered]
+        wait = self.evidence.sites[self._comparison.unanswered]
         return Finding(
             "deadlock",
             "error",
             f"only its timeout ends `{wait.what}`: nothing was left that could answer it",
             (Site(wait.stack, "times out", wait.seq),),
-            "answer the waiter on every path, errors included: pass the failure on to it",
+            _ANSWER_THE_WAITER,
         )
 
     # What it left

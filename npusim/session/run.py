@@ -92,6 +92,8 @@ class Run:
         """A check of the outcome. Its finding goes to the subscribers, before the last record."""
         self.failure_is_ours = False
         """A gap in npusim has made a child process fail, so the program's ending is not judged."""
+        self.delivers_failed_copies = False
+        """A sweep's experiment: a copy to ordinary memory that a fault fails is made anyway."""
         self._was_interrupted = False
         self.returned: Sequence[HandedOut] = ()
         """The failing codes so far, where calls return them and don't raise."""

@@ -115,6 +115,10 @@ class Recorder:
     def has_findings(self) -> bool:
         return bool(self._findings)
 
+    def find(self, kind: str, cause: object) -> Finding | None:
+        kept = self._findings.get((kind, cause))
+        return kept[0] if kept else None
+
     def amend(self, kind: str, cause: object, fix: str) -> None:
         if (kept := self._findings.get((kind, cause))) is not None:
             self._findings[kind, cause] = attrs.evolve(kept[0], fix=fix), kept[1]

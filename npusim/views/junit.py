@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from npusim.session.outcome import NOT_EMULATED, has_errors
 from npusim.trace.findings import Finding, Site, printable
-from npusim.trace.stacks import place
+from npusim.trace.stacks import Line, Sharing, place
 
 if TYPE_CHECKING:
     from npusim.search.verdict import Verdict
@@ -36,7 +36,9 @@ def write_junit(
     output: str = "",
 ) -> None:
     """It has a failure or an error exactly when the command doesn't exit with 0."""
-    suite = _Suite(program)
+    sites = [site for finding in findings for site in finding.sites]
+    sites += [site for run in verdicts for site in (run.site, run.second_site) if site]
+    suite = _Suite(program, Sharing(site.stack for site in sites))
     if interrupted:
         _add(suite.case(command), "error", message="npusim was interrupted", type="interrupted")
     elif not has_errors(findings):
@@ -59,25 +61,34 @@ def write_junit(
 
 
 class _Suite:
-    def __init__(self, program: Subject) -> None:
+    def __init__(self, program: Subject, sharing: Sharing) -> None:
         self.element = Element("testsuite")
         self._program = program
+        self._sharing = sharing
         self._names: Counter[str] = Counter()
 
     def case(self, name: str, site: Site | None = None) -> Element:
         """Servers follow a case from build to build by its name, and merge those that share one."""
         self._names[name] += 1
         name += f" ({self._names[name]})" * (self._names[name] > 1)
-        where = {} if site is None else {"file": self._path(site), "line": str(site.line)}
+        where = {}
+        if site is not None:
+            # Servers link a case to its source by the path within the checkout.
+            file, line = self._line(site)
+            where["file"] = file.removeprefix(os.path.join(self._program.folder, ""))
+            where["line"] = str(line)
         return _add(self.element, "testcase", classname=self._program.title, name=name, **where)
 
-    def _path(self, site: Site) -> str:
-        """Servers link a case to its source by the path within the checkout."""
-        return site.file.removeprefix(os.path.join(self._program.folder, ""))
+    def _line(self, site: Site) -> Line:
+        """The frame that tells the site from the others: in a wrapper, that is a caller's."""
+        return site.stack.frame(self._sharing.depth_of(site.stack))
+
+    def _at(self, site: Site | None) -> str:
+        return "" if site is None else f" at {place(self._line(site))}"
 
     def add_finding(self, finding: Finding) -> None:
         site = finding.sites[0] if finding.sites else None
-        case = self.case(finding.kind + (_at(site) if site else ""), site)
+        case = self.case(finding.kind + self._at(site), site)
         text = str(finding) + self._replay(finding.replay)
         if finding.severity == "warning":
             _add(case, "system-out", text)
@@ -88,9 +99,9 @@ class _Suite:
     def add_verdict(self, verdict: Verdict) -> None:
         from npusim.search.verdict import where_struck
 
-        name = where_struck(verdict)
+        name = where_struck(verdict, self._line(verdict.site))
         if verdict.second_fault is not None and verdict.second_site is not None:
-            name += f", then {verdict.second_fault.kind}{_at(verdict.second_site)}"
+            name += f", then {verdict.second_fault.kind}{self._at(verdict.second_site)}"
         case, message = self.case(name, verdict.site), f"{verdict.verdict}: {verdict.why}"
         text = message + self._replay(verdict.replay)
         if verdict.ok:
@@ -100,10 +111,6 @@ class _Suite:
 
     def _replay(self, token: str) -> str:
         return f"\n  replay: {self._program.replay_command(token)}" if token else ""
-
-
-def _at(site: Site) -> str:
-    return f" at {place(site.stack)}"
 
 
 def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:

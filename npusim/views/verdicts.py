@@ -12,7 +12,7 @@ from rich.text import Text
 from npusim.search.verdict import Verdict
 from npusim.session.grading import WORST_FIRST, VerdictName
 from npusim.trace.findings import other_frames, printable
-from npusim.trace.stacks import Line, Stack, place
+from npusim.trace.stacks import Line, Sharing, Stack, place
 from npusim.views.terminal import Terminal, counted, styled
 
 VERDICT_STYLES: dict[VerdictName, str] = {
@@ -86,10 +86,11 @@ def frames_shown(verdicts: Sequence[Verdict]) -> dict[Stack, Shown]:
         by_call.setdefault(site.stack.innermost, {})[site.stack] = None
     shown = {}
     for stacks in by_call.values():
+        sharing = Sharing(stacks)
         for stack in stacks:
-            depth = stack.distinctive_depth(stacks)
-            line = stack[depth] if stack else stack.innermost
-            shown[stack] = Shown(line, other_frames(stack, depth, len(stack) - depth - 1))
+            depth = sharing.depth_of(stack)
+            note = other_frames(stack, depth, len(stack) - depth - 1)
+            shown[stack] = Shown(stack.frame(depth), note)
     return shown
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import npusim
-from tests.search.test_verdicts import verdicts
+from tests.search.test_verdicts import swept, verdicts
 
 SOURCE = """
 #include <acl/acl.h>
@@ -20,7 +20,7 @@ int Compute(int value) {
     return aclrtSynchronizeStream(nullptr);
 }
 int Result() {
-    char result[4];
+    char result[4] = {};
     aclrtMemcpy(result, 4, device, 4, ACL_MEMCPY_DEVICE_TO_HOST);
     return result[0];
 }
@@ -80,6 +80,11 @@ def program(builder):
 )
 def test_verdicts_and_their_replays(program, how, verdict):
     assert verdicts(program, how, kinds="dma_error") == {verdict}
+
+
+def test_an_unchecked_copy_to_ordinary_memory_is_wrong(program):
+    rows = swept(program, "gives up", kinds="call_error")
+    assert [row.verdict for row in rows if row.fault.call == "aclrtMemcpy"] == ["wrong"]
 
 
 def test_an_error_names_the_refused_call_that_the_program_went_past(program):

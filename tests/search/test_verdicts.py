@@ -391,7 +391,7 @@ def test_a_token_passes_once_its_bug_is_fixed(bug):
 # pyACL
 
 SCRIPT = """
-import asyncio, concurrent.futures, json, queue, sys, threading
+import asyncio, concurrent.futures, json, os, queue, signal, sys, threading
 import acl
 acl.init(), acl.rt.set_device(0)
 device, pinned = acl.rt.malloc(4, 0)[0], acl.rt.malloc_host(4)[0]
@@ -424,6 +424,8 @@ def script(tmp_path):
         ("code = compute(7)\nvalue = result()\nassert not code", "reported"),
         ("if code := compute(7): result(), sys.exit(code)", "reported"),
         ("if json.loads(json.dumps(compute(7))): sys.exit(1)", "reported"),
+        ("json.loads('' if compute(7) else '7')", "crash"),
+        ("if compute(7): raise ValueError", "reported"),
         ("if compute(7): raise RuntimeError(acl.rt.memset(0, 4, 0, 4))", "crash"),
     ],
 )
@@ -452,6 +454,121 @@ threading.Thread(target=serve).start()
 {wait}
 """
     assert verdicts(script(body), kinds="dma_error") == {verdict}
+
+
+ASYNC_SERVER = """
+async def serve(requests):
+    while True:
+        value, reply = await requests.get()
+        if await asyncio.to_thread(compute, value):
+            {on_error}
+        reply.set_result(result())
+async def main():
+    server = asyncio.create_task(serve(requests := asyncio.Queue()))
+    for value in (1, 2):
+        requests.put_nowait((value, reply := asyncio.Future()))
+        try:
+            {wait}
+        except TimeoutError:
+            print(504)
+    server.cancel()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("on_error", "wait", "verdict"),
+    [
+        ("continue", "await asyncio.wait_for(reply, 30)", "hang"),
+        ("continue", "async with asyncio.timeout(30): await reply", "hang"),
+        (
+            "await asyncio.sleep(9); compute(value)",
+            "await asyncio.wait_for(reply, 30)",
+            "recovered",
+        ),
+        (
+            "await asyncio.sleep(40); compute(value)",
+            "await asyncio.wait([reply], timeout=30)",
+            "recovered",
+        ),
+    ],
+)
+def test_a_caught_asyncio_timeout_is_a_hang_unless_a_task_would_answer(
+    script, on_error, wait, verdict
+):
+    body = ASYNC_SERVER.format(on_error=on_error, wait=wait)
+    rows = swept(script(body), kinds="dma_error")
+    assert {row.verdict for row in rows} == {verdict}
+
+
+@pytest.mark.parametrize(
+    ("seconds", "next_value", "verdict"),
+    [(30, 8, "hang"), (30, 7, "recovered"), (1, 8, "recovered")],
+)
+def test_other_work_excuses_a_timeout_only_if_that_was_a_poll_or_is_made_good(
+    seconds, next_value, verdict
+):
+    async def serve(rt, done):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y, contextlib.suppress(AclError):
+            await compute(rt, y, 7)
+            done.set()
+
+    async def main(rt):
+        rt.set_device(0)
+        rt.spawn(serve, rt, done := rt.signal())
+        if not await done.wait(timeout=seconds):
+            with rt.malloc(1, "int32") as y:
+                await compute(rt, y, next_value)
+
+    assert verdicts(main, kinds="trap") == {verdict}
+
+
+def test_a_wait_that_only_a_stop_request_ends_is_a_hang(script):
+    body = """
+        done = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: done.set())
+        compute(7) or done.set()
+        done.wait()
+    """
+    assert verdicts(script(body), kinds="dma_error") == {"hang"}
+
+
+@pytest.mark.parametrize(
+    ("then", "verdict"),
+    [
+        ("print(out[0])", "silent"),
+        ("assert out[0] == 7", "wrong"),
+        ("code or print(out[0])", "recovered"),
+        ("code and download(); print(out[0])", "recovered"),
+        ("print(os.getpid())", "recovered"),
+        ("print(out[0]); assert not code", "reported"),
+    ],
+)
+def test_a_failed_copy_to_ordinary_memory_counts_if_its_bytes_would_have_mattered(
+    script, then, verdict
+):
+    body = f"""
+        import ctypes
+        out = (ctypes.c_char * 4)()
+        def download(): return acl.rt.memcpy_async(ctypes.addressof(out), 4, device, 4, 2, 0)
+        acl.rt.memset(device, 4, 7, 4)
+        acl.rt.memset_async(acl.rt.malloc(4, 0)[0], 4, 0, 4, 0)
+        print(code := download())
+        {then.replace("out[0]", "out.raw[0]")}
+    """
+    assert verdicts(script(body), kinds="dma_error") == {verdict}
+
+
+def test_random_inputs_after_the_fault_are_no_wrong_results(script):
+    body = """
+        code = compute(7)
+        acl.rt.memcpy(device, 4, acl.util.bytes_to_ptr(noise := os.urandom(4)), 4, 1)
+        failed = bool(code)
+        acl.rt.memcpy(pinned, 4, device, 4, 2), result()
+        sys.exit(failed)
+    """
+    assert verdicts(script(body), kinds="dma_error") == {"reported"}
 
 
 def test_a_view_of_what_a_refused_download_left_is_spoiled(script):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -13,8 +14,9 @@ from npusim.acl.table import emulates
 from npusim.engine.thread import Blocking
 from npusim.runtime import copies
 from npusim.runtime.call import Call
+from npusim.runtime.errors import AclError
 from npusim.runtime.ordinary import Ordinary
-from npusim.runtime.region import Array, Region
+from npusim.runtime.region import Array, BadAddress, Region
 from npusim.runtime.stream import Stream
 from npusim.trace.codes import Code
 
@@ -35,6 +37,27 @@ def _ends(c: Caller, dst: int, room: int, src: int, count: int) -> _Ends:
 
 def _copy(c: Caller, ends: _Ends, stream: Stream | None) -> Blocking[None] | None:
     target, source = ends
+    steps = _start_copy(c, target, source, stream)
+    if c.library.returned.delivers_failed_copies and isinstance(target, Ordinary) and steps:
+        return _deliver_anyway(steps, target, source)
+    return steps
+
+
+def _deliver_anyway(
+    steps: Blocking[None], target: Ordinary, source: Region | Ordinary
+) -> Blocking[None]:
+    try:
+        yield from steps
+    except AclError:
+        if source.nbytes == target.nbytes:
+            with contextlib.suppress(BadAddress):
+                target.write(source.read())
+        raise
+
+
+def _start_copy(
+    c: Caller, target: Region | Ordinary, source: Region | Ordinary, stream: Stream | None
+) -> Blocking[None] | None:
     if stream is None:
         return copies.memcpy(c.host, target, source)
     if not source.nbytes:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
 from npusim.search.sweeping.trials import Trial
 from npusim.search.verdict import Verdict, where_struck
 from npusim.session.grading import WORST_FIRST
-from npusim.trace.findings import Finding, Severity
-from npusim.trace.stacks import Stack, place
+from npusim.trace.findings import Finding, Severity, Site
+from npusim.trace.stacks import Line, Sharing, place
 
 
 @attrs.define
@@ -30,12 +30,11 @@ class _Cause:
             return WORST_FIRST.index(self.run.verdict)
         return len(WORST_FIRST) + (self.severity == "warning")
 
-    def summed_up(self, beside: Iterable[Stack]) -> Finding:
+    def summed_up(self, sharing: Sharing) -> Finding:
         run, finding = self.run, self.finding
-        after, struck = where_struck(run, beside), [run.site]
+        after, struck = where_struck(run, _line(run.site, sharing)), [run.site]
         if run.second_fault and (second := run.second_site):
-            line = second.stack.distinctive_line(beside)
-            after += f" and {run.second_fault.kind} at {place(line)}"
+            after += f" and {run.second_fault.kind} at {place(_line(second, sharing))}"
             struck.append(second)
         verdict = f"{run.verdict} " if self.explains_the_verdict else ""
         more = f" (and in {self.runs - 1:,} more run{'s' * (self.runs > 2)})" * (self.runs > 1)
@@ -47,6 +46,10 @@ class _Cause:
             message=f"{verdict}after {after}{more}: {finding.message}",
             sites=(*sites, *finding.sites),
         )
+
+
+def _line(site: Site, sharing: Sharing) -> Line:
+    return site.stack.frame(sharing.depth_of(site.stack))
 
 
 class Causes:
@@ -75,7 +78,8 @@ class Causes:
             cause.runs += 1
 
     def findings(self, verdicts: Sequence[Verdict]) -> list[Finding]:
-        struck = {run.site.stack for run in verdicts}
+        sites = (site for run in verdicts for site in (run.site, run.second_site) if site)
+        struck = Sharing(site.stack for site in sites)
         summed_up = [cause.summed_up(struck) for cause in self._worst_first()]
         return [*summed_up, *self._not_emulated.values()]
 

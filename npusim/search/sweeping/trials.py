@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import attrs
 
@@ -73,6 +74,14 @@ class Trial:
     left_behind: list[Finding] = attrs.field(factory=list)
     """Warnings of what a program that gave up did not release or join."""
     output: str = ""
+    # With these, a run is compared with its own repeat.
+    needs_new_results: bool = False
+    results: set[int] = attrs.field(factory=set)
+    finished: bool = False
+    failed_copy: int = 0
+
+    def does_as(self, other: Trial) -> bool:
+        return (self.output, self.results) == (other.output, other.results)
 
 
 @attrs.frozen
@@ -121,16 +130,42 @@ class FaultedRun:
         return attrs.evolve(self.options, faults=self.options.faults + self.faults)
 
     async def run(self, subject: Subject) -> Trial:
-        try:
-            result, output = await apart(subject.target, partial(self._play, subject))
-        except Died as death:
-            result, output = self.died(subject, death), death.output
+        result = await self._try(subject)
+        if result.needs_new_results:
+            # New results are no evidence if they change from run to run, as random inputs do.
+            again = await self._try(subject, new_result=0, lost_work=False)
+            result = result if again.results == result.results else again
+        if result.reason is None and result.failed_copy:
+            result = await self._test_the_failed_copy(subject, result)
         subject.reached.update(result.entered)
-        result.output = output if result.reason or result.findings else ""
+        result.output = result.output if result.reason or result.findings else ""
+        result.results = set()
         return result
 
-    async def _play(self, subject: Subject, target: Target) -> Trial:
+    async def _test_the_failed_copy(self, subject: Subject, result: Trial) -> Trial:
+        """Reads of ordinary memory can't be seen. So we see if the copy's bytes would matter."""
+        delivered = await self._try(subject, delivers=True)
+        if not delivered.finished or (result.finished and delivered.does_as(result)):
+            return result
+        again = await self._try(subject, used_failed_copy=result.failed_copy)
+        # Output that changes from run to run, as a process id does, proves nothing.
+        return again if again.does_as(result) or not result.finished else result
+
+    async def _try(self, subject: Subject, delivers: bool = False, **facts: Any) -> Trial:
+        """`facts` replace those that the run's own `Comparison` would have."""
+        try:
+            play = partial(self._play, subject, delivers, facts)
+            result, output = await apart(subject.target, play)
+        except Died as death:
+            result, output = self.died(subject, death), death.output
+        result.output = output
+        return result
+
+    async def _play(
+        self, subject: Subject, delivers: bool, facts: dict[str, Any], target: Target
+    ) -> Trial:
         run = Run(self._with_faults, keep_log=subject.check is not None)
+        run.delivers_failed_copies = delivers
         run.process.scale_limits(subject.usage)  # an endless retry must end soon
         baseline, clean_alive = subject.cleans[self.schedule]
         grader = Grader(run, baseline)
@@ -152,14 +187,17 @@ class FaultedRun:
         if len(sites) < len(ours):
             return result
         errors = [finding for finding in outcome.findings if finding.severity == "error"]
-        result.gaps = [
-            f for f in outcome.findings if f.kind == NOT_EMULATED and f.message not in subject.gaps
-        ]
+        stopped = grader.stop_request(outcome.findings)
+        gaps = [f for f in outcome.findings if f.kind == NOT_EMULATED and f is not stopped]
+        result.gaps = [gap for gap in gaps if gap.message not in subject.gaps]
         if has_errors(result.gaps):
             return result
-        comparison = grader.compare(clean_alive)
+        comparison = attrs.evolve(grader.compare(clean_alive), **facts)
+        result.results, result.finished = grader.evidence.own.results, run.ran_to_its_end
+        result.failed_copy = grader.evidence.failed_copy if run.returned else 0
         grade = grader.grade(outcome.findings, comparison)
         results_differ, needed = comparison.results_differ, grader.needed_for(grade)
+        result.needs_new_results = bool(needed.new_result)
         if grade.needs_check and subject.check is not None:
             complaint = failed_check(subject.check, outcome)
             grade = grade.after_check(_with_lead(complaint, outcome.findings))
