@@ -95,10 +95,15 @@ def tasks_of(pid: int | str) -> list[str]:
 def children_of(tasks: Iterable[str], run_began: float) -> Children:
     found: Children = "none"
     for task in tasks_of_children(tasks, run_began):
-        if not any(name in text_of(f"{task}/wchan") for name in _BLOCKED_IN):
+        if not is_blocked(task):
             return "working"
         found = "blocked"
     return found
+
+
+def is_blocked(task: str) -> bool:
+    place = text_of(f"{task}/wchan")
+    return any(name in place for name in _BLOCKED_IN)
 
 
 def tasks_of_children(tasks: Iterable[str], run_began: float) -> Iterator[str]:

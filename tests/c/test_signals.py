@@ -83,6 +83,10 @@ def test_a_childs_signal_ends_the_wait_for_a_semaphore(program, handler):
     assert program.output("waits_for_its_childs_signal", handler) == "1\n"
 
 
+def test_a_loop_that_polls_a_child_does_not_outrun_it(program):
+    assert kinds(program.run("polls_its_child")[0]) == ["may_not_replay"]
+
+
 def test_a_forked_child_that_needs_the_device_is_our_gap(program):
     outcome, _ = program.run("forks", "device")
     assert (outcome.ok, kinds(outcome)) == (False, ["not_emulated"])

@@ -1,6 +1,8 @@
 """Work on the host never moves modelled time, fires a timeout, or ends a run."""
 
 import itertools
+import multiprocessing
+import os
 import queue
 import subprocess
 import threading
@@ -182,6 +184,46 @@ def test_a_child_that_waits_for_another_thread_lets_that_thread_run():
     outcome = play(program, grace=0.1)
     assert (outcome.value, outcome.ok) == (0, True)
     assert outcome.time < 0.001
+
+
+def by_popen():
+    return subprocess.Popen(["sleep", "0.2"]).poll
+
+
+def by_multiprocessing():
+    (child := multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.2])).start()
+    return lambda: None if child.is_alive() else child.exitcode
+
+
+def by_waitpid():
+    child = os.posix_spawnp("sleep", ["sleep", "0.2"], os.environ)
+    return lambda: 0 if os.waitpid(child, os.WNOHANG)[0] else None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("start", [by_popen, by_multiprocessing, by_waitpid])
+def test_a_loop_that_polls_a_child_does_not_outrun_it(start):
+    def program():
+        poll = start()
+        for _ in range(40):
+            if poll() == 0:
+                return "ended"
+            time.sleep(0.5)
+        return "gave up"
+
+    outcome = play(program)
+    assert (outcome.value, kinds(outcome)) == ("ended", ["may_not_replay"])
+
+
+def test_a_child_that_only_sleeps_does_not_slow_its_supervisor_for_ever():
+    def program():
+        with subprocess.Popen(["sleep", "3600"]) as server:
+            for _ in range(3):
+                time.sleep(3_600)
+                assert server.poll() is None
+            server.kill()
+
+    assert kinds(play(program, grace=0.002)) == ["may_not_replay"]
 
 
 def test_input_that_keeps_coming_is_never_cut_off():

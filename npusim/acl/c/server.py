@@ -32,6 +32,7 @@ from npusim.acl.c.wire import Broken, Damaged, Link, Op, Packet, decode, encode,
 from npusim.acl.library import Library
 from npusim.acl.standins import StandIns
 from npusim.engine.endings import Crashed, Finished, Halted, Interrupted
+from npusim.runtime.child_polls import ChildPolls
 from npusim.runtime.host import HostThread
 from npusim.runtime.real_time import make_driver
 from npusim.runtime.signals import WaitLeft
@@ -115,6 +116,7 @@ class Server:
             Op.TIMER: (4, signals.timer),
             Op.PAUSE: (2, signals.wait),
             Op.RECEIVED: (1, signals.received),
+            Op.POLLED: (1, ChildPolls(greeting.pid, driver.watch.grace).found_running),
         }
         self.door = Door(greeting.door, self._adopt)
 

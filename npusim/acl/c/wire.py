@@ -51,6 +51,7 @@ class Op(enum.IntEnum):
     PAUSE = enum.auto()
     RECEIVED = enum.auto()
     FORKED = enum.auto()
+    POLLED = enum.auto()
     # To a thread that has asked something
     RETURN = 64
     INVOKE = enum.auto()

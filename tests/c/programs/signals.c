@@ -302,6 +302,15 @@ static int forks(void) {
     return status != 0;
 }
 
+static int polls_its_child(void) {
+    int rounds = 0;
+    pid_t child = fork();
+    if (!child) _exit(usleep(200000));
+    while (!waitpid(child, NULL, WNOHANG))
+        if (usleep(50000) || ++rounds > 200) return 1;
+    return 0;
+}
+
 static int becomes_a_daemon(void) {
     if (fork()) return 0;
     usleep(50000);
@@ -326,6 +335,7 @@ int main(int argc, char **argv) {
     PART(cancels_at_birth);
     PART(c11);
     PART(forks);
+    PART(polls_its_child);
     PART(becomes_a_daemon);
     return aclFinalize() + 2;
 }

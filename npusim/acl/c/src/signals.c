@@ -135,6 +135,15 @@ EXPORTED int pthread_cancel(pthread_t thread) {
     return is_real ? REAL(pthread_cancel)(thread) : 0;
 }
 
+/* Polling a child (runtime/child_polls.py) */
+
+EXPORTED pid_t waitpid(pid_t child, int *status, int options) {
+    pid_t ended = REAL(waitpid)(child, status, options);
+    if (ended || !takes_turns()) return ended;
+    ask(MESSAGE(OP_POLLED, WORDS(child > 0 ? child : 0)), NULL);
+    return REAL(waitpid)(child, status, options);
+}
+
 /* Waiting for a signal */
 
 static bool has_children(void) {

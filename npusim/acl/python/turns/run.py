@@ -16,6 +16,7 @@ from typing import Any, Self
 import numpy.random  # noqa: F401  (so that its generators' locks are always real ones)
 
 from npusim.acl.python.turns import (
+    child_polls,
     clocks,
     conditions,
     event_loops,
@@ -39,11 +40,8 @@ from npusim.runtime.real_time import make_driver
 from npusim.session.run import Run
 from npusim.trace.stacks import Stack
 
-_PATCHES = [
-    patch
-    for part in (locks, conditions, clocks, threads, identity, pools, event_loops, signals)
-    for patch in part.PATCHES
-]
+_PARTS = locks, conditions, clocks, threads, identity, pools, event_loops, signals, child_polls
+_PATCHES = [patch for part in _PARTS for patch in part.PATCHES]
 _TIDYING = (threads.mark_all_ended, locks.release_abandoned, pools.restore, event_loops.hush_tasks)
 _earlier = Earlier(_PATCHES)
 _threading: Any = threading
