@@ -1,8 +1,9 @@
 """Finds what a kernel does with the unwritten bytes of its buffers, by trying it on other fillings.
 
 A kernel's annotations say what it may touch, not what it does: a scatter declares a whole cache and
-writes one row. So before a launch that is given unwritten bytes, the kernel has a few dry runs,
-each with those bytes filled differently:
+writes one row. So a launch that is given unwritten bytes first has a dry run, which usually shows
+that it loads none of them (footprint.py). If not, it has four more, each with those bytes filled
+differently:
 
 - a byte that still holds its filling after every run was left untouched;
 - a result that differs between runs depends on unwritten bytes.
@@ -23,11 +24,11 @@ import attrs
 import numpy as np
 
 from npusim.runtime.allocator import Bytes
-from npusim.runtime.dtypes import is_inexact
+from npusim.runtime.footprint import stores_of
 from npusim.runtime.isolation import NotIsolated, PrivateCopies, in_child
 from npusim.runtime.kernel import Trap
 from npusim.runtime.region import Array
-from npusim.runtime.traced import Traced, byte_offsets
+from npusim.runtime.traced import Index, Traced, byte_offsets, offset_in
 from npusim.trace.records import Access
 from npusim.trace.usage import COMPUTED_FROM_JUNK, WRITTEN, Marks, Stores, Usage, Where
 
@@ -81,6 +82,8 @@ def usage_of(
     function: Function, args: Sequence[Any], arguments: list[Argument], buffers: dict[int, Access]
 ) -> Usage:
     """`args` are as the kernel is about to get them, and `buffers` go by their positions."""
+    if (usage := _from_footprints(function, args, arguments, buffers)) is not None:
+        return usage
     # What is left to try when a way fails: each is slower than the last, and fits more kernels.
     for is_traced, is_forked in ((True, False), (False, False), (True, True), (False, True)):
         experiment = _Experiment(function, args, arguments, buffers, is_traced, is_forked)
@@ -90,6 +93,43 @@ def usage_of(
             except NotIsolated:
                 continue
     return _as_declared(arguments, buffers)
+
+
+def _from_footprints(
+    function: Function, args: Sequence[Any], arguments: list[Argument], buffers: dict[int, Access]
+) -> Usage | None:
+    if not all(_can_trace(each, args, arguments) for each in arguments):
+        return None
+    marks = {each.position: each.marks for each in arguments}
+
+    def run(copy: Copy) -> dict[int, tuple[Where, Array]] | None:
+        return stores_of(function(copy), _copied(args, buffers, copy), marks)
+
+    try:
+        stores = run(PrivateCopies())
+    except NotIsolated:
+        try:
+            stores = in_child(lambda: run(_itself))
+        except NotIsolated:
+            return None
+    if stores is None:
+        return None
+    results = (each for each in arguments if each.is_result and each.position in stores)
+    return Usage(tuple(buffers.values()), (), {e.access: stores[e.position] for e in results})
+
+
+def _can_trace(argument: Argument, args: Sequence[Any], arguments: list[Argument]) -> bool:
+    array = args[argument.position]
+    others = (args[each.position] for each in arguments if each is not argument)
+    return argument.access.is_contiguous and not any(np.may_share_memory(array, o) for o in others)
+
+
+def _copied(args: Sequence[Any], buffers: dict[int, Access], copy: Copy) -> list[Any]:
+    return [arg.view() if position in buffers else copy(arg) for position, arg in enumerate(args)]
+
+
+def _itself(value: Any) -> Any:
+    return value
 
 
 def _as_declared(arguments: list[Argument], buffers: dict[int, Access]) -> Usage:
@@ -111,21 +151,12 @@ class _Experiment:
         self._buffers, self._is_forked = buffers, is_forked
         self._judged = tuple(buffers.values())
         self._with_junk = [each for each in arguments if each.has_junk]
-        self.traced = {each.position for each in arguments if is_traced and self._can_trace(each)}
-
-    def _can_trace(self, argument: Argument) -> bool:
-        array = self._args[argument.position]
-        if array.nbytes < _TRACED_FROM or not argument.access.is_contiguous:
-            return False
-        others = (self._args[each.position] for each in self._arguments if each is not argument)
-        return not any(np.may_share_memory(array, other) for other in others)
+        large = (each for each in arguments if args[each.position].nbytes >= _TRACED_FROM)
+        self.traced = {e.position for e in large if is_traced and _can_trace(e, args, arguments)}
 
     def usage(self) -> Usage:
-        runs = [first := self._run(0)]
-        is_read = any(each.access.mode != "write" for each in self._with_junk)
-        if not is_read and first.error is None and self._left_no_nan(first):
-            return Usage(self._judged, (), _stores(self._with_junk, first, {}, {}))
-        runs += [self._run(filling) for filling in range(1, len(_FILLINGS) if is_read else 2)]
+        runs = [self._run(filling) for filling in range(len(_FILLINGS))]
+        first = runs[0]
         if any(run.error is not first.error for run in runs):
             return self._dependent(runs, None, {})
         if first.error is not None:  # it will fail, whatever those bytes hold
@@ -137,16 +168,6 @@ class _Experiment:
         if not any(np.count_nonzero(mask) for mask in differing.values()):
             return Usage(self._judged, (), _stores(self._with_junk, first, untouched, {}))
         return self._dependent(runs, differing, _stores(results, first, untouched, differing))
-
-    def _left_no_nan(self, run: _Run) -> bool:
-        """The usual case needs no more runs: NaN would have survived in an item, or spread."""
-        for each in self._with_junk:
-            dtype = self._args[each.position].dtype
-            if not (each.is_result and is_inexact(dtype)):
-                return False
-            if np.count_nonzero(np.isnan(run.results[each.position].data.view(dtype))):
-                return False
-        return True
 
     def _dependent(
         self, runs: list[_Run], differing: dict[int, Array] | None, stores: Stores
@@ -175,13 +196,11 @@ class _Experiment:
     def _run(self, filling: int, only: Argument | None = None) -> _Run:
         """With `only`, the other arguments get the first filling."""
         if self._is_forked:
-            return in_child(lambda: self._try(filling, only, lambda value: value))
+            return in_child(lambda: self._try(filling, only, _itself))
         return self._try(filling, only, PrivateCopies())
 
     def _try(self, filling: int, only: Argument | None, copy: Copy) -> _Run:
-        function, args, error = self._function(copy), list(self._args), None
-        for position, arg in enumerate(args):
-            args[position] = arg.view() if position in self._buffers else copy(arg)
+        function, args, error = self._function(copy), _copied(self._args, self._buffers, copy), None
         # All are saved before any is filled, and `only` is filled last, since they may overlap.
         trials = [
             _Trial(each, args[each.position], filling if only in (None, each) else 0)
@@ -236,18 +255,13 @@ class _Trial:
             if where is not Ellipsis:
                 self._data[where] = part
 
-    def use(self, view: Array, index: tuple[Any, ...]) -> None:
+    def use(self, view: Array, index: Index, is_store: bool) -> None:
         """Save and fill these items, if the kernel has not used them before."""
-        if not isinstance(used := self._used, np.ndarray):
-            return
+        assert isinstance(used := self._used, np.ndarray)
         offsets = byte_offsets(view, index, self._data.size // _TRACED_SHARE)
         if offsets is None or len(self._saved) >= _TRACED_USES:
-            changed = self._data[used]
-            self.save_all()
-            self.fill(...)
-            self._data[used] = changed
-            return
-        offsets += _address(view) - _address(self._data)
+            raise NotIsolated  # to compare all bytes is quicker
+        offsets += offset_in(self._data, view)
         new = _sorted_set(offsets)
         if used.size:
             new = new[used[np.minimum(used.searchsorted(new), used.size - 1)] != new]
@@ -268,10 +282,6 @@ def _sorted_set(offsets: Array) -> Array:
     offsets.sort(kind="stable")
     is_repeat = offsets[1:] == offsets[:-1]
     return np.delete(offsets, is_repeat.nonzero()) if np.count_nonzero(is_repeat) else offsets
-
-
-def _address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def _filling(number: int, where: Where, shape: tuple[int, ...]) -> int | Bytes:
@@ -298,12 +308,7 @@ def _stores(
     stores: Stores = {}
     for each in (each for each in arguments if each.is_result):
         where, data = run.results[each.position]
-        if each.position in untouched:
-            marks = (~untouched[each.position]).view(np.uint8)  # UNWRITTEN or WRITTEN
-        elif where is Ellipsis:
-            continue
-        else:
-            marks = np.full(data.shape, WRITTEN, np.uint8)
+        marks = (~untouched[each.position]).view(np.uint8)  # UNWRITTEN or WRITTEN
         if each.position in junk:  # whole items, since some of their bytes may agree by chance
             width = each.access.itemsize
             items = junk[each.position].reshape(-1, width).any(axis=1)

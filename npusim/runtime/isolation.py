@@ -49,8 +49,17 @@ _LASTING_EVENTS = ("os.", "shutil.", "socket.", "sqlite3.", "subprocess.")
 _HARMLESS_EVENTS = ("os.listdir", "os.scandir", "os.putenv")
 
 
-class NotIsolated(Exception):
-    """The function can't be kept from the program in this way."""
+class NotIsolated(BaseException):
+    """The function can't be tried in this way. Not an `Exception`, so that it can't catch this."""
+
+
+class _Silent:
+    """Stands for `print`, a logger, or the `logging` module."""
+
+    def __call__(self, *values: object, **options: object) -> _Silent:
+        return self
+
+    __getattr__ = __call__
 
 
 class PrivateCopies:
@@ -58,12 +67,15 @@ class PrivateCopies:
 
     def __init__(self) -> None:
         self._copies: dict[int, Any] = {}
+        self._shares_an_array = self._may_call_at = False
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, _ATOMS):
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = self._copy(value)
+        if self._shares_an_array and self._may_call_at:  # `np.add.at` changes read-only arrays too
+            raise NotIsolated
         return self._copies[id(value)]
 
     def _copy(self, value: Any) -> Any:
@@ -77,6 +89,7 @@ class PrivateCopies:
         if kind is np.ndarray and not value.dtype.hasobject:
             if value.nbytes <= _MOST_BYTES:
                 return value.copy()
+            self._shares_an_array = True
             return np.broadcast_to(value, value.shape)  # read-only, so that a change raises
         if kind is list and all(issubclass(each, _ATOMS) for each in set(map(type, value))):
             return value.copy()  # a log of a long run is still quicker to copy than a process
@@ -87,6 +100,8 @@ class PrivateCopies:
             for key, item in value.items() if kind is dict else enumerate(value):
                 twin[key] = self(item)
             return twin
+        if kind.__module__ == "logging" and hasattr(value, "debug"):
+            return _Silent()
         if kind.__module__.startswith("numpy.random") or kind is random.Random:
             return copy.deepcopy(value)
         if _is_stateless(value):
@@ -99,10 +114,11 @@ class PrivateCopies:
             return function
         if (names := _names_in(code)) is None:
             raise NotIsolated
+        self._may_call_at |= "at" in names
         if (inner := self._copies.get(id(outer))) is None:
             # A warning that NumPy gives here counts as given, so it is shown once as ever.
             shown = outer.setdefault("__warningregistry__", {})
-            inner = self._copies[id(outer)] = {"print": _silent, "__warningregistry__": shown}
+            inner = self._copies[id(outer)] = {"print": _Silent(), "__warningregistry__": shown}
         cells = function.__closure__ or ()
         new = [cell for cell in cells if id(cell) not in self._copies]
         self._copies.update((id(cell), types.CellType()) for cell in new)
@@ -120,14 +136,12 @@ class PrivateCopies:
     def _variable(self, value: Any, names: frozenset[str]) -> Any:
         if not isinstance(value, types.ModuleType):
             return self(value)
+        if value.__name__ == "logging":
+            return _Silent()
         is_plain = value.__name__ in _PLAIN_MODULES or value.__name__ == "npusim"
         if not is_plain or any(hasattr(value, name) for name in names & _STATEFUL_MEMBERS):
             raise NotIsolated
         return value
-
-
-def _silent(*values: object, **options: object) -> None:
-    pass
 
 
 def _is_stateless(value: object) -> bool:

@@ -7,6 +7,7 @@ narrow. The few functions that accept only a real array raise an error instead.
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -16,8 +17,10 @@ from numpy.typing import NDArray
 
 from npusim.runtime.region import Array
 
-OnUse: TypeAlias = Callable[[Array, tuple[Any, ...]], None]
-"""Called with a view of the array and an index into that, before those items are used."""
+Index: TypeAlias = tuple[Any, ...]
+OnUse: TypeAlias = Callable[[Array, Index, bool], None]
+"""Called with a view of the array and an index into that, before those items are used. The flag is
+true if they are surely overwritten, and not read."""
 
 _LAYOUT = frozenset({"shape", "dtype", "size", "ndim", "itemsize", "nbytes", "strides", "flags"})
 _VIEWS = frozenset({"reshape", "view", "ravel", "transpose", "swapaxes", "squeeze"})
@@ -34,15 +37,15 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def __class__(self) -> type:
         return np.ndarray  # for a function that tests its argument with `isinstance`
 
-    def _used(self, index: tuple[Any, ...] = ()) -> Array:
-        self._on_use(self._array, index)
+    def _used(self, index: Index = (), is_store: bool = False) -> Array:
+        self._on_use(self._array, index, is_store)
         return self._array
 
-    def _part(self, index: Any) -> tuple[Traced, tuple[Any, ...]]:
+    def _part(self, index: Any) -> tuple[Traced, Index]:
         """The view that holds the items, and the index arrays that still pick among them."""
         parts = _unwrapped(index if type(index) is tuple else (index,))
         if not all(map(_is_basic, parts)):
-            return self, parts
+            return self, copy.deepcopy(parts)  # the function may change its index arrays later
         view = self._array[parts if Ellipsis in parts else (*parts, ...)]
         return Traced(view, self._on_use), ()
 
@@ -52,7 +55,8 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         part, picked = self._part(index)
-        part._used(picked)[picked] = _unwrapped(value)
+        value = _unwrapped(value)  # which is a load, and comes first
+        part._used(picked, is_store=True)[picked] = value
 
     def __getattr__(self, name: str) -> Any:
         if name == "T":
@@ -74,7 +78,15 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         return np.array(self._used(), dtype) if copy else np.asarray(self._used(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+        args, outs = _unwrapped(args), kwargs.pop("out", ())
+        kwargs = {name: _unwrapped(value) for name, value in kwargs.items()}
+        if outs:
+            is_store = "where" not in kwargs
+            kwargs["out"] = tuple(o._used((), is_store) if type(o) is Traced else o for o in outs)
+        return getattr(ufunc, method)(*args, **kwargs)
+
+    def fill(self, value: Any) -> None:
+        self._used(is_store=True).fill(value)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in kwargs.items()})
@@ -106,7 +118,12 @@ def _is_basic(index: object) -> bool:
     return is_position or index is None or index is Ellipsis
 
 
-def byte_offsets(view: Array, index: tuple[Any, ...], limit: int) -> NDArray[np.intp] | None:
+def offset_in(array: Array, view: Array) -> int:
+    """Of the view's first item, in bytes."""
+    return int(view.__array_interface__["data"][0] - array.__array_interface__["data"][0])
+
+
+def byte_offsets(view: Array, index: Index, limit: int) -> NDArray[np.intp] | None:
     """Of every byte of `view[index]`, from the view's first item. None for more than `limit`."""
     if len(index) == 1 and (mask := np.asarray(index[0])).dtype == bool and mask.ndim:
         index = mask.nonzero()

@@ -2,7 +2,7 @@
 
 A program that reads a result too early often fails at once, at its check of that result. The task
 that it didn't wait for then never runs here, so nothing would name the race. These records let the
-checks see it. They are not logged: each has the number that its `unfinished` record is about to get.
+checks see it. They are not logged: each has the number that its `unfinished` record will get.
 """
 
 from __future__ import annotations

@@ -20,7 +20,7 @@ Marks: TypeAlias = int | NDArray[Any]
 """One mark for all the bytes of an access, or one for each. The array is flat for a contiguous
 access. For a strided one it has the access's shape, and one more axis for an item's bytes."""
 Where: TypeAlias = EllipsisType | NDArray[np.intp]
-"""An index into such an array: all of it, or sorted offsets."""
+"""An index into such an array: all of it, or some offsets."""
 Stores: TypeAlias = dict[Access, tuple[Where, NDArray[np.uint8]]]
 
 NOTHING: tuple[Where, NDArray[np.uint8]] = np.empty(0, np.intp), np.empty(0, np.uint8)

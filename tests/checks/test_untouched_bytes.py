@@ -133,6 +133,52 @@ def test_adding_to_a_fresh_output_reads_it(dtype):
     assert "`InOut`" in finding.fix
 
 
+@pytest.mark.parametrize(
+    ("dtype", "function"), [("float32", np.fmax), ("float32", np.fmin), ("int32", np.maximum)]
+)
+def test_a_running_extreme_in_a_fresh_output_reads_it(dtype, function):
+    @npusim.kernel
+    def extreme(y: npusim.Out):
+        function(y, 5, out=y)
+
+    async def body(rt):
+        rt.default_stream.launch(extreme, rt.malloc(1, dtype))
+
+    the_finding(body, KIND)
+
+
+def test_a_kernels_large_table_is_changed_once():
+    counts = np.zeros(LARGE)
+
+    @npusim.kernel
+    def count(y: npusim.Out):
+        np.add.at(counts, [0], 1)
+        y[:] = 1
+
+    async def body(rt):
+        rt.default_stream.launch(count, rt.malloc(1))
+
+    assert (hazards(body), counts[0]) == ([], 1)
+
+
+def test_a_kernel_that_logs_and_loads_no_junk_is_tried_once_and_without_a_fork(monkeypatch, caplog):
+    logger, tries = logging.getLogger("kernels"), []
+    monkeypatch.delattr("os.fork")
+    monkeypatch.setattr(np, "note_a_try", lambda: tries.append(1), raising=False)
+
+    @npusim.kernel
+    def step(cache: npusim.InOut, out: npusim.Out):
+        logger.warning("step")
+        np.note_a_try()
+        cache[: LARGE // 2] = 1
+        np.sum(cache[: LARGE // 2], out=out[0, ...])
+
+    async def body(rt):
+        rt.default_stream.launch(step, rt.malloc(LARGE, "int32"), rt.malloc(1, "int32"))
+
+    assert (hazards(body), len(tries), caplog.messages) == ([], 2, ["step"])
+
+
 @pytest.mark.parametrize("size", [8, LARGE])
 @pytest.mark.parametrize("past_the_end", [0, 1])
 def test_attention_over_the_filled_part_of_a_cache(size, past_the_end):
