@@ -19,6 +19,16 @@ Buffers: TypeAlias = tuple[tuple[int, Region, AccessMode], ...]
 """The arguments that are buffers: their positions, regions and declared modes."""
 
 
+class OutOfReach(BadAddress):
+    """A kernel is given host memory, or that of a device which is no peer."""
+
+    def __init__(self, region: Region) -> None:
+        home = region.allocation.space.device
+        where = "host memory" if home is None else f"on device {home.id}, no peer of this one"
+        super().__init__(f"{region.allocation.label} is {where}")
+        self.allocation = region.allocation
+
+
 class Binding:
     __slots__ = (
         "accesses",
@@ -62,10 +72,7 @@ class Binding:
         for position, region, mode in self.buffers:
             home = region.allocation.space.device
             if home is not device and home not in device.peers:
-                where = (
-                    "host memory" if home is None else f"on device {home.id}, no peer of this one"
-                )
-                raise BadAddress(f"{region.allocation.label} is {where}")
+                raise OutOfReach(region)
             if writing and mode != "read":
                 args[position], store = region.open()
                 stores.append(store)

@@ -170,11 +170,10 @@ def _check(call: Call, dst: Memory, src: Memory) -> None:
         why = "a strided destination must be as large as the source"
         raise call.error(Code.RT_PARAM_INVALID, why)
     if source and target and source is not target and target not in source.peers:  # L9
-        why = (
-            f"device {source.id} has no peer access to device {target.id}: "
-            f"with device {source.id} current, call `enable_peer_access({target.id})`"
-        )
-        raise call.error(Code.RT_PARAM_INVALID, why)
+        why = f"device {source.id} has no peer access to device {target.id}"
+        fix = f"with device {source.id} current, call `enable_peer_access({target.id})`"
+        call.report("bad_pointer", "diagnosis", f"a copy is refused, since {why}", fix)
+        raise call.error(Code.RT_PARAM_INVALID, f"{why}: {fix}")
 
 
 def _move_now(call: Call, dst: Memory, src: Memory) -> None:

@@ -257,7 +257,8 @@ class _Trial:
 
     def use(self, view: Array, index: Index, is_store: bool) -> None:
         """Save and fill these items, if the kernel has not used them before."""
-        assert isinstance(used := self._used, np.ndarray)
+        used = self._used
+        assert isinstance(used, np.ndarray)
         offsets = byte_offsets(view, index, self._data.size // _TRACED_SHARE)
         if offsets is None or len(self._saved) >= _TRACED_USES:
             raise NotIsolated  # to compare all bytes is quicker
@@ -307,7 +308,7 @@ def _stores(
 ) -> Stores:
     stores: Stores = {}
     for each in (each for each in arguments if each.is_result):
-        where, data = run.results[each.position]
+        where = run.results[each.position].where
         marks = (~untouched[each.position]).view(np.uint8)  # UNWRITTEN or WRITTEN
         if each.position in junk:  # whole items, since some of their bytes may agree by chance
             width = each.access.itemsize

@@ -27,7 +27,7 @@ class Unproven(BaseException):
 
 
 class Footprint:
-    """One contiguous argument. Its bytes and their marks change as the kernel runs, until `undo`."""
+    """One contiguous argument. The kernel changes its bytes and their marks, until `undo`."""
 
     def __init__(self, array: Array, marks: Marks, most_uses: int) -> None:
         self._array, self._uses_left = array, most_uses

@@ -6,10 +6,12 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from npusim.engine.endings import Crashed
-from npusim.runtime.binding import Binding
+from npusim.runtime.allocator import Allocation
+from npusim.runtime.binding import Binding, OutOfReach
 from npusim.runtime.device_fault import CoreError
 from npusim.runtime.dry_run import Argument, Copy, usage_of
 from npusim.runtime.host import Awaited
@@ -209,6 +211,21 @@ class Launch(Task):
                     cause=(code, name),
                 )
 
+    def _explain_reach(self, allocation: Allocation) -> None:
+        device, home = self.stream.device, allocation.space.device
+        where = "in host memory" if home is None else f"on device {home.id}"
+        fix = f"give it a buffer that is allocated on device {device.id}"
+        if home is not None:
+            fix += f", or enable peer access from there to device {home.id}"
+        self.stream.process.report(
+            "bad_pointer",
+            "error",
+            f"{self.label} on device {device.id} can't reach {allocation.label}, which is {where}",
+            fix,
+            (self.call.stack, "launches it"),
+            (allocation.made, f"allocates {allocation.label} {where}"),
+        )
+
     def fails_with(self, error: Exception) -> None:
         """Its kernel has already been called, and raised this."""
         self.doom = self._failure_of(error)
@@ -217,6 +234,9 @@ class Launch(Task):
         """What the core makes of an exception in the kernel."""
         if isinstance(error, TaskError):
             return error
+        if isinstance(error, OutOfReach):
+            self._explain_reach(error.allocation)
+            return attrs.evolve(self.exception(str(error)), caused_by="bad_pointer")
         if isinstance(error, BadAddress):
             return error.fault or self.exception(str(error))
         if isinstance(error, Trap | IndexError):

@@ -202,7 +202,8 @@ class Stream(Handle):
     def _fail(self, task: Task, error: TaskError) -> None:
         task.code = error.code
         earlier = self.context.failure
-        self._retire(task, "failed", error.reason, earlier.origin if earlier else None)
+        notes: dict[str, object] = {"caused_by": error.caused_by} if error.caused_by else {}
+        self._retire(task, "failed", error.reason, earlier.origin if earlier else None, notes)
         task_failed(task, error)
 
     def _skip(self, task: Task, failure: Failure) -> None:
@@ -214,7 +215,7 @@ class Stream(Handle):
         state: TaskState,
         reason: str | None,
         origin: Origin | None,
-        may_have_run: bool = False,
+        notes: dict[str, object] | None = None,
     ) -> None:
         self.entries.popleft()
         task.state = state
@@ -239,8 +240,8 @@ class Stream(Handle):
             origin,
         )
         record._usage, task.usage = task.usage, None
-        if may_have_run:
-            record._note(may_have_run=True)
+        if notes:
+            record._note(**notes)
         self.process.recorder.emit(record)
         task.seq = record.seq
         task.record = record
@@ -272,7 +273,9 @@ class Stream(Handle):
             may_have_run = (
                 may_have_run and (can_start or task.state != "queued") and task.could_end()
             )
-            self._retire(task, "aborted", reason, None, may_have_run)
+            self._retire(
+                task, "aborted", reason, None, {"may_have_run": True} if may_have_run else None
+            )
 
     def skip_all(self, failure: Failure) -> None:
         """Even the running task: the device is gone."""

@@ -36,6 +36,8 @@ class TaskError(Exception):
     """Past the task, it stops all contexts: until an abort or, if lost, a forced reset (R4)."""
     device: Device | None = None
     """The device at fault, if not the task's own."""
+    caused_by: str | None = None
+    """The kind of the finding that explains it, if it is the program's own bug."""
 
 
 class Task:

@@ -78,18 +78,16 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         return np.array(self._used(), dtype) if copy else np.asarray(self._used(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        args, outs = _unwrapped(args), kwargs.pop("out", ())
-        kwargs = {name: _unwrapped(value) for name, value in kwargs.items()}
-        if outs:
-            is_store = "where" not in kwargs
-            kwargs["out"] = tuple(o._used((), is_store) if type(o) is Traced else o for o in outs)
-        return getattr(ufunc, method)(*args, **kwargs)
-
-    def fill(self, value: Any) -> None:
-        self._used(is_store=True).fill(value)
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in kwargs.items()})
+        args, loaded = _unwrapped(args), {k: _unwrapped(v) for k, v in kwargs.items() if k != "out"}
+        if "out" in kwargs:
+            loaded["out"] = _unwrapped(kwargs["out"], is_store="where" not in kwargs)
+        return function(*args, **loaded)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
     def __len__(self) -> int:
         return len(self._array)
@@ -107,10 +105,10 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         return float(self._used())
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: Any, is_store: bool = False) -> Any:
     if type(value) in (tuple, list):
-        return type(value)(map(_unwrapped, value))
-    return value._used() if type(value) is Traced else value
+        return type(value)(_unwrapped(each, is_store) for each in value)
+    return value._used((), is_store) if type(value) is Traced else value
 
 
 def _is_basic(index: object) -> bool:

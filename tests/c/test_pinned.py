@@ -54,6 +54,7 @@ def test_a_load_from_freed_pinned_memory_is_a_use_after_free(pinned):
         ("waits_in_every_way", "111111"),
         ("follows_a_callback", "1"),
         ("sends_filled", ""),
+        ("fills_in_rare_ways", ""),
         ("keeps_arguments_there", ""),
     ],
 )

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import npusim
-from tests.checks.common import assert_clean, fill, the_finding, two_streams, zeros
+from tests.checks.common import assert_clean, fill, tags, the_finding, two_streams, zeros
 
 
 @pytest.mark.parametrize(("name", "value"), [("shape", (4,)), ("dtype", "uint8"), ("flags", None)])
@@ -56,3 +56,26 @@ def test_a_spinning_kernel_is_ordered_only_by_what_its_condition_looks_at(condit
         b.launch(consume, flag, data)
 
     assert "`x`" in the_finding(body, "race").message
+
+
+@pytest.mark.parametrize("where", ["on device 0", "in host memory"])
+def test_memory_that_a_kernel_cannot_reach_is_a_bad_pointer_even_if_the_error_is_handled(where):
+    async def body(rt):
+        x = (rt.malloc if where == "on device 0" else rt.malloc_host)(4)  # <made>
+        rt.set_device(1)
+        rt.default_stream.launch(fill, x)  # <launch>
+        with pytest.raises(npusim.AclError):
+            await rt.synchronize_device()
+
+    finding = the_finding(body, "bad_pointer", devices=2)
+    assert (tags(finding), where in finding.message) == (["launch", "made"], True)
+
+
+def test_a_copy_without_peer_access_is_a_warning_if_the_program_copes():
+    async def body(rt):
+        x = await zeros(rt)
+        rt.set_device(1)
+        with pytest.raises(npusim.AclError):
+            await rt.memcpy(rt.malloc(4, "int32"), x)
+
+    assert "enable_peer_access" in the_finding(body, "bad_pointer", "warning", devices=2).fix

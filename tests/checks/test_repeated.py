@@ -266,7 +266,7 @@ async def test_L12_a_repeated_launch_loses_its_memory_in_a_reset(rt):
         await often(rt.create_stream(), inc, x)
 
 
-@program(seeds=NOMINAL)
+@program(seeds=NOMINAL, expect=["bad_pointer"])
 async def test_L9_a_repeated_launch_needs_peer_access_on_another_device(rt):
     x = await zeros(rt, 1)
     await often(rt.create_stream(), inc, x)

@@ -171,7 +171,7 @@ def test_a_kernel_that_logs_and_loads_no_junk_is_tried_once_and_without_a_fork(m
         logger.warning("step")
         np.note_a_try()
         cache[: LARGE // 2] = 1
-        np.sum(cache[: LARGE // 2], out=out[0, ...])
+        np.sum(cache[: LARGE // 2], out=out, keepdims=True)
 
     async def body(rt):
         rt.default_stream.launch(step, rt.malloc(LARGE, "int32"), rt.malloc(1, "int32"))

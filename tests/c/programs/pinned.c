@@ -1,8 +1,10 @@
 /* Loads and stores in pinned memory, around copies that write it; and large copies. */
+#include <aio.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -247,6 +249,18 @@ static int send_fresh(size_t count) {
 static int sends_filled(void) { return send_fresh(LARGE); }
 static int sends_half_filled(void) { return send_fresh(LARGE / 2); }
 
+static int fills_in_rare_ways(void) {
+    char *fresh, back[512];
+    CHECK(prepare(16) || aclrtMallocHost((void **)&fresh, sizeof back));
+    CHECK(mlock(fresh, sizeof back) || getrandom(fresh, 256, 0) != 256 || aclrtSynchronizeDevice());
+    struct aiocb request = {.aio_fildes = open("/dev/zero", O_RDONLY), .aio_buf = fresh + 256,
+                            .aio_nbytes = 256};
+    CHECK(aio_read(&request) || aio_suspend(&(const struct aiocb *){&request}, 1, NULL));
+    CHECK(aio_return(&request) != 256 || close(request.aio_fildes));
+    CHECK(aclrtMemcpy(back, sizeof back, fresh, sizeof back, ACL_MEMCPY_HOST_TO_HOST));
+    return aclrtFreeHost(fresh) || finish();
+}
+
 static int keeps_arguments_there(void) {
     void **slot, *back;
     CHECK(prepare(16) || aclrtMallocHost((void **)&slot, sizeof *slot));
@@ -302,6 +316,7 @@ int main(int argc, char **argv) {
     PART(sends_filled);
     PART(sends_half_filled);
     PART(keeps_arguments_there);
+    PART(fills_in_rare_ways);
     PART(registers);
     PART(loads_registered);
     return 64;

@@ -4,12 +4,15 @@
  * is reported to the emulator, and then made on the unprotected mapping. A seccomp filter stops
  * those that take one buffer, wherever in the C library they are made (as inside `fread`). A filter
  * can't follow a pointer, so the functions that take a list of buffers are replaced instead. */
+#include <aio.h>
 #include <limits.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -79,6 +82,26 @@ EXPORTED ssize_t write(int file, const void *data, size_t size) {
 EXPORTED size_t fwrite(const void *data, size_t size, size_t count, FILE *file) {
     return REAL(fwrite)(reach(data, size * count, false), size, count, file);
 }
+
+EXPORTED ssize_t getrandom(void *data, size_t size, unsigned flags) {
+    return REAL(getrandom)(reach(data, size, true), size, flags);
+}
+
+EXPORTED int mlock(const void *data, size_t size) {
+    return REAL(mlock)(reach(data, 0, false), size);
+}
+
+/* The C library makes these transfers on threads that block SIGSYS, which would then kill. */
+#define TAKES_A_REQUEST(name, type, is_store)                                            \
+    EXPORTED int name(struct type *request) {                                            \
+        request->aio_buf = reach((void *)request->aio_buf, request->aio_nbytes, is_store); \
+        return REAL(name)(request);                                                      \
+    }
+
+TAKES_A_REQUEST(aio_read, aiocb, true)
+TAKES_A_REQUEST(aio_write, aiocb, false)
+TAKES_A_REQUEST(aio_read64, aiocb64, true)
+TAKES_A_REQUEST(aio_write64, aiocb64, false)
 
 static bool may_be_pinned(const struct iovec *parts, size_t count) {
     return pinned.is_observed && parts && count && count <= IOV_MAX;
