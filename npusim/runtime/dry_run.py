@@ -262,6 +262,8 @@ class _Trial:
         offsets = byte_offsets(view, index, self._data.size // _TRACED_SHARE)
         if offsets is None or len(self._saved) >= _TRACED_USES:
             raise NotIsolated  # to compare all bytes is quicker
+        if view.itemsize != self.argument.access.itemsize:
+            raise NotIsolated  # results are compared by whole items
         offsets += offset_in(self._data, view)
         new = _sorted_set(offsets)
         if used.size:

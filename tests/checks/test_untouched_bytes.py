@@ -147,6 +147,17 @@ def test_a_running_extreme_in_a_fresh_output_reads_it(dtype, function):
     the_finding(body, KIND)
 
 
+def test_a_kernel_may_use_part_of_an_item_of_a_large_buffer():
+    @npusim.kernel
+    def count(cache: npusim.InOut):
+        cache.view("uint8")[:6] += 1
+
+    async def body(rt):
+        rt.default_stream.launch(count, rt.malloc(LARGE, "int32"))
+
+    the_finding(body, KIND)
+
+
 def test_a_kernels_large_table_is_changed_once():
     counts = np.zeros(LARGE)
 
