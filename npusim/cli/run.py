@@ -116,16 +116,20 @@ def _run_once(
         show_findings(terminal, summary.findings, program.replay_command)
         if one.grader is not None and (grade := one.grader.replayed) is not None:
             complaint = next((each for each in summary.findings if each.kind == "check"), None)
-            _show_verdict(terminal, grade.after_check(complaint).verdict)
+            verdict = grade.after_check(complaint).verdict
+            _show_verdict(terminal, verdict, verdict == "recovered" and not summary.ok)
         terminal.show(summary.line())
     return exits.CLEAN if summary.ok else exits.FAILED
 
 
-def _show_verdict(terminal: Terminal, verdict: "VerdictName") -> None:
+def _show_verdict(
+    terminal: Terminal, verdict: "VerdictName", has_other_errors: bool = False
+) -> None:
     """For the replay of a sweep's run."""
     from npusim.views.verdicts import VERDICT_STYLES
 
-    terminal.show(styled(("verdict", "bold"), ": ", (verdict, VERDICT_STYLES[verdict])))
+    but = ", but with the errors above, which fail the sweep too" * has_other_errors
+    terminal.show(styled(("verdict", "bold"), ": ", (verdict, VERDICT_STYLES[verdict]), but))
 
 
 def _write_reports(

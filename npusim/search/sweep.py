@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -118,6 +119,7 @@ def sweep(
             subject,
             cleans=[(each.baseline, each.alive) for each in cleans],
             usage=clean.usage,
+            printed=Counter(clean.output.splitlines()),
             gaps=tuple(f.message for f in clean.findings if f.kind == NOT_EMULATED),
             handlers=find_handlers(clean.lines),
         )

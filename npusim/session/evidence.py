@@ -5,11 +5,14 @@ the program was told of the failure, which results it then read, and which waits
 The clean run gathers the same facts, and gives them to the other runs as a `Baseline`.
 
 A *result* is the bytes that one copy or kernel brings to the host. Results are compared by their
-checksums, in any order, since a retry or another schedule may change the order.
+checksums, in any order, since a retry or another schedule may change the order. A result is *new*
+if the clean run never had it. One that only comes more often may be a step that was done again. So
+that counts as new only if another result is missing: then it is a stale answer.
 """
 
 from __future__ import annotations
 
+import enum
 import sys
 import zlib
 from collections import Counter
@@ -52,11 +55,18 @@ _LONGEST_POLL = 3 * SECOND // 2
 """A shorter wait that work follows is taken for a poll, or for the time in which a batch fills."""
 
 
+class _Novelty(enum.IntEnum):
+    KNOWN = 0
+    REPEATED = 1
+    NEW = 2
+
+
 @attrs.define
 class Baseline:
     """What a run did, as far as another is compared with it."""
 
-    results: set[int] = attrs.Factory(set)
+    results: Counter[int] = attrs.Factory(Counter)
+    """How many times each checksum came."""
     asked: Counter[str] = attrs.Factory(Counter)
     """How many calls there were, by their own names and by their kernels'."""
     done: Counter[str] = attrs.Factory(Counter)
@@ -95,8 +105,10 @@ class Evidence:
         self._last_work_by: dict[int | None, int] = {}
         self._results_vary = False
         """They differed before the fault, as with random inputs, so a difference proves nothing."""
-        self._unread: dict[int, list[Access]] = {}
-        """By buffer, the new results that lie in pinned memory."""
+        self._unread: dict[int, list[tuple[Access, _Novelty]]] = {}
+        """By buffer, the new and repeated results that lie in pinned memory."""
+        self._repeated_read = 0
+        """The number of the last read of a repeated result."""
         self._new_reads: dict[Raise | None, int] = {}
         """The first read of a new result, for each exception that was being handled."""
         self._handling: dict[int, Raise] = {}
@@ -176,7 +188,8 @@ class Evidence:
             self._refused_work.add(detail["work"])
         elif record.name == "read" and record.accesses:
             read = record.accesses[0]
-            self._read(record, any(_meet(read, new) for new in self._unread.get(read.buffer, ())))
+            met = (sort for where, sort in self._unread.get(read.buffer, ()) if _meet(read, where))
+            self._read(record, max(met, default=_Novelty.KNOWN))
         elif detail.get("timed_out") or self._is_cut_short_by_an_alarm(record):
             self.own.waits[record.stack] = True
             self._host_wait_timed_out(record)
@@ -200,31 +213,37 @@ class Evidence:
     # Results
 
     def _result(self, record: CallRecord | TaskRecord, source: Access) -> None:
-        is_new = False
+        novelty = _Novelty.KNOWN
         if not self.wanted and (checksum := _checksum(self._process, source)) is not None:
-            self.own.results.add(checksum)
-            is_new = self._clean is not None and checksum not in self._clean.results
+            self.own.results[checksum] += 1
+            if self._clean and self.own.results[checksum] > (
+                known := self._clean.results[checksum]
+            ):
+                novelty = _Novelty.REPEATED if known else _Novelty.NEW
         self._last_result = record.seq
-        self._results_vary |= is_new and self._fault is None
+        self._results_vary |= novelty is _Novelty.NEW and self._fault is None
         if not (target := record.accesses[-1] if source.mode == "read" else source).block.pinned:
-            self._read(record, is_new)  # we can't see the program read its ordinary memory
+            self._read(record, novelty)  # we can't see the program read its ordinary memory
         elif None not in self._new_reads and not self._results_vary:
-            kept = [each for each in self._unread.get(target.buffer, ()) if not _meet(each, target)]
-            self._unread[target.buffer] = kept + [target] * is_new
+            kept = [old for old in self._unread.get(target.buffer, ()) if not _meet(old[0], target)]
+            self._unread[target.buffer] = kept + [(target, novelty)] * bool(novelty)
 
-    def _read(self, record: CallRecord | TaskRecord, is_new: bool) -> None:
+    def _read(self, record: CallRecord | TaskRecord, novelty: _Novelty) -> None:
         if self._fault is None:
             return
         # A read through a pointer gets its record later, when another exception may be current.
         is_late = (getattr(record, "detail", None) or {}).get("observed")
         if (handling := None if is_late else raise_of(sys.exception())) is not None:
             self._handling[record.seq] = handling
-        if not (is_new or "poisoned" in getattr(record, "_notes", ())):
+        if not (novelty or "poisoned" in getattr(record, "_notes", ())):
             return
         if self._may_read_bad_data(record):  # it reads them to check them
             self._tell(record)
-        elif is_new and handling not in self._new_reads:
+        elif novelty is _Novelty.NEW and handling not in self._new_reads:
             self._new_reads[handling] = record.seq
+            self._keep_site(record)
+        elif novelty is _Novelty.REPEATED:
+            self._repeated_read = record.seq
             self._keep_site(record)
 
     def _may_read_bad_data(self, record: Record) -> bool:
@@ -302,9 +321,11 @@ class Evidence:
         """With the clean run, once this one has ended."""
         clean, own, fault = self._clean, self.own, self._fault
         assert clean is not None and fault is not None
-        reads = [seq for seq in self._new_reads.values() if self.is_before(seq, error)]
+        has_all = clean.results.keys() <= own.results.keys()
+        is_stale = not has_all and self._repeated_read > self._last_told
+        reads = [*self._new_reads.values(), *[self._repeated_read] * is_stale]
+        reads = [seq for seq in reads if self.is_before(seq, error)]
         new_result = 0 if self._results_vary else min(reads, default=0)
-        has_all = clean.results <= own.results
         is_short = any(own.done[work] < clean.done[work] for work in self._refused_work)
         is_the_same = has_all and not new_result and bool(clean.results)
         return Comparison(

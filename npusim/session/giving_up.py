@@ -175,7 +175,8 @@ def explained(crash: Finding, error: BaseException, returned: Sequence[HandedOut
         stopped_at = tidied_after or stopped_at
     if not stopped_at:
         return crash
-    cause = stopped_at[0]
+    # Earlier failures were handled, and later ones are those of its tidying.
+    cause = next((each for each in stopped_at if not each.ran_past), stopped_at[-1])
     failure, code = cause.error._failure, cause.error.code
     more = [Site(cause.stack, f"{cause.name} fails with {code}")]
     if failure is not None and failure.origin.task is not None:

@@ -274,7 +274,11 @@ class Grader:
             "tainted_read",
             "error",
             "the host reads a result that the run with no fault never had",
-            (attrs.evolve(site, what="reads a result that the clean run never had"),),
+            (
+                attrs.evolve(
+                    site, what="reads a result that the clean run never had, or had less often"
+                ),
+            ),
             _DO_IT_AGAIN,
         )
 

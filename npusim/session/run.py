@@ -10,7 +10,7 @@ import attrs
 
 from npusim.checks.suite import Checks
 from npusim.engine.choices import Chooser
-from npusim.engine.endings import Crashed, Finished, Foreign, Interrupted, Stuck
+from npusim.engine.endings import Crashed, Finished, Foreign, Halted, Interrupted, Stuck
 from npusim.engine.escape import restore_tracer
 from npusim.engine.scheduler import Scheduler
 from npusim.engine.steering import SteeredScheduler, Strategy
@@ -143,7 +143,8 @@ class Run:
             crash_finding(ending, self.dialect == "async") if isinstance(ending, Crashed) else None
         )
         failed = crash is not None or isinstance(ending, Stuck)
-        if isinstance(ending, Crashed) and not self.ran_to_its_end:
+        has_failed = isinstance(ending, Crashed | Halted) and not self.process.met_a_limit
+        if has_failed and not self.ran_to_its_end:
             self.checks.unfinished(tasks_that_may_have_run(self.process))
         if crash is not None and error is not None and not self._met_a_gap(error):
             recorder.report(self._with_known_cause(crash, error))

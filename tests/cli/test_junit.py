@@ -40,6 +40,13 @@ def test_a_sweep_has_a_case_of_its_own_name_for_each_verdict(npusim):
     assert len(suite().findall("*/failure")) == len(bad) + len(report["findings"]) > 2
 
 
+def test_calls_through_one_wrapper_are_named_by_their_callers(npusim):
+    program = scenario("def make(): return rt.malloc(1)\nmake()\nmake()")
+    npusim("sweep", program, "--kinds", "out_of_memory", "--junit", "j.xml")
+    cases = [(case.get("name"), case.get("line")) for case in suite()][1:]
+    assert cases == [(f"out_of_memory at program.py:{line}", line) for line in ("11", "12")]
+
+
 def test_it_never_overwrites_the_program(npusim):
     result = npusim("run", scenario("pass"), "--junit", "program.py")
     assert result.status == 2 and "would overwrite an input" in result.err

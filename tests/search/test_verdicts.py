@@ -113,6 +113,24 @@ def test_a_failure_after_a_retry_that_worked_does_not_pass_the_fault_on(give_up)
     assert verdicts(main, kinds="trap") == {"wrong"}
 
 
+@pytest.mark.parametrize(("goes_back", "verdict"), [(False, "wrong"), (True, "recovered")])
+def test_a_result_that_comes_twice_is_wrong_only_in_place_of_another(goes_back, verdict):
+    async def main(rt):
+        rt.set_device(0)
+        with rt.malloc(1, "int32") as y:
+            assert await compute(rt, y, 1) == 1
+            try:
+                result = await compute(rt, y, 2)
+            except AclError:
+                result = await compute(rt, y, 1)
+                if goes_back:
+                    result = await compute(rt, y, 2)
+            assert result == 2
+
+    row = swept(main, kinds="trap")[1]
+    assert (row.verdict, row.results_differ) == (verdict, False)
+
+
 def test_a_program_may_finish_its_other_work_and_then_give_up():
     async def main(rt):
         rt.set_device(0)
@@ -558,6 +576,30 @@ def test_a_failed_copy_to_ordinary_memory_counts_if_its_bytes_would_have_mattere
         {then.replace("out[0]", "out.raw[0]")}
     """
     assert verdicts(script(body), kinds="dma_error") == {verdict}
+
+
+@pytest.mark.parametrize(("shown", "said"), [("result() > 0", "has all"), ("result()", "lacks 1")])
+def test_a_row_with_other_results_says_whether_the_output_changed(script, shown, said):
+    (row, _) = swept(script(f"compute(7) and compute(8)\nprint({shown})"), kinds="dma_error")
+    assert row.results_differ and f"its output {said} of" in row.why
+
+
+def test_a_sweep_shows_the_dropped_code_behind_a_silent_run(script):
+    result = npusim.sweep(script("compute(7)\nresult()"), kinds="dma_error")
+    assert {finding.kind for finding in result.findings} == {"tainted_read", "unchecked_error"}
+
+
+def test_an_exception_names_the_last_failure_and_not_one_that_was_handled(script):
+    body = """
+        def check(code):
+            if code: raise RuntimeError(code)
+        try: check(compute(7))
+        except RuntimeError: check(compute(8))
+    """
+    fault = [Fault("dma_error", call="aclrtMemsetAsync", nth=nth) for nth in (1, 2)]
+    (finding,) = npusim.run(path := script(body), faults=fault, logger=False).findings[:1]
+    lines = path.read_text().splitlines()
+    assert all("compute(8)" in lines[site.stack[-1].line - 1] for site in finding.sites)
 
 
 def test_random_inputs_after_the_fault_are_no_wrong_results(script):

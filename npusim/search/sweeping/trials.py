@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -46,6 +47,8 @@ class Subject:
     usage: Usage = attrs.field(factory=Usage)
     gaps: tuple[str, ...] = ()
     """What isn't emulated, and the clean run got by without."""
+    printed: Counter[str] = attrs.field(factory=Counter)
+    """The lines of the clean run's output."""
     handlers: Sequence[Handler] = ()
     reached: set[Handler] = attrs.field(factory=set)
     """The handlers that this process has seen entered, and need not watch again."""
@@ -76,7 +79,7 @@ class Trial:
     output: str = ""
     # With these, a run is compared with its own repeat.
     needs_new_results: bool = False
-    results: set[int] = attrs.field(factory=set)
+    results: Counter[int] = attrs.field(factory=Counter)
     finished: bool = False
     failed_copy: int = 0
 
@@ -137,9 +140,16 @@ class FaultedRun:
             result = result if again.results == result.results else again
         if result.reason is None and result.failed_copy:
             result = await self._test_the_failed_copy(subject, result)
+        if (run := result.verdict) and run.results_differ and subject.printed:
+            # Other batches give other results, though each request may get the right answer.
+            lacks = (subject.printed - Counter(result.output.splitlines())).total()
+            printed = f"lacks {lacks:,}" if lacks else "has all"
+            result.verdict = attrs.evolve(
+                run, why=f"{run.why}; its output {printed} of that run's lines"
+            )
         subject.reached.update(result.entered)
         result.output = result.output if result.reason or result.findings else ""
-        result.results = set()
+        result.results = Counter()
         return result
 
     async def _test_the_failed_copy(self, subject: Subject, result: Trial) -> Trial:
@@ -211,8 +221,8 @@ class FaultedRun:
             results_differ=name == "recovered" and results_differ,
             other_errors=tuple(dict.fromkeys(finding.kind for finding in others)),
         )
-        if name in ("hang", "crash", "wrong"):  # a dropped code may be how it came to that
-            others += [f for f in errors if f.kind == "unchecked_error" and run.returned]
+        if grade.reason is not None and run.returned:  # a dropped code may be the real cause
+            others += [f for f in errors if f.kind == "unchecked_error" and f is not grade.replaces]
         if name in ("reported", "leak", "crash") and run.dialect != "async":
             left = [finding for finding in left if finding is not grade.replaces]
             result.left_behind = [attrs.evolve(finding, replay=token) for finding in left]
