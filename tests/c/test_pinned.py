@@ -33,6 +33,11 @@ def test_a_touch_of_an_unfinished_copys_destination_is_a_race_M5(pinned, part, m
     assert (printed, outcome.error) == (expected, None)
 
 
+def test_a_program_that_aborts_before_the_copy_has_run_is_told_of_its_race(pinned):
+    outcome, _ = pinned.run("aborts_at_a_stale_result")
+    assert sorted(each.kind for each in outcome.findings) == ["crash", "race"]
+
+
 def test_a_callback_that_the_copy_does_not_wait_for_races_with_it_too(pinned):
     races = [set(lines_of(each)) for each in pinned.run("ignores_a_callback")[0].findings]
     copy = pinned.line("copy")

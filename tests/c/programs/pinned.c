@@ -51,6 +51,12 @@ static int loads(void) {
     return finish();
 }
 
+static int aborts_at_a_stale_result(void) {
+    CHECK(prepare(16) || fetch(16));
+    if (result[3] != 7) abort();
+    return finish();
+}
+
 static int stores(void) {
     CHECK(prepare(LARGE) || fetch(LARGE));
     result[LARGE / 2] = 1; /* @store */
@@ -295,6 +301,7 @@ static int loads_registered(void) {
 
 int main(int argc, char **argv) {
     PART(loads);
+    PART(aborts_at_a_stale_result);
     PART(stores);
     PART(follows_a_callback);
     PART(ignores_a_callback);
