@@ -10,11 +10,14 @@ busy loop wait for a twenty-minute kernel, and a watchdog reach its deadline, in
 Locks, clocks and sleeps are not polls. They take their own time, so that long work on the host
 never makes another thread's timeout run out. They are stretched only when the limit is near:
 never while another thread waits with a timeout, and never past the end of another's sleep.
+
+A loop that only yields or reads the clock, and is in the same state each time, does no work: it
+spins until a flag is set or a time has come. Its calls are stretched toward whatever is due next.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from npusim.engine.thread import Thread
 
@@ -28,9 +31,13 @@ EXTRA_POLLS = 32
 """Each thread gets these once all are over budget: one may only now have set a plain flag."""
 CLOCK_READ = 1_000
 """The nanoseconds that it takes."""
+END_OF_TIME = 10**17
+"""About three years. A spin on the clock is stretched no further, or dates would overflow."""
 
 _EXACT_CALLS = 5_000
 _LAST_POLLS = 256
+_ROUNDS_OF_A_SPIN = 8
+_ROUNDS_BETWEEN_LOOKS = 256
 _US = 1_000
 _SHORT_STRETCH = 50_000 * _US
 _LONG_STRETCH = 60_000_000 * _US
@@ -83,3 +90,18 @@ class Budget:
                 stretch = min(stretch, max(0, due - now))
         self.has_mattered |= stretch > 0
         return stretch
+
+
+def note_round(thread: Thread, read_state: Callable[[], Hashable]) -> None:
+    """For a thread in a long loop. Its state is dear to read, so work is looked at only rarely."""
+    calls = thread.idle_calls
+    if thread.same_rounds or calls % _ROUNDS_BETWEEN_LOOKS < 2:
+        state = read_state()
+        thread.same_rounds = (
+            thread.same_rounds + 1 if thread.last_round == (calls - 1, state) else 0
+        )
+        thread.last_round = calls, state
+
+
+def spins(thread: Thread) -> bool:
+    return thread.same_rounds >= _ROUNDS_OF_A_SPIN and thread.last_round[0] == thread.idle_calls

@@ -7,7 +7,7 @@ named here; a driver passes the turn to them.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from heapq import heappop, heappush
 from typing import NoReturn, Protocol
 
@@ -117,7 +117,7 @@ class Scheduler:
             if thread.idle_calls or thread.report_polls:
                 thread.idle_calls = thread.polls = thread.report_polls = 0
                 thread.calls_at_last_wait = thread.calls_at_last_rest = 0
-                thread.owes_stretch = False
+                thread.owes_stretch, thread.same_rounds = False, 0
         else:
             thread.idle_calls += 1
             thread.polls += asks_device
@@ -182,6 +182,27 @@ class Scheduler:
             if due > self.now or not keeps_turn:
                 stretch = min(stretch, max(0, due - start))
         return stretch
+
+    def spin_stretch(
+        self, thread: Thread, read_state: Callable[[], Hashable], watches_clock: bool = False
+    ) -> int:
+        """Nanoseconds to add to a yield or a read of the clock.
+
+        Only a part of the way to what is due next, so that every spin sees its flag in time.
+        """
+        if not self.is_in_long_loop(thread):
+            return 0
+        polling.note_round(thread, read_state)
+        if not polling.spins(thread) or self.threads_away:
+            return 0
+        dues = [t.next_due(self.now) for t in self.threads.values() if not polling.spins(t)]
+        dues.append(self._machines.first_due())
+        stretches = [max(0, due - self.now) // 4 for due in dues if due is not None]
+        if watches_clock and self.now < polling.END_OF_TIME:
+            stretches.append((self.now - thread.idle_since) // 64)
+        if not stretches:
+            thread.same_rounds = 0  # nothing can end it, so its state is not worth reading
+        return min(stretches, default=0)
 
     # Threads
 

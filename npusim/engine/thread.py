@@ -6,7 +6,7 @@ with a trio task or a real thread. That is why nothing below the front ends need
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import attrs
@@ -85,6 +85,10 @@ class Thread:
     calls_at_last_wait: int = 0
     calls_at_last_rest: int = 0
     """A rest is a wait that takes time."""
+    last_round: tuple[int, Hashable] = (0, None)
+    """Which of its idle calls that was, and its state then."""
+    same_rounds: int = 0
+    """Yields or reads of the clock, with no other call between, that found it in one state."""
     # Its present or last call.
     asks_device: bool = False
     answer: Literal["not yet", "no callback"] | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from npusim.engine.polling import CLOCK_READ
@@ -106,8 +106,17 @@ def sleep(host: HostThread, duration: int) -> Blocking[None]:
         yield Wait(host.deadline(duration))
 
 
-def read_clock(host: HostThread) -> int:
+def give_way(host: HostThread, read_state: Callable[[], Hashable]) -> Blocking[None]:
+    """A real thread's checkpoint. Equal states mean that it has done nothing in between."""
+    with Call(host, "checkpoint", changes=False, form=HostRecord):
+        yield Wait(host.deadline(host.scheduler.spin_stretch(host.thread, read_state)))
+
+
+def read_clock(host: HostThread, read_state: Callable[[], Hashable] | None = None) -> int:
     """It takes time, so that no interval is zero and a loop that watches the clock ends."""
     host.process.clock_reads += 1
-    host.scheduler.spend(CLOCK_READ)
-    return host.scheduler.now
+    scheduler, thread = host.scheduler, host.thread
+    scheduler.spend(CLOCK_READ)
+    if read_state and (stretch := scheduler.spin_stretch(thread, read_state, watches_clock=True)):
+        scheduler.work(thread, stretch)
+    return scheduler.now

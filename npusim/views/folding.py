@@ -37,7 +37,9 @@ class Folder:
             self._seen.clear()
             return False
         where = record.thread, record.device, record.stream, record.stack
-        key = record.name, (where, record.code, repr(record.detail))
+        # Each wait for an event or a queue makes a new lock.
+        detail = [item for item in (record.detail or {}).items() if item[0] != "lock"]
+        key = record.name, (where, record.code, repr(detail))
         if self._seen[key] >= _SHOWN_IN_FULL:
             self._folded[key] += 1
             self._last = record

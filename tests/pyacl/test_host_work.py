@@ -14,6 +14,8 @@ import pytest
 
 import npusim
 from npusim.acl.python.turns import unseen
+from npusim.cli import main
+from npusim.engine import polling
 from tests.engine.common import kinds, only
 from tests.pyacl.turn_taking import play, value
 
@@ -280,13 +282,18 @@ def sleeps(rounds):
         time.sleep(1e-5)
 
 
+def yields(rounds):
+    for _ in range(rounds):
+        time.sleep(0)
+
+
 def checks_an_event(rounds):
     stop = threading.Event()
     while rounds and not stop.is_set():
         rounds -= 1
 
 
-@pytest.mark.parametrize("loop", [locks, reads_the_clock, sleeps, checks_an_event])
+@pytest.mark.parametrize("loop", [locks, reads_the_clock, sleeps, yields, checks_an_event])
 def test_a_long_loop_takes_only_its_own_time(loop):
     def program():
         ThreadPoolExecutor(1).submit(loop, 7_000).result(timeout=0.1)
@@ -294,7 +301,7 @@ def test_a_long_loop_takes_only_its_own_time(loop):
     value(program, max_polls=300)
 
 
-@pytest.mark.parametrize("loop", [locks, reads_the_clock, sleeps, checks_an_event])
+@pytest.mark.parametrize("loop", [locks, reads_the_clock, sleeps, yields, checks_an_event])
 def test_a_loop_that_is_too_long_meets_our_limit_and_not_the_programs_timeout(loop):
     def program():
         ThreadPoolExecutor(1).submit(loop, 7_000).result(timeout=0.1)
@@ -302,3 +309,69 @@ def test_a_loop_that_is_too_long_meets_our_limit_and_not_the_programs_timeout(lo
     outcome = play(program, max_records=2_000)
     assert kinds(outcome) == ["limit"]
     assert "--max-records" in only(outcome, "limit").fix
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_spins_that_yield_reach_their_flag_soon_and_before_a_later_timeout(seed):
+    def program():
+        flag = []
+
+        def spin():
+            while not flag:
+                time.sleep(0)
+
+        threading.Timer(3_600, flag.append, [True]).start()
+        pool = ThreadPoolExecutor(2)
+        for job in [pool.submit(spin), pool.submit(spin)]:
+            job.result(timeout=3_660)
+
+    outcome = play(program, seed=seed, max_records=20_000)
+    assert outcome.findings == []
+    assert outcome.log == play(program, replay=outcome.replay).log
+
+
+def test_a_spin_that_yields_does_not_hurry_work_beside_it_into_a_timeout():
+    def program():
+        flag = []
+        job = ThreadPoolExecutor(1).submit(lambda: (locks(3_000), flag.append(True)))
+        threading.Timer(1, lambda: flag or flag.append(False)).start()
+        while not flag:
+            time.sleep(0)
+        return flag[0], job.result()
+
+    assert value(program, max_polls=300)[0] is True
+
+
+def test_a_busy_wait_on_the_clock_takes_few_reads_even_under_a_timeout():
+    def wait():
+        end = time.monotonic() + 600
+        while time.monotonic() < end:
+            pass
+
+    outcome = play(lambda: ThreadPoolExecutor(1).submit(wait).result(660), max_records=20_000)
+    assert outcome.findings == []
+    assert outcome.time == pytest.approx(600, rel=0.02)
+
+
+def test_an_endless_spin_on_the_clock_meets_a_limit():
+    def program():
+        while time.localtime() and time.time():
+            pass
+
+    assert kinds(play(program, max_records=10_000)) == ["limit"]
+
+
+def test_a_long_loop_is_announced_with_who_waits_for_what(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(polling, "LONG_LOOP", 300)
+    (script := tmp_path / "app.py").write_text(
+        "import acl, queue, threading\n"
+        "def beat(stop=threading.Event()):\n"
+        "    while not stop.wait(1): pass\n"
+        "threading.Thread(target=beat, name='beat').start()\n"
+        "queue.Queue().get()\n"
+    )
+    assert main(["run", str(script), "--max-records", "2000"]) == 1
+    log, _, _ = capfd.readouterr().err.partition("error[limit]")
+    assert log.count("still running: thread `beat` kept calling") == 1
+    assert "app.py:5  thread `main` is still waiting for an item" in log
+    assert len(log.splitlines()) < 50

@@ -36,6 +36,7 @@ from npusim.runtime.child_polls import ChildPolls
 from npusim.runtime.host import HostThread
 from npusim.runtime.real_time import make_driver
 from npusim.runtime.signals import WaitLeft
+from npusim.runtime.threads import give_way
 from npusim.session.run import Run
 from npusim.trace.findings import Finding
 
@@ -101,6 +102,7 @@ class Server:
             Op.JOIN: (2, threads.join),
             Op.DETACH: (1, threads.detach),
             Op.SLEEP: (1, threads.sleep),
+            Op.YIELD: (1, lambda host, state: give_way(host, lambda: state)),
             Op.CLOCK: (0, functools.partial(threads.read_clock, driver)),
             Op.LOCK: (3, locks.lock),
             Op.UNLOCK: (2, locks.unlock),
@@ -219,7 +221,7 @@ class Server:
             return self._driver.call(self._threads.spawn, host, child, *packet.words)
         if packet.op not in self._operations:
             raise Damaged(f"{packet.op.name} came out of turn")
-        if packet.op == Op.SLEEP and self._lines.is_leak_checkers(words_in(packet.tail)):
+        if packet.op == Op.YIELD and self._lines.is_leak_checkers(words_in(packet.tail)):
             return None  # it yields until its helper is done, which would spoil a replay
         count, operation = self._operations[packet.op]
         self._locate(host, packet.expect(packet.op, count))

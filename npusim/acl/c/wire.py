@@ -52,6 +52,7 @@ class Op(enum.IntEnum):
     RECEIVED = enum.auto()
     FORKED = enum.auto()
     POLLED = enum.auto()
+    YIELD = enum.auto()
     # To a thread that has asked something
     RETURN = 64
     INVOKE = enum.auto()

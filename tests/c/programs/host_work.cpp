@@ -41,17 +41,24 @@ static int beside_threads(void (*work)(int), int milliseconds) {
     return !is_in_time;
 }
 
-static int spins_through_a_long_sleep() {
+static int spins_through_a_long_sleep(bool yields) {
     std::atomic<bool> ready{false};
     std::thread setter([&] { std::this_thread::sleep_for(std::chrono::hours(1)); ready = true; });
-    while (!ready) continue;
+    while (!ready)
+        if (yields) std::this_thread::yield();
     setter.join();
     return 0;
 }
 
+static int yields_as_it_counts() {
+    auto job = std::async(std::launch::async, [] { for (int i = 0; i < 3000; i++) std::this_thread::yield(); });
+    return job.wait_for(std::chrono::seconds(1)) != std::future_status::ready;
+}
+
 int main(int, char **argv) {
     std::string part = argv[1];
-    if (part == "spins") return spins_through_a_long_sleep();
+    if (part == "spins" || part == "yields") return spins_through_a_long_sleep(part == "yields");
+    if (part == "counts") return yields_as_it_counts();
     auto work = std::string(argv[2]) == "compute" ? compute : run_child;
     return (part == "device" ? beside_the_device : beside_threads)(work, atoi(argv[3]));
 }

@@ -20,7 +20,7 @@ enum op {
     OP_SPAWN, OP_END, OP_JOIN, OP_DETACH, OP_SLEEP, OP_CLOCK,
     OP_LOCK, OP_UNLOCK, OP_AWAIT, OP_NOTIFY, OP_WAIT, OP_WAKE, OP_TAKEN,
     OP_BARRIER_INIT, OP_BARRIER, OP_TOUCH,
-    OP_KILL, OP_CANCEL, OP_TIMER, OP_PAUSE, OP_RECEIVED, OP_FORKED, OP_POLLED,
+    OP_KILL, OP_CANCEL, OP_TIMER, OP_PAUSE, OP_RECEIVED, OP_FORKED, OP_POLLED, OP_YIELD,
     /* From the emulator, to a thread that has asked something. */
     OP_RETURN = 64, OP_INVOKE, OP_SIGNAL, OP_PROBE,
     /* From the emulator, to the service thread. */
@@ -113,6 +113,7 @@ size_t walk_stack(uint64_t frames[MAX_FRAMES]);
 
 /* sample.c */
 uint64_t offer_samples(void);
+uint64_t state_of_callers(void);
 
 /* threads.c */
 void watch_for_end(void);

@@ -143,7 +143,13 @@ EXPORTED int select(int count, fd_set *in, fd_set *out, fd_set *odd, struct time
     return result;
 }
 
+/* In a frame of its own, or each message would be a part of the next one's state. */
+__attribute__((noinline)) static bool ask_to_yield(uint64_t sample) {
+    return ask(MESSAGE(OP_YIELD, WORDS(sample)), NULL);
+}
+
 EXPORTED int sched_yield(void) {
-    if (takes_turns() && ask(MESSAGE(OP_SLEEP, WORDS(AT_ONCE)), NULL)) return 0;
+    __builtin_unwind_init(); /* puts the caller's registers on the stack */
+    if (takes_turns() && ask_to_yield(state_of_callers())) return 0;
     return REAL(sched_yield)();
 }

@@ -20,6 +20,20 @@ static uint64_t hash(uint64_t sum, const void *data, size_t size) { /* FNV-1a */
     return sum;
 }
 
+/* By a system call, which stops at the stack's end where a plain read would fault. */
+static uint64_t hash_stack(uint64_t sum, void *top) {
+    char copy[STACK_BYTES];
+    int error = errno;
+    long size = REAL(syscall)(SYS_process_vm_readv, getpid(), &(struct iovec){copy, sizeof copy},
+                              1L, &(struct iovec){top, sizeof copy}, 1L, 0L);
+    errno = error;
+    return hash(sum, copy, size > 0 ? (size_t)size : 0);
+}
+
+__attribute__((noinline)) uint64_t state_of_callers(void) {
+    return hash_stack(1, __builtin_frame_address(0));
+}
+
 static void take_sample(int number, siginfo_t *info, void *context) {
     (void)number, (void)info;
     const mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
@@ -36,13 +50,7 @@ static void take_sample(int number, siginfo_t *info, void *context) {
     void *top = NULL;
     sum += last_sample[0]; /* never the same, so it counts as computing */
 #endif
-    /* By a system call, which stops at the stack's end where a plain read would fault. */
-    char copy[STACK_BYTES];
-    int error = errno;
-    long size = REAL(syscall)(SYS_process_vm_readv, getpid(), &(struct iovec){copy, sizeof copy},
-                              1L, &(struct iovec){top, sizeof copy}, 1L, 0L);
-    errno = error;
-    last_sample[1] = hash(sum, copy, size > 0 ? (size_t)size : 0);
+    last_sample[1] = hash_stack(sum, top);
     last_sample[0]++;
 }
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from npusim.acl.python.turns.frames import Kind
+from npusim.acl.python.turns.observer import state_from
 from npusim.acl.python.turns.patches import Builtin, Patch
 from npusim.acl.python.turns.stage import in_program, nanoseconds
 from npusim.runtime import threads
@@ -40,7 +41,7 @@ def _now() -> int | None:
         if free.count < _FREE_READS:  # else it waits for the clock to move
             stage.process.clock_reads += 1
             return now
-    return int(stage.call(place, threads.read_clock))
+    return int(stage.call(place, threads.read_clock, lambda: state_from(place.frame)))
 
 
 def _sleep(seconds: float, /) -> None:
@@ -52,7 +53,10 @@ def _sleep(seconds: float, /) -> None:
     stage, place = found
     host = stage.enter(place)
     try:
-        stage.driver.drive(threads.sleep(host, duration))
+        if duration:
+            stage.driver.drive(threads.sleep(host, duration))
+        else:
+            stage.driver.drive(threads.give_way(host, lambda: state_from(place.frame)))
     finally:
         stage.driver.leave()
 

@@ -53,16 +53,25 @@ class PythonObserver:
     def sample(self, thread: Thread) -> Hashable | None:
         if self._collects_garbage:
             gc.enable()  # the collections that calls bring about are not coming
-        frames = list(itertools.takewhile(_is_the_programs, outwards(self._frame(thread))))
-        if not frames or frames[0].f_lasti not in _points_between_calls(frames[0].f_code):
-            return "changed", next(self._serials)
-        return hash((*(frame.f_lasti for frame in frames), *_marks(frames)))
+        frame = self._frame(thread)
+        if (
+            frame
+            and _is_the_programs(frame)
+            and frame.f_lasti in _points_between_calls(frame.f_code)
+        ):
+            return state_from(frame)
+        return "changed", next(self._serials)
 
     def stack(self, thread: Thread) -> Stack:
         return users_stack(self._frame(thread))
 
     def _frame(self, thread: Thread) -> FrameType | None:
         return _current_frames().get(self._driver.seat_of(thread).ident)
+
+
+def state_from(innermost: FrameType | None) -> int:
+    frames = list(itertools.takewhile(_is_the_programs, outwards(innermost)))
+    return hash((*(frame.f_lasti for frame in frames), *_marks(frames)))
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
