@@ -16,20 +16,17 @@ import enum
 import sys
 import zlib
 from collections import Counter
-from typing import Any
 
 import attrs
 import numpy as np
 
 from npusim.runtime.allocator import DEVICE_BASE, SPACE_BYTES
 from npusim.runtime.errors import WAITS_CUT_SHORT
-from npusim.runtime.host import HostThread
 from npusim.runtime.process import Process
 from npusim.runtime.region import BadAddress, Region
-from npusim.runtime.wait_chain import wait_chain
 from npusim.session.comparison import Comparison
 from npusim.session.giving_up import Raise, raise_of
-from npusim.support.units import SECOND
+from npusim.session.timeouts import Timeouts, Waits, awaits_unqueued_work
 from npusim.trace.codes import Code, is_failure
 from npusim.trace.findings import Finding, Site
 from npusim.trace.records import (
@@ -47,12 +44,6 @@ from npusim.trace.stacks import Stack
 from npusim.trace.work import work_of
 
 _SYNC_TIMEOUTS = (Code.RT_STREAM_SYNC_TIMEOUT, Code.RT_EVENT_SYNC_TIMEOUT)
-_PAUSES = ("sleep", "asyncio.wait")
-"""An event loop's wait stands for its tasks' sleeps. Their timeouts have records of their own."""
-_SHORTEST_WAIT = SECOND // 1_000
-"""Anything shorter only tries, as `get_nowait` does."""
-_LONGEST_POLL = 3 * SECOND // 2
-"""A shorter wait that work follows is taken for a poll, or for the time in which a batch fills."""
 
 
 class _Novelty(enum.IntEnum):
@@ -71,8 +62,7 @@ class Baseline:
     """How many calls there were, by their own names and by their kernels'."""
     done: Counter[str] = attrs.Factory(Counter)
     """How many times each sort of work wrote to memory."""
-    waits: dict[Stack, bool] = attrs.Factory(dict)
-    """Where threads waited or slept, and whether they ever timed out there."""
+    waits: Waits = attrs.Factory(dict)
 
 
 class Evidence:
@@ -100,9 +90,7 @@ class Evidence:
         """The first to ordinary host memory, where no read can be seen: its record's number."""
         self._fault: FaultRecord | None = None
         self._last_told = self._last_result = 0
-        self._last_task_time = 0
         self._refused_work: set[str] = set()
-        self._last_work_by: dict[int | None, int] = {}
         self._results_vary = False
         """They differed before the fault, as with random inputs, so a difference proves nothing."""
         self._unread: dict[int, list[tuple[Access, _Novelty]]] = {}
@@ -113,8 +101,7 @@ class Evidence:
         """The first read of a new result, for each exception that was being handled."""
         self._handling: dict[int, Raise] = {}
         """By the record's number, the exception that was being handled at a read."""
-        self._timeouts: dict[tuple[int | None, Stack | None], CallRecord | TaskRecord] = {}
-        """The last that nothing could have answered, by thread and stack. None is for pauses."""
+        self._timeouts = Timeouts(process, clean.waits if clean else {}, self.told)
 
     def __call__(self, record: Record) -> None:
         if type(record) is TaskRecord:
@@ -133,7 +120,7 @@ class Evidence:
             self._keep_site(record)
 
     def _task(self, record: TaskRecord) -> None:
-        self._last_task_time = record.time_ns
+        self._timeouts.last_activity = record.time_ns
         if record.reason is not None and record.state in ("failed", "done"):
             self.has_failed_task = True
         if record.code == Code.RT_TASK_TIMEOUT and self._process.scheduler.next_machine() is None:
@@ -152,14 +139,14 @@ class Evidence:
             if record.origin is not None:
                 self._tell(record)
         elif record.code is not None and is_failure(record.name, record.code):
-            if record.code in _SYNC_TIMEOUTS and self._awaits_unqueued_work():
+            if record.code in _SYNC_TIMEOUTS and awaits_unqueued_work(self._process):
                 self._device_wait_timed_out(record)
             self._code_returned(record, record.code)
         elif record.task is not None:
-            self._last_work_by[record.thread], self.went_on = record.seq, bool(self.told)
+            self._timeouts.last_work_by[record.thread], self.went_on = record.seq, bool(self.told)
         elif record.accesses and (first := record.accesses[0]).mode in ("read", "write"):
             self.own.done[work] += 1
-            self._last_work_by[record.thread] = record.seq
+            self._timeouts.last_work_by[record.thread] = record.seq
             to_the_host = len(record.accesses) == 1 or record.accesses[1].block.pinned
             if first.mode == "read" and not first.block.pinned and to_the_host:
                 self._result(record, first)
@@ -190,13 +177,19 @@ class Evidence:
             read = record.accesses[0]
             met = (sort for where, sort in self._unread.get(read.buffer, ()) if _meet(read, where))
             self._read(record, max(met, default=_Novelty.KNOWN))
-        elif detail.get("timed_out") or self._is_cut_short_by_an_alarm(record):
-            self.own.waits[record.stack] = True
-            self._host_wait_timed_out(record)
         else:
-            self.own.waits.setdefault(record.stack, False)
-            if record.name == "sleep":  # a sleep, perhaps in a loop that watches the clock
-                self._host_wait_timed_out(record)
+            has_timed_out = detail.get("timed_out") or self._is_cut_short_by_an_alarm(record)
+            self.own.waits[record.stack] = has_timed_out or self.own.waits.get(record.stack, False)
+            if self._clean is not None:
+                has_run_out = has_timed_out or record.name == "sleep"  # a loop may watch the clock
+                is_in_trouble = bool(self.told or self.has_failed_task)
+                self._timeouts.host_waited(record, has_run_out and is_in_trouble)
+
+    def _device_wait_timed_out(self, record: CallRecord | TaskRecord) -> None:
+        """A handler that waits with a timeout for what may be stuck is right to do so."""
+        went_on = self.went_on or record.thread not in self.told
+        if self.told and self._process.last_refused is not None and went_on:
+            self._timeouts.suspect(record)
 
     def _is_cut_short_by_an_alarm(self, wait: HostRecord) -> bool:
         is_over = self._process.scheduler.ending is not None
@@ -254,69 +247,6 @@ class Evidence:
         """The read with this number was not made while that exception was on its way out."""
         return error is None or self._handling.get(read or 0) != raise_of(error)
 
-    # Timeouts
-
-    def _host_wait_timed_out(self, record: HostRecord) -> None:
-        if self._clean is None or self._fault is None:
-            return
-        # Where the clean run wasn't always answered, the program may only be pausing or polling.
-        is_a_pause = record.name in _PAUSES or self._clean.waits.get(record.stack, True)
-        self._timeouts.pop((record.thread, None), None)
-        is_a_backoff = is_a_pause and record.thread in self.told and not _is_of_a_task(record)
-        if not is_a_backoff and self._nothing_could_answer(record, self._clean):
-            self._timeouts[record.thread, None if is_a_pause else record.stack] = record
-
-    def _nothing_could_answer(self, wait: HostRecord, clean: Baseline) -> bool:
-        def may_yet_act(host: HostThread) -> bool:
-            """A thread that wakes only to do what it does in every run is a poller."""
-            has_work = host.in_callback or host.mailbox.ready
-            return bool(has_work or (host.thread.ticket and host.stack not in clean.waits))
-
-        process = self._process
-        others = [host for host in process.hosts.values() if host.id != wait.thread]
-        new_timers = (
-            timer
-            for stack, timers in process.loop_timers.items()
-            if stack not in clean.waits and wait.name != "asyncio.wait"
-            for timer in timers
-        )
-        return (
-            bool(self.told or self.has_failed_task)
-            and _length(wait) >= _SHORTEST_WAIT
-            and self._last_task_time < wait.time_ns - _length(wait) // 2  # all went quiet
-            and not any(map(_is_pending, new_timers))
-            and process.scheduler.next_machine() is None
-            and not any(may_yet_act(host) for host in others if not _polls_reports(host))
-        )
-
-    def _awaits_unqueued_work(self) -> bool:
-        streams = [s for device in self._process.devices for s in device.all_streams() if s.blocked]
-        return any(awaited.never_queued for _, _, awaited in wait_chain(streams))
-
-    def _device_wait_timed_out(self, record: CallRecord | TaskRecord) -> None:
-        """A handler that waits with a timeout for what may be stuck is right to do so."""
-        went_on = self.went_on or record.thread not in self.told
-        if self.told and self._process.last_refused is not None and went_on:
-            self._timeouts[record.thread, record.stack] = record
-
-    def _unanswered(self, error: BaseException | None, ender: int | None, has_all: bool) -> int:
-        """`ender` is the thread whose exception ended the run."""
-        for (thread, stack), record in self._timeouts.items():
-            last_work = self._last_work_by.get(thread, 0)
-            if stack is None:
-                is_a_hang = thread == ender and isinstance(error, TimeoutError)
-            elif thread in (1, ender) or _is_of_a_task(record):
-                if _is_of_a_task(record):  # it may hand its work to any thread
-                    last_work = max(self._last_work_by.values(), default=0)
-                is_made_good = has_all or _length(record) < _LONGEST_POLL
-                is_a_hang = last_work < record.seq or not is_made_good
-            else:  # a worker may run out of requests, and a failure may have ended the program
-                is_a_hang = not last_work and thread not in self.told and ender not in self.told
-            if is_a_hang:
-                self._keep_site(record)
-                return record.seq
-        return 0
-
     def compare(self, error: BaseException | None, ender: int | None) -> Comparison:
         """With the clean run, once this one has ended."""
         clean, own, fault = self._clean, self.own, self._fault
@@ -328,9 +258,11 @@ class Evidence:
         new_result = 0 if self._results_vary else min(reads, default=0)
         is_short = any(own.done[work] < clean.done[work] for work in self._refused_work)
         is_the_same = has_all and not new_result and bool(clean.results)
+        if unanswered := self._timeouts.unanswered(error, ender, has_all or self._results_vary):
+            self._keep_site(unanswered)
         return Comparison(
             new_result,
-            self._unanswered(error, ender, has_all or self._results_vary),
+            0 if unanswered is None else unanswered.seq,
             lacks_results=not has_all and not self._results_vary,
             retried=is_the_same
             and own.asked[fault.target] > clean.asked[fault.target]
@@ -340,23 +272,6 @@ class Evidence:
             and is_the_same
             and any(count > clean.done[work] for work, count in own.done.items()),
         )
-
-
-def _length(wait: CallRecord | TaskRecord) -> int:
-    since: int = (getattr(wait, "detail", None) or {}).get("since_ns", wait.start_ns)
-    return wait.time_ns - since
-
-
-def _is_of_a_task(wait: Record) -> bool:
-    return wait.name.startswith("asyncio.")
-
-
-def _is_pending(timer: Any) -> bool:
-    return bool(timer._scheduled) and not timer.cancelled()
-
-
-def _polls_reports(host: HostThread) -> bool:
-    return bool(host.subscriptions) and not (host.in_callback or host.mailbox.ready)
 
 
 def _meet(one: Access, other: Access) -> bool:

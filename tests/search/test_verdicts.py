@@ -409,7 +409,7 @@ def test_a_token_passes_once_its_bug_is_fixed(bug):
 # pyACL
 
 SCRIPT = """
-import asyncio, concurrent.futures, json, os, queue, signal, sys, threading
+import asyncio, concurrent.futures, json, os, queue, signal, sys, threading, time
 import acl
 acl.init(), acl.rt.set_device(0)
 device, pinned = acl.rt.malloc(4, 0)[0], acl.rt.malloc_host(4)[0]
@@ -458,6 +458,10 @@ def test_a_script_is_graded_by_what_it_read_before_it_gave_up(script, body, verd
     "wait",
     [
         "reply.result(timeout=30)",
+        "(other := concurrent.futures.Future()).set_result(0)\n"
+        "for each in (reply, other):\n"
+        "    try: each.result(timeout=30)\n"
+        "    except TimeoutError: pass",
         "async def ask(): await asyncio.wait_for(asyncio.wrap_future(reply), 30)\n"
         "asyncio.run(ask())",
     ],
@@ -540,6 +544,44 @@ def test_other_work_excuses_a_timeout_only_if_that_was_a_poll_or_is_made_good(
                 await compute(rt, y, next_value)
 
     assert verdicts(main, kinds="trap") == {verdict}
+
+
+HEARTBEAT_THREAD = """
+    def beat():
+        while not stop.wait(2): print("alive")
+    stop = threading.Event()
+    threading.Thread(target=beat, daemon={}).start()
+    time.sleep(5 if compute(7) else 0.1)
+    {}
+"""
+HEARTBEAT_TASK = """
+    async def beat(stop):
+        while not stop.is_set():
+            try: await asyncio.wait_for(stop.wait(), 2)
+            except TimeoutError: print("alive")
+    async def main():
+        beating = asyncio.create_task(beat(stop := asyncio.Event()))
+        await asyncio.sleep(0.1)
+        {}(5 if compute(7) else 0.1)
+        await asyncio.sleep(0)
+        stop.set()
+        await beating
+    asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        HEARTBEAT_THREAD.format(False, "stop.set()"),
+        HEARTBEAT_THREAD.format(True, ""),
+        HEARTBEAT_TASK.format("await asyncio.sleep"),
+        HEARTBEAT_TASK.format("time.sleep"),
+    ],
+    ids=["thread", "daemon", "task", "blocked task"],
+)
+def test_a_heartbeat_during_a_backoff_is_no_hang(script, body):
+    assert verdicts(script(body), kinds="dma_error") == {"recovered"}
 
 
 def test_a_wait_that_only_a_stop_request_ends_is_a_hang(script):
