@@ -12,6 +12,7 @@ import time
 
 import pytest
 
+from npusim.cli import main
 from tests.pyacl.turn_taking import SEEDS, assert_replays, in_a_loop, play, value
 
 
@@ -308,3 +309,14 @@ def test_a_handler_for_sigterm_hides_no_deadlock(handler, wait):
         WAITS[wait]()
 
     assert kinds(play(program)) == [("deadlock", "error")]
+
+
+def test_a_wait_that_a_handler_ends_is_shown_as_interrupted(tmp_path, capfd):
+    (script := tmp_path / "app.py").write_text(
+        "import acl, signal, sys, time\n"
+        "signal.signal(signal.SIGALRM, lambda *_: sys.exit())\n"
+        "signal.alarm(1)\n"
+        "time.sleep(5)\n"
+    )
+    assert main(["run", str(script)]) == 0
+    assert "sleep duration=5s was interrupted" in capfd.readouterr().err

@@ -7,6 +7,7 @@ time decides whether its input comes before a timer or another thread, and the r
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import asyncio.selector_events
 import contextlib
@@ -23,7 +24,7 @@ from typing import Any
 from npusim.acl.python.turns.frames import Place, users_stack
 from npusim.acl.python.turns.identity import give_serial, hashed_by_serial, serial_hash
 from npusim.acl.python.turns.patches import Patch, SameAs
-from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds, on_stage
+from npusim.acl.python.turns.stage import Stage, in_program, nanoseconds, on_stage, unseen
 from npusim.engine.endings import RunOver
 from npusim.engine.thread import Blocking
 from npusim.runtime import host_sync, threads
@@ -39,12 +40,16 @@ _real_select, _real_write_to_self = selectors.DefaultSelector.select, _Loop._wri
 _real_as_completed, _real_call_at = asyncio.as_completed, asyncio.BaseEventLoop.call_at
 _RealFuture: Any = asyncio.Future
 _RealTask: Any = asyncio.Task
+_ChildWatcher = vars(asyncio.unix_events)[
+    "_ThreadedChildWatcher" if sys.version_info >= (3, 14) else "ThreadedChildWatcher"
+]
 
 _TIMEOUT_MODULES = ("asyncio.tasks", "asyncio.timeouts")
 """Their timers are timeouts. That of a sleep calls into `asyncio.futures`."""
 _MOST_STEPS = 1_000
 _SHORT_STEP = 50_000
 _TASKS_SHOWN = 5
+_UNKNOWN_EXIT_CODE = 255
 _FIX = (
     "resolve what the tasks await on every path, errors included; from another thread or a "
     "callback, do so with `loop.call_soon_threadsafe`"
@@ -277,7 +282,30 @@ def _as_completed(fs: Any, *, timeout: float | None = None) -> Any:
     return _real_as_completed(tasks, timeout=timeout)
 
 
+def _watch_child(self: Any, pid: int, callback: Any, *args: Any) -> None:
+    """The original's thread would hold the turn. This one is outside the run, behind a pipe."""
+    loop, (reader, writer) = asyncio.get_running_loop(), os.pipe()
+
+    def wait() -> None:
+        code = _UNKNOWN_EXIT_CODE
+        with contextlib.suppress(ChildProcessError):  # the program has reaped it
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        os.write(writer, str(code).encode())
+        os.close(writer)
+
+    def tell_the_loop() -> None:
+        loop.remove_reader(reader)
+        code = int(os.read(reader, 16))
+        os.close(reader)
+        callback(pid, code, *args)
+
+    loop.add_reader(reader, tell_the_loop)
+    with unseen():
+        _thread.start_new_thread(wait, ())
+
+
 PATCHES = [
+    Patch(_ChildWatcher, "add_child_handler", _watch_child),
     Patch(selectors.DefaultSelector, "select", _select),
     Patch(_Loop, "_write_to_self", _write_to_self),
     Patch(asyncio.BaseEventLoop, "call_at", _call_at),
@@ -286,13 +314,3 @@ PATCHES = [
     Patch(asyncio, "as_completed", _as_completed, everywhere=True),
     *hashed_by_serial(asyncio.tasks._GatheringFuture),  # type: ignore[attr-defined]
 ]
-
-if sys.version_info < (3, 12) and hasattr(os, "pidfd_open"):
-
-    def _watch_child(self: Any, pid: int, callback: Any, *args: Any) -> None:
-        """As later Pythons do. The original's thread would hold the turn while the child runs."""
-        watcher = asyncio.PidfdChildWatcher()
-        watcher.attach_loop(asyncio.get_running_loop())
-        watcher.add_child_handler(pid, callback, *args)
-
-    PATCHES.append(Patch(asyncio.ThreadedChildWatcher, "add_child_handler", _watch_child))
