@@ -123,6 +123,8 @@ class Call:
             self.detail(error=error.reason)
             if sets_last_error(error.code):
                 record._note(last_error=error.code)
+        elif scheduler.ending is None:  # a signal's handler or a cancellation has ended the wait
+            self.detail(interrupted=True)
         elif host.awaited is not None and host.awaited[0] == self.stack:
             self.detail(waits_for=host.awaited[1].what)
         host.process.recorder.emit(record)

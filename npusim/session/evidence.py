@@ -178,7 +178,7 @@ class Evidence:
             met = (sort for where, sort in self._unread.get(read.buffer, ()) if _meet(read, where))
             self._read(record, max(met, default=_Novelty.KNOWN))
         else:
-            has_timed_out = detail.get("timed_out") or self._is_cut_short_by_an_alarm(record)
+            has_timed_out = bool(detail.get("timed_out") or detail.get("interrupted"))  # by an alarm
             self.own.waits[record.stack] = has_timed_out or self.own.waits.get(record.stack, False)
             if self._clean is not None:
                 has_run_out = has_timed_out or record.name == "sleep"  # a loop may watch the clock
@@ -190,10 +190,6 @@ class Evidence:
         went_on = self.went_on or record.thread not in self.told
         if self.told and self._process.last_refused is not None and went_on:
             self._timeouts.suspect(record)
-
-    def _is_cut_short_by_an_alarm(self, wait: HostRecord) -> bool:
-        is_over = self._process.scheduler.ending is not None
-        return wait.code is None and not is_over and "waits_for" in (wait.detail or {})
 
     def _tell(self, record: Record) -> None:
         if self._fault is not None:
