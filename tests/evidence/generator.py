@@ -29,11 +29,15 @@ CALLS = {
 }
 ACCESSES = {
     "load": ("seen.append(int(view_{h}[{i}]))", "seen += ((volatile char *){h})[{i}]"),
+    "look": (
+        "view = acl.util.ptr_to_numpy({h}, (64,), 2); PAUSE; seen.append(int(view[{i}]))",
+        "seen += ((volatile char *){h})[{i}]",
+    ),
     "store": ("view_{h}[{i}] = 3", "((volatile char *){h})[{i}] = 3"),
 }
 PHRASES = [
     *("fill", "upload", "download", "copy", "sync", "load", "store"),
-    *("fill record wait", "download sync load", "download load sync", "store upload store"),
+    *("fill record wait", "download sync load", "download look sync", "store upload store"),
 ]
 
 # Names that could be taken for a sign of what a function does.
@@ -90,17 +94,21 @@ def steps_of(seed, phrases=6):
 
 def in_python(steps, names=None):
     """The script and its helpers. With `names`, every step and check goes through a helper."""
-    call, check, load, store = names or "abcd"
+    call, check, load, store, pause, drop = names or "abcdef"
     lines = []
     for name, operands, is_checked in steps:
         text = (CALLS | ACCESSES)[name][0].format(**operands)
-        if names and name in ACCESSES:
+        if name == "look":
+            text = text.replace("PAUSE", f"{pause}()" if names else "pass")
+        elif names and name in ACCESSES:
             helper = f"{load}(seen, " if name == "load" else f"{store}("
             text = helper + "view_{h}, {i})".format(**operands)
         elif names:
             text = f"{call}({text.replace('(', ', ', 1)}"
         if is_checked and name in CALLS:
             text = f"{check}({text})" if names else f"if {text} != 0: raise RuntimeError('failed')"
+        elif names and name in CALLS:
+            text = f"{drop}({text})"
         lines.append(text + "\n")
     helpers = (
         f"def _inner(function, arguments): return function(*arguments)\n"
@@ -108,6 +116,8 @@ def in_python(steps, names=None):
         f"def {check}(code):\n    if code != 0: raise RuntimeError('failed')\n"
         f"def {load}(seen, view, i): seen.append(int(view[i]))\n"
         f"def {store}(view, i): view[i] = 3\n"
+        f"def {pause}(): pass\n"
+        f"def {drop}(code): pass\n"
     )
     return PYTHON_OPENING + "".join(lines) + PYTHON_CLOSING, helpers
 

@@ -49,7 +49,7 @@ def saved(folder, steps, names=None):
 def styles(tmp_path, seed, steps):
     """The program without helpers, and with helpers under two sets of names."""
     rng = random.Random(seed)
-    namings = [None, rng.sample(generator.NAMES, 4), rng.sample(generator.NAMES, 4)]
+    namings = [None, rng.sample(generator.NAMES, 6), rng.sample(generator.NAMES, 6)]
     return [saved(tmp_path / str(n), steps, names) for n, names in enumerate(namings)]
 
 
@@ -150,12 +150,12 @@ import acl
 
 def load(rounds):
     acl.rt.set_device(0)
-    total = 0
-    while total < rounds:
-        total += 1
+    left = iter(range(rounds, 0, -1))
+    while next(left, None):
+        pass
     acl.rt.free(acl.rt.malloc(64, 0)[0])
 
-threads = [threading.Thread(target=load, args=[rounds]) for rounds in (1_500_000, 1_000)]
+threads = [threading.Thread(target=load, args=[rounds]) for rounds in (3_000_000, 1_000)]
 [thread.start() for thread in threads], [thread.join() for thread in threads]
 """
 

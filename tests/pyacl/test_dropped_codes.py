@@ -32,6 +32,12 @@ USED = {
     "a logger that is off": "logging.debug('%d', clear())",
     "a helper called check": "def check(code): json.dumps(code)\ncheck(clear())",
     "a helper called note": "def note(code): json.dumps(code)\nnote(clear())",
+    "a helper's closure": "def note(code): return lambda: json.dumps(code)\nnote(clear())()",
+    "a helper that gives it back": "def same(code): return code\njson.dumps(same(clear()))",
+    "kept, and given to a helper": "def skip(code): pass\nlog.append(clear())\nskip(log[0])\n"
+    "json.dumps(log)",
+    "an exception's argument": "class E(Exception):\n    def __init__(self, code): pass\n"
+    "json.dumps(E(clear()).args)",
     "a closure or a global": "def note(): json.dumps(ret)\nret = clear()\nnote()",
     "logged and returned": "def f():\n    ret = clear()\n    json.dumps(ret)\n    return ret\nf()",
     "in the next round": "ret = 0\nfor n in range(2):\n    json.dumps(ret)\n    ret = n or clear()",
@@ -46,6 +52,8 @@ DROPPED = {
     "copied": "ret = clear()\nsame = ret\ndel ret",
     "used on another path": "ret = clear()\nif log: json.dumps(ret)",
     "through helpers": "def f():\n    ret = clear()\n    return ret\n(lambda: f())()",
+    "given to a helper": "def check(what, code, why): kept = code\ncheck('a', clear(), str(1))",
+    "from helper to helper": "def a(code): b(ret=code)\ndef b(ret): return ret\nr = clear()\na(r)",
     "through a with": "def f():\n    with lock:\n        return clear()\nf()",
     "on a thread": "def f():\n    acl.rt.set_device(0)\n    clear()\n"
     "(thread := threading.Thread(target=f)).start(), thread.join()",

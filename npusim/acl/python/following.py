@@ -3,8 +3,9 @@
 Compiled code can read an `int` and leave no trace, so the proof must be that nothing was ever
 given the code. We trace the instructions that a frame really executes while it has the code, and
 count its copies. Loading it from a variable makes a copy. Discarding it, overwriting its variable
-or leaving the frame ends one. Returning it moves one to the caller. A copy that goes anywhere else
-is never seen to end, so the count reaches 0 only if the code went nowhere.
+or leaving the frame ends one. Returning it moves one to the caller, and passing it to one of the
+program's own functions moves one to the parameter. A copy that goes anywhere else is never seen to
+end, so the count reaches 0 only if the code went nowhere.
 
 Every doubt leaves the count above 0: an unknown instruction, or a debugger that takes the frame
 over. Tracing ends as soon as the program looks at the code, which is usually a few instructions
@@ -25,7 +26,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from npusim.acl.returned import Returned
-from npusim.support.ownership import is_ours
+from npusim.support.ownership import is_library, is_ours
 
 _Steps: TypeAlias = list[tuple[str, str]]
 """What one instruction does: verbs, each with its variable. Newer Pythons join two in one."""
@@ -67,9 +68,8 @@ def hand_to(frame: FrameType, copies: Copies) -> None:
         return
     if not isinstance(watch := frame.f_trace, _Watch):
         watch = frame.f_trace = _Watch(frame)
-        frame.f_trace_opcodes = True
-        _thread.watches[watch] = None
     watch.on_top = copies
+    watch.loaded.append(copies)
     watch.codes[copies] = None
     if (tracer := sys.gettrace()) is not _on_call:
         _thread.outer_tracer = tracer
@@ -92,7 +92,28 @@ def _on_call(frame: FrameType, event: str, arg: Any) -> Any:
                 value._copies.count += 1
     # A tracer written in C, such as coverage's, would put itself back in our place.
     outer = _thread.outer_tracer
-    return outer(frame, event, arg) if inspect.isroutine(outer) else None
+    frame.f_trace = outer(frame, event, arg) if inspect.isroutine(outer) else None
+    if parameters := _take_arguments(frame):
+        watch = frame.f_trace = _Watch(frame)
+        watch.variables, watch.codes = parameters, dict.fromkeys(parameters.values())
+    return frame.f_trace
+
+
+def _take_arguments(frame: FrameType) -> dict[str, Copies]:
+    """The codes that have just moved from the caller's stack to this frame's parameters."""
+    caller, code = frame.f_back and frame.f_back.f_trace, frame.f_code
+    if not isinstance(caller, _Watch) or not caller.loaded:
+        return {}
+    # Before an `__init__`, compiled code has had the arguments: an exception keeps them all.
+    if code.co_name == "__init__" or is_ours(code.co_filename) or is_library(code.co_filename):
+        return {}
+    taken = {}
+    for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        value = None if name in code.co_cellvars else frame.f_locals.get(name)
+        if isinstance(value, Followed) and value._copies in caller.loaded:
+            caller.loaded.remove(value._copies)
+            taken[name] = value._copies
+    return taken
 
 
 class _Watch:
@@ -102,11 +123,15 @@ class _Watch:
         self.is_a_module = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
         self.on_top: Copies | None = None
         """The code on top of the frame's stack, if the last instruction put it there."""
+        self.loaded: list[Copies] = []
+        """Those that the present statement has put on the stack, perhaps as arguments."""
         self.codes: dict[Copies, None] = {}
-        self._variables: dict[str, Copies] = {}
+        self.variables: dict[str, Copies] = {}
         self._instructions = _instructions(frame.f_code)
         self._last: _Steps | None = None
         self._outer = frame.f_trace
+        frame.f_trace_opcodes = True
+        _thread.watches[self] = None
 
     def __call__(self, frame: FrameType, event: str, arg: Any) -> Any:
         steps = self._instructions.get(frame.f_lasti)
@@ -133,15 +158,18 @@ class _Watch:
         self._last = steps
         for verb, name in steps or [("USE", "")]:
             code, self.on_top = self.on_top, None
-            if verb in ("STORE", "DELETE") and name in self._variables:
-                self._variables.pop(name).end_one()
-            if verb == "LOAD" and name in self._variables:
-                self.on_top = self._variables[name]
+            if verb in ("STORE", "POP"):
+                self.loaded.clear()
+            if verb in ("STORE", "DELETE") and name in self.variables:
+                self.variables.pop(name).end_one()
+            if verb == "LOAD" and name in self.variables:
+                self.on_top = self.variables[name]
                 self.on_top.count += 1
+                self.loaded.append(self.on_top)
             elif verb in ("JUMP", "NOP"):
                 self.on_top = code
             elif verb == "STORE" and code is not None:
-                self._variables[name] = code
+                self.variables[name] = code
             elif verb == "POP" and code is not None:
                 code.end_one()
 
@@ -150,7 +178,7 @@ class _Watch:
         is_a_plain_call = not frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_GENERATOR)
         if isinstance(result, Followed) and is_a_plain_call and frame.f_back is not None:
             hand_to(frame.f_back, result._copies)
-        for code in self._variables.values():
+        for code in self.variables.values():
             code.end_one()
         self.codes.clear()
 
