@@ -178,7 +178,9 @@ class Evidence:
             met = (sort for where, sort in self._unread.get(read.buffer, ()) if _meet(read, where))
             self._read(record, max(met, default=_Novelty.KNOWN))
         else:
-            has_timed_out = bool(detail.get("timed_out") or detail.get("interrupted"))  # by an alarm
+            has_timed_out = bool(
+                detail.get("timed_out") or detail.get("interrupted")
+            )  # by an alarm
             self.own.waits[record.stack] = has_timed_out or self.own.waits.get(record.stack, False)
             if self._clean is not None:
                 has_run_out = has_timed_out or record.name == "sleep"  # a loop may watch the clock

@@ -258,3 +258,19 @@ assert file.readinto(view[:32]) == 32
 view[32:] = 1
 signal.pthread_sigmask(signal.SIG_SETMASK, mask), signal.signal(signal.SIGSYS, before)"""
     passes(program(body, filled=False))
+
+
+def test_a_recursion_that_touches_a_protected_page_ends_at_pythons_limit():
+    body = """
+fetch(0, 32)
+def descend():
+    view[40]
+    descend()
+try:
+    descend()
+except RecursionError:
+    pass
+"""
+    outcome = run(program(body))
+    assert not outcome.findings
+    assert "deep recursion" in outcome.log[-1].unchecked[0]

@@ -56,6 +56,7 @@ _ERROR_STORE, _ERROR_FETCH = 2, 16
 _SA_SIGINFO, _SA_NODEFER = 4, 0x4000_0000
 _SIGSYS = signal.SIGSYS
 _OURS = signal.SIGSEGV, signal.SIGSYS
+_FRAMES_NEEDED = 60
 _MEMMOVE_BYTES = 0x600
 """About the length of its code."""
 
@@ -101,6 +102,7 @@ class ScriptPages:
     def __init__(self, run: Run, driver: ThreadDriver) -> None:
         self.observer = Observer(run, driver, self)
         self._driver = driver
+        self._unchecked = run.checks.unchecked
         self._arena = arena()
         self._shift = self._arena.address - HOST_BASE
         self._instructions: dict[int, tuple[tuple[bool, bool], int, int]] = {}
@@ -160,6 +162,11 @@ class ScriptPages:
 
     def on_fault(self, address: int, registers: Any) -> bool:
         """False if it is a real crash."""
+        if _is_near_the_recursion_limit() and self._holds(address):
+            # With no room to run this handler, the instruction would fault again for ever.
+            self._unchecked["pinned memory was not checked after a deep recursion"] = None
+            self.observer.forget_all()
+            return True
         if self._free and (known := self._instructions.get(registers[_RIP])):
             kind, size, instead = known
             low, high = self._free.get((address // PAGE, kind), (0, 0))
@@ -233,6 +240,14 @@ class ScriptPages:
         seats = self._driver.seated.copy().items()
         ident = next((ident for ident, seat in seats if seat.thread is host.thread), 0)
         return _stack_from(sys._current_frames().get(ident))
+
+
+def _is_near_the_recursion_limit() -> bool:
+    try:
+        sys._getframe(sys.getrecursionlimit() - _FRAMES_NEEDED)
+    except ValueError:
+        return False
+    return True
 
 
 def _interrupt_again() -> None:
