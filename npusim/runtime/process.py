@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from npusim.engine.endings import Halted
 from npusim.engine.polling import Budget
@@ -26,7 +26,6 @@ from npusim.trace.records import CallRecord
 from npusim.trace.stacks import Stack
 
 if TYPE_CHECKING:
-    from asyncio import TimerHandle
     from weakref import WeakSet
 
     from npusim.runtime.errors import Failure
@@ -70,7 +69,7 @@ class Process:
         """One that our caller is handling, and so none of the program's."""
         self.clock_reads = 0
         """How often the program has looked at a clock. The profiler asks."""
-        self.loop_timers: dict[Stack, WeakSet[TimerHandle]] = {}
+        self.loop_timers: dict[Stack, WeakSet[Any]] = {}
         """Where asyncio's tasks have slept or set a timeout, with the timers that still exist."""
         self.report_threads = 0
         self.alive: dict[Handle, Device | None] = {}

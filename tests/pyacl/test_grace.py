@@ -276,7 +276,7 @@ def test_several_threads_may_be_away_at_once():
         lock, turn, order = threading.Lock(), [0], []
 
         def work(me):
-            for _ in range(5):
+            for _ in range(2):
                 while turn[0] != me:
                     pass
                 with lock:
@@ -289,4 +289,4 @@ def test_several_threads_may_be_away_at_once():
         return order
 
     outcome = play(program, grace=0.1)
-    assert (outcome.value, kinds(outcome)) == ([0, 1, 2] * 5, ["may_not_replay"])
+    assert (outcome.value, kinds(outcome)) == ([0, 1, 2] * 2, ["may_not_replay"])

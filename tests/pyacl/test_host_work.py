@@ -283,7 +283,7 @@ def sleeps(rounds):
 
 
 def yields(rounds):
-    for _ in range(rounds):
+    for _ in itertools.repeat(None, rounds):  # so that no variable changes
         time.sleep(0)
 
 

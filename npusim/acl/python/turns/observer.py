@@ -17,7 +17,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from sys import _current_frames
 from types import CodeType, FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from npusim.acl.python.turns.frames import KINDS, Kind, users_stack
 from npusim.engine.observer import Reading, read_own_thread, seconds_since_boot
@@ -41,7 +41,6 @@ class PythonObserver:
         self._driver = driver
         self._collects_garbage = collects_garbage
         self._run_began = seconds_since_boot()
-        self._serials = itertools.count()
 
     def read(self, thread: Thread) -> Reading | None:
         debuggers = [vars(sys.modules[name]) for name in _DEBUGGERS if name in sys.modules]
@@ -54,13 +53,8 @@ class PythonObserver:
         if self._collects_garbage:
             gc.enable()  # the collections that calls bring about are not coming
         frame = self._frame(thread)
-        if (
-            frame
-            and _is_the_programs(frame)
-            and frame.f_lasti in _points_between_calls(frame.f_code)
-        ):
-            return state_from(frame)
-        return "changed", next(self._serials)
+        is_visible = frame and _is_the_programs(frame) and _is_between_calls(frame)
+        return state_from(frame) if is_visible else _new_state()
 
     def stack(self, thread: Thread) -> Stack:
         return users_stack(self._frame(thread))
@@ -69,9 +63,17 @@ class PythonObserver:
         return _current_frames().get(self._driver.seat_of(thread).ident)
 
 
-def state_from(innermost: FrameType | None) -> int:
+def state_from(innermost: FrameType | None) -> Hashable:
     frames = list(itertools.takewhile(_is_the_programs, outwards(innermost)))
+    around = (loop for f in frames for loop in _loops(f.f_code) if f.f_lasti in loop.offsets)
+    if (loop := next(around, None)) is not None and not loop.shows_changes:
+        return _new_state()
     return hash((*(frame.f_lasti for frame in frames), *_marks(frames)))
+
+
+def _new_state() -> Hashable:
+    """Equal to no other."""
+    return object()
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -85,12 +87,17 @@ def _is_the_programs(frame: FrameType) -> bool:
     return KINDS[frame.f_code.co_filename] not in (Kind.OURS, Kind.REAL, Kind.TURNS)
 
 
-@functools.lru_cache(maxsize=64)
-def _points_between_calls(code: CodeType) -> frozenset[int]:
-    """Where Python may switch threads, and the variables then show all that has changed.
+class _Loop(NamedTuple):
+    offsets: range
+    shows_changes: bool
+    """Not so if it advances an iterator, or may change an array in place."""
+    switch_points: tuple[int, ...]
+    """Where Python may switch threads at the end of a round."""
 
-    That is not so in a loop that advances an iterator, or may change an array in place.
-    """
+
+@functools.lru_cache(maxsize=64)
+def _loops(code: CodeType) -> list[_Loop]:
+    """Inner ones come first."""
     instructions = list(dis.get_instructions(code))
     hidden = [
         each.offset
@@ -98,13 +105,21 @@ def _points_between_calls(code: CodeType) -> frozenset[int]:
         if each.opname in ("FOR_ITER", "STORE_SUBSCR", "STORE_SLICE")
         or (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
     ]
-    points = {each.offset for each in instructions if each.opname == "RESUME"}
+    loops = []
     for before, jump in itertools.pairwise(instructions):
-        if "BACKWARD" in jump.opname and not any(jump.argval <= at < jump.offset for at in hidden):
-            points.add(jump.offset)
-            if before.opname == "COMPARE_OP":  # Python 3.11 fuses the two in a hot loop
-                points.add(before.offset)
-    return frozenset(points)
+        if "BACKWARD" in jump.opname:
+            offsets = range(jump.argval, jump.offset + 1)
+            is_fused = before.opname == "COMPARE_OP"  # as Python 3.11 does in a hot loop
+            points = jump.offset, *[before.offset] * is_fused
+            loops.append(_Loop(offsets, not any(at in offsets for at in hidden), points))
+    return loops
+
+
+def _is_between_calls(frame: FrameType) -> bool:
+    code, offset = frame.f_code, frame.f_lasti
+    return code.co_code[offset] == dis.opmap["RESUME"] or any(
+        offset in loop.switch_points for loop in _loops(code)
+    )
 
 
 def _marks(frames: list[FrameType]) -> Iterator[int]:
