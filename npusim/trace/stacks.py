@@ -106,7 +106,14 @@ class Sharing:
 
 
 def place(where: Stack | Line) -> str:
-    """A line as it is named in prose. Sites and records keep the whole path."""
+    """A line as it is named in prose. Sites and records keep the whole path.
+
+    A stack's own line may be a wrapper's, and prose has no other stacks to compare it with. So it
+    is named with one caller: the first in another file, or else the nearest.
+    """
+    if isinstance(where, Stack) and len(where) > 1:
+        caller = next((line for line in where if line.file != where.file), where[1])
+        return f"{place(where[0])} from {place(caller)}"
     return os.path.basename(where.file) + f":{where.line}" * bool(where.line)
 
 

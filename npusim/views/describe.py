@@ -116,7 +116,7 @@ def _task_name(record: TaskRecord) -> str:
 
 def _origin(origin: Origin, record: Record) -> str:
     same_file = origin.file == record.file
-    line = f"line {origin.line}" if same_file else place(origin.stack)
+    line = f"line {origin.line}" if same_file else place(origin.stack.innermost)
     if origin.task is None:
         return f"the call {origin.name}, {line}"
     device = "" if origin.device == record.device else f" on device {origin.device}"

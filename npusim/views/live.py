@@ -126,7 +126,7 @@ class LiveLog:
         self._rows += 1
         what = describe(record)
         if record.file and record.file != self._file:
-            what[0] += styled((f" at {place(record.stack)}", "dim"))
+            what[0] += styled((f" at {place(record.stack.innermost)}", "dim"))
         self._logger.show(
             what,
             time=_clock(record.time_ns),

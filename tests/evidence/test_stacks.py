@@ -202,3 +202,15 @@ def test_a_c_programs_stack_holds_its_callers_even_if_inlined(builder, level):
     assert stacks(outcome) == [
         [["app.c:3", f"app.c:{line}"] for line in lines] for lines in ((9, 10), (11, 12))
     ]
+
+
+def test_prose_names_a_wrappers_caller(tmp_path):
+    (app := tmp_path / "app.py").write_text(
+        "import acl\n"
+        "def free(p): return acl.rt.free(p)\n"
+        "acl.init(), acl.rt.set_device(0)\n"
+        "free(p := acl.rt.malloc(4, 0)[0])\n"
+        "print(free(p))\n"
+    )
+    finding = npusim.run(app, logger=False).findings[0]
+    assert finding.message.endswith("already freed at app.py:2 from app.py:4")

@@ -64,7 +64,7 @@ class Threads:
     def spawn(
         self, parent: HostThread, link: Link, ident: int, function: int, is_detached: int
     ) -> None:
-        name = self._lines.name_of(function) or f"std::thread at {place(parent.stack)}"
+        name = self._lines.name_of(function) or f"std::thread at {place(parent.stack.innermost)}"
         child: HostThread = threads.spawn(parent, lambda: self._live(child, link), (), name, False)
         self._hosts[ident], self.links[child] = child, link
         self.joinable[ident] = Joinable(child, parent)
