@@ -18,7 +18,7 @@ from npusim.runtime.limits import Limits as Limits
 from npusim.runtime.limits import Usage
 from npusim.runtime.points import FaultHooks
 from npusim.runtime.profile import Profile
-from npusim.runtime.stuck import describe_long_loop, main_waits_for_a_cycle, report_limit
+from npusim.runtime.stuck import announce_long_loop, main_waits_for_a_cycle, report_limit
 from npusim.support.units import SECOND
 from npusim.trace.findings import Finding, Severity, Site
 from npusim.trace.recorder import Recorder
@@ -49,9 +49,9 @@ class Process:
         self.profile = profile
         self._set_limits(limits)
         scheduler.is_deadlocked = lambda: main_waits_for_a_cycle(self)
-        scheduler.on_long_loop = lambda: self.on_long_loop(describe_long_loop(self))
+        scheduler.on_long_loop = lambda: announce_long_loop(self)
         self.on_long_loop: Callable[[str], None] = lambda text: None
-        """Shows the user why the run is taking long. It is no finding: the loop may yet end."""
+        """Shows a line on why the run is taking long. It is no finding: the loop may yet end."""
         self.met_a_limit = False
         self.seconds_computed = 0.0
         """The longest time for which a real thread has computed between two calls."""

@@ -16,7 +16,6 @@ from npusim.runtime.host import Awaited, HostThread
 from npusim.runtime.retries import report_endless_retry
 from npusim.runtime.threads import told_apart
 from npusim.runtime.wait_chain import blame_ignored_error, wait_chain
-from npusim.trace.findings import printable
 from npusim.trace.records import UnfinishedRecord
 from npusim.trace.stacks import Stack, place
 
@@ -101,7 +100,7 @@ def report_limit(process: Process, noun: str, limit: int, stack: Stack) -> None:
     _report(process, "limit", message, fix, sites)
 
 
-def describe_long_loop(process: Process) -> str:
+def announce_long_loop(process: Process) -> None:
     """A limit may be minutes away, so this says early what its finding would say."""
     looping = _looping(process, _LONG_LOOP)
     sites = _describe_waits(process, looping, "is still waiting", is_final=False).sites
@@ -109,9 +108,10 @@ def describe_long_loop(process: Process) -> str:
         f"... still running: {_names(looping)} kept calling, and nothing has changed for "
         f"{LONG_LOOP:,} calls",
         *(f"  {place(stack)}  {what}" for stack, what in sites[:_SHOWN]),
-        "  if it is stuck, press Ctrl-C; or it will be stopped at --max-records or --max-polls",
+        "  if it is stuck, press Ctrl-C; an endless loop is stopped at --max-records or --max-polls",
     ]
-    return "\n".join(map(printable, lines))
+    for line in lines:
+        process.on_long_loop(line)
 
 
 def _looping(process: Process, least_calls: int) -> list[HostThread]:

@@ -373,5 +373,5 @@ def test_a_long_loop_is_announced_with_who_waits_for_what(tmp_path, capfd, monke
     assert main(["run", str(script), "--max-records", "2000"]) == 1
     log, _, _ = capfd.readouterr().err.partition("error[limit]")
     assert log.count("still running: thread `beat` kept calling") == 1
-    assert "app.py:5  thread `main` is still waiting for an item" in log
+    assert "\n  app.py:5  thread `main` is still waiting for an item" in log
     assert len(log.splitlines()) < 50
