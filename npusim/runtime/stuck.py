@@ -108,7 +108,7 @@ def announce_long_loop(process: Process) -> None:
         f"... still running: {_names(looping)} kept calling, and nothing has changed for "
         f"{LONG_LOOP:,} calls",
         *(f"  {place(stack)}  {what}" for stack, what in sites[:_SHOWN]),
-        "  if it is stuck, press Ctrl-C; an endless loop is stopped at --max-records or --max-polls",
+        "  if it is stuck, press Ctrl-C; an endless loop will meet --max-records or --max-polls",
     ]
     for line in lines:
         process.on_long_loop(line)
