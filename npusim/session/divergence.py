@@ -16,8 +16,8 @@ from npusim.session.dialects import Dialect
 _THIS_PYTHON = sys.version_info[:2]
 _VERSION_AT_END = re.compile(r"(.{4,})_(\d)(\d{1,3})")
 _OTHER_CAUSES = (
-    "if the program is unchanged, remove what varies between its runs: the wall clock, "
-    "unseeded random numbers, state kept from an earlier run, the order of a set "
+    "if the program and the version of npusim are unchanged, remove what varies between its runs: "
+    "the wall clock, unseeded random numbers, state kept from an earlier run, the order of a set "
     "(from Python or pytest, PYTHONHASHSEED=0 fixes that of strings, as the commands do)"
 )
 
