@@ -29,9 +29,10 @@ def orderings(names):
 
     async def main(rt):
         rt.set_device(0)
-        for _ in range(2):
-            x = await rt.to_device([1])
-            rt.create_stream().launch(npusim.kernel(names["work"]), x)
+        # Set up first: each call after a launch would multiply the orderings.
+        places = [(rt.create_stream(), await rt.to_device([1])) for _ in range(2)]
+        for stream, x in places:
+            stream.launch(npusim.kernel(names["work"]), x)
         await rt.synchronize_device()
 
     report = npusim.explore(main, strategy="exhaustive", suppress="leak")
