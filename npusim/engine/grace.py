@@ -95,10 +95,13 @@ class Silence:
             used = max(ran, min(reading.process_seconds - before.process_seconds, elapsed))
         is_busy = used >= _BUSY_SHARE * elapsed
         if before.is_asleep and reading.is_asleep and not is_busy:
-            self.activity = "io" if reading.children == "none" else "subprocess"
-            is_idle = reading.children != "working"
+            # A child that has just ended may not have woken its parent yet.
+            children = before.children, reading.children
+            self.activity = "io" if children == ("none", "none") else "subprocess"
+            is_idle = "working" not in children
             self.seconds_asleep = self.seconds_asleep + elapsed if is_idle else 0.0
-            self.seconds_unwoken = 0.0 if ran else self.seconds_unwoken + elapsed
+            is_unwoken = self.activity == "io" and not ran
+            self.seconds_unwoken = self.seconds_unwoken + elapsed if is_unwoken else 0.0
             used = elapsed
         elif is_busy or (ran and not before.is_asleep and not reading.is_asleep):
             self.activity = "spins" if self.repeats >= _REPEATS_OF_A_SPIN else "computes"
