@@ -155,9 +155,11 @@ def _in_sight(frame: FrameType | None) -> Iterator[Span[_Lent]]:
 
 def _locals_of(frame: FrameType) -> list[object]:
     """Before Python 3.13 a frame keeps the copy that it gives, which would outlast a `del`."""
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return []  # a module's are its globals, and Python 3.12 warns if they are asked for
     names = frame.f_locals
     values = list(names.values())
-    is_a_copy = type(names) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    is_a_copy = type(names) is dict
     if is_a_copy and sys.getrefcount(names) <= 3:  # the frame's, ours, and the argument
         names.clear()
     return values

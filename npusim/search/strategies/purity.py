@@ -110,7 +110,7 @@ class _Reach:
     def _follow_function(self, function: types.FunctionType) -> bool:
         if (uses := _uses(function.__code__)) is None:
             return False
-        own, built_in = function.__globals__, function.__builtins__
+        own, built_in = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
         self._read(map(Variable, function.__code__.co_freevars, function.__closure__ or ()))
         self._read(Variable(name, own if name in own else built_in) for name in uses.globals)
         self._read_attributes(self._modules, uses.attributes)
