@@ -13,7 +13,7 @@ import dis
 import functools
 import types
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import attrs
 import numpy as np
@@ -110,7 +110,7 @@ class _Reach:
     def _follow_function(self, function: types.FunctionType) -> bool:
         if (uses := _uses(function.__code__)) is None:
             return False
-        own, built_in = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        own, built_in = function.__globals__, cast(Any, function).__builtins__
         self._read(map(Variable, function.__code__.co_freevars, function.__closure__ or ()))
         self._read(Variable(name, own if name in own else built_in) for name in uses.globals)
         self._read_attributes(self._modules, uses.attributes)
